@@ -1,0 +1,169 @@
+package reply
+
+import (
+	"bytes"
+	"math"
+	"time"
+
+	"github.com/go-faster/jx"
+	"github.com/segmentio/asm/base64"
+)
+
+// findRecords returns the offset just past the bracket that opens the Records
+// list. The SDK will check the syntax of everything before it.
+func findRecords(body []byte) (int, bool) {
+	rest, ok := cutToken(body, '{')
+	for ok {
+		name, isValue := firstValue(rest)
+		if !isValue {
+			break
+		}
+		if rest, ok = cutToken(rest[len(name):], ':'); !ok {
+			break
+		}
+		if string(name) == `"Records"` {
+			rest, ok = bytes.CutPrefix(rest, []byte("["))
+			return len(body) - len(rest), ok
+		}
+		value, isValue := firstValue(rest)
+		if !isValue {
+			break
+		}
+		rest, ok = cutToken(rest[len(value):], ',')
+	}
+	return 0, false
+}
+
+// decodeRecords consumes list elements up to the end of the list or the first
+// one it declines. It never consumes a comma without the record after it.
+func decodeRecords(dst []Record, w *window) []Record {
+	d := decoder{window: w}
+	for first := true; ; {
+		next, ok := skipSpace(w.unread), true
+		if !first && len(next) > 0 {
+			next, ok = cutToken(next, ',')
+		}
+		if !ok || len(next) > 0 && next[0] != '{' {
+			return dst
+		}
+		record, size, result := d.record(next)
+		switch {
+		case result == decoded:
+			dst = append(dst, record)
+			w.unread, first = next[size:], false
+		case result == incomplete && !w.ended():
+			w.fill()
+		default:
+			return dst
+		}
+	}
+}
+
+type outcome int
+
+const (
+	decoded    outcome = iota
+	incomplete         // Or malformed, which shows once the body has ended.
+	declined
+)
+
+// members are the parts of a record before they are copied out of the window.
+type members struct {
+	base64, key, sequence []byte
+	hasData               bool
+	arrival               time.Time
+}
+
+type decoder struct {
+	window *window
+	store  chunks
+	// unescaped is scratch space for the general path.
+	unescaped []byte
+}
+
+// record decodes the object that b starts with, and returns its size in b.
+func (d *decoder) record(b []byte) (Record, int, outcome) {
+	var m members
+	if size, ok := m.scanUsual(b); ok {
+		if record, ok := d.build(&m, size); ok {
+			return record, size, decoded
+		}
+	}
+	// This spares the slower scan for the record that each window cuts short.
+	if bytes.IndexByte(b, '}') < 0 {
+		return Record{}, 0, incomplete
+	}
+	object, ok := firstValue(b)
+	if !ok {
+		return Record{}, 0, incomplete
+	}
+	m = members{}
+	if d.unescaped, ok = m.scanGeneral(object, d.unescaped[:0]); ok {
+		if record, ok := d.build(&m, len(object)); ok {
+			return record, len(object), decoded
+		}
+	}
+	return Record{}, 0, declined
+}
+
+// build copies out a record that took up size bytes of the body.
+func (d *decoder) build(m *members, size int) (Record, bool) {
+	expected := math.MaxInt
+	if d.window.ended() {
+		expected = len(d.window.unread) / size
+	}
+	record := Record{Arrival: m.arrival}
+	if m.hasData {
+		var ok bool
+		if record.Data, ok = d.decodeData(m.base64, expected); !ok {
+			return Record{}, false
+		}
+	}
+	record.Key, record.Sequence = d.store.text(m.key, m.sequence, expected)
+	return record, true
+}
+
+// decodeData accepts nothing but the base64 alphabet and its padding.
+func (d *decoder) decodeData(encoded []byte, expected int) ([]byte, bool) {
+	if len(encoded) == 0 {
+		return []byte{}, true
+	}
+	if len(encoded)%4 != 0 {
+		return nil, false
+	}
+	size := len(encoded) / 4 * 3
+	if encoded[len(encoded)-1] == '=' {
+		size--
+		if encoded[len(encoded)-2] == '=' {
+			size--
+		}
+	}
+	data := d.store.room(size, expected)
+	// Decode skips line breaks, which JSON forbids. They make the result short.
+	if n, err := base64.StdEncoding.Decode(data, encoded); err != nil || n != size {
+		return nil, false
+	}
+	return d.store.take(size), true
+}
+
+// firstValue returns the JSON value that b starts with, if it is whole and valid.
+func firstValue(b []byte) ([]byte, bool) {
+	value, err := jx.DecodeBytes(b).Raw()
+	return value, err == nil
+}
+
+// cutToken removes a leading punctuation mark and the white space around it.
+func cutToken(b []byte, token byte) ([]byte, bool) {
+	b = skipSpace(b)
+	if len(b) == 0 || b[0] != token {
+		return nil, false
+	}
+	return skipSpace(b[1:]), true
+}
+
+func skipSpace(b []byte) []byte {
+	for len(b) > 0 && (b[0] == ' ' || b[0] == '\n' || b[0] == '\r' || b[0] == '\t') {
+		b = b[1:]
+	}
+	return b
+}

@@ -1,0 +1,107 @@
+package reply
+
+import (
+	"bytes"
+	"errors"
+	"unicode/utf8"
+
+	"github.com/go-faster/jx"
+	"github.com/segmentio/asm/ascii"
+)
+
+// scanUsual reads a record in the usual form: known members in any order, no
+// white space, no nulls and no escapes. It returns the record's size in b,
+// which starts with the opening brace.
+func (m *members) scanUsual(b []byte) (int, bool) {
+	const (
+		arrival    = `"ApproximateArrivalTimestamp":`
+		data       = `"Data":"`
+		key        = `"PartitionKey":"`
+		sequence   = `"SequenceNumber":"`
+		encryption = `"EncryptionType":"`
+	)
+	for rest := b; len(rest) > 0; {
+		rest = rest[1:] // The brace or a comma.
+		var ok bool
+		switch {
+		case hasPrefix(rest, data) && !m.hasData:
+			// Decoding will find any escape or control character in it.
+			m.base64, rest, ok = cutAtQuote(rest[len(data):])
+			m.hasData = true
+		case hasPrefix(rest, key):
+			m.key, rest, ok = cutPlainString(rest[len(key):])
+		case hasPrefix(rest, sequence):
+			m.sequence, rest, ok = cutPlainString(rest[len(sequence):])
+		case hasPrefix(rest, arrival):
+			m.arrival, rest, ok = cutTimestamp(rest[len(arrival):])
+		case hasPrefix(rest, encryption):
+			_, rest, ok = cutPlainString(rest[len(encryption):])
+		}
+		if !ok || !hasPrefix(rest, ",") {
+			return len(b) - len(rest) + 1, ok && hasPrefix(rest, "}")
+		}
+	}
+	return 0, false
+}
+
+// hasPrefix compiles to a few comparisons when prefix is a constant.
+func hasPrefix(b []byte, prefix string) bool {
+	return len(b) >= len(prefix) && string(b[:len(prefix)]) == prefix
+}
+
+func cutAtQuote(b []byte) (text, rest []byte, ok bool) {
+	end := bytes.IndexByte(b, '"')
+	if end < 0 {
+		return nil, nil, false
+	}
+	return b[:end], b[end+1:], true
+}
+
+func cutPlainString(b []byte) (text, rest []byte, ok bool) {
+	text, rest, ok = cutAtQuote(b)
+	return text, rest, ok && ascii.ValidPrint(text) && bytes.IndexByte(text, '\\') < 0
+}
+
+var errDeclined = errors.New("record left to the SDK")
+
+// scanGeneral reads a record in any form. It appends the record's strings to
+// scratch, and returns that for reuse.
+func (m *members) scanGeneral(object, scratch []byte) ([]byte, bool) {
+	text := func(d *jx.Decoder) ([]byte, error) {
+		start := len(scratch)
+		var err error
+		scratch, err = d.StrAppend(scratch)
+		return scratch[start:], err //nolint:wrapcheck // It only means "declined".
+	}
+	err := jx.DecodeBytes(object).ObjBytes(func(d *jx.Decoder, name []byte) error {
+		if d.Next() == jx.Null {
+			return d.Null()
+		}
+		var err error
+		switch string(name) {
+		case "Data":
+			if m.hasData { // The SDK checks the base64 of both.
+				return errDeclined
+			}
+			m.base64, err = text(d)
+			m.hasData = true
+		case "PartitionKey":
+			m.key, err = text(d)
+		case "SequenceNumber":
+			m.sequence, err = text(d)
+		case "EncryptionType":
+			_, err = text(d)
+		case "ApproximateArrivalTimestamp":
+			number, _ := d.Raw() // The object is valid JSON.
+			var ok bool
+			if m.arrival, _, ok = cutTimestamp(number); !ok {
+				return errDeclined
+			}
+		default:
+			return d.Skip()
+		}
+		return err
+	})
+	// jx and the SDK repair broken Unicode in different ways.
+	return scratch, err == nil && !bytes.ContainsRune(m.key, utf8.RuneError) && !bytes.ContainsRune(m.sequence, utf8.RuneError)
+}

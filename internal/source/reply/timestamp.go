@@ -1,0 +1,66 @@
+package reply
+
+import (
+	"math"
+	"strconv"
+	"time"
+)
+
+// exactDigits is how many decimal digits a float64 always holds exactly.
+const exactDigits = 15
+
+// cutTimestamp reads the unsigned JSON number that b starts with as seconds
+// since the epoch. The result has to be the SDK's, which goes through a float64
+// and so can be a millisecond short of the decimal value.
+func cutTimestamp(b []byte) (t time.Time, rest []byte, ok bool) {
+	mantissa, whole := readDigits(0, b)
+	if whole == 0 || whole > 1 && b[0] == '0' {
+		return time.Time{}, nil, false
+	}
+	rest = b[whole:]
+	var decimals, exponent, exponentDigits int64
+	if hasPrefix(rest, ".") {
+		if mantissa, decimals = readDigits(mantissa, rest[1:]); decimals == 0 {
+			return time.Time{}, nil, false
+		}
+		rest = rest[1+decimals:]
+	}
+	if hasPrefix(rest, "E") || hasPrefix(rest, "e") {
+		rest = rest[1:]
+		negative := hasPrefix(rest, "-")
+		if negative || hasPrefix(rest, "+") {
+			rest = rest[1:]
+		}
+		if exponent, exponentDigits = readDigits(0, rest); exponentDigits == 0 || exponentDigits > 3 {
+			return time.Time{}, nil, false
+		}
+		rest = rest[exponentDigits:]
+		if negative {
+			exponent = -exponent
+		}
+	}
+
+	var seconds float64
+	if scale := decimals - exponent; whole+decimals <= exactDigits && 0 <= scale && scale <= exactDigits {
+		// Both operands are exact, so the quotient is what ParseFloat would give.
+		seconds = float64(mantissa) / math.Pow10(int(scale))
+	} else {
+		// Its only possible error comes with an infinity, which is refused below.
+		seconds, _ = strconv.ParseFloat(string(b[:len(b)-len(rest)]), 64)
+	}
+	if seconds >= float64(math.MaxInt64/time.Second) { // The SDK overflows here.
+		return time.Time{}, nil, false
+	}
+	return time.UnixMilli(int64(seconds * 1000)).UTC(), rest, true
+}
+
+// readDigits appends the leading digits of b to value, and counts them.
+func readDigits(value int64, b []byte) (int64, int64) {
+	for i, c := range b {
+		if c < '0' || c > '9' {
+			return value, int64(i)
+		}
+		value = value*10 + int64(c-'0')
+	}
+	return value, int64(len(b))
+}
