@@ -17,22 +17,23 @@ type chunks struct {
 	strings strings.Builder
 }
 
-// room returns size bytes to write to. They are offered again until taken.
+// room returns size bytes to write to. Until they are claimed, it may offer
+// them again.
 func (c *chunks) room(size, expected int) []byte {
 	if size > len(c.free) {
 		if size > dataChunkSize/8 { // Sharing would waste too much of each chunk.
-			expected = 1
+			return make([]byte, size)
 		}
 		c.free = make([]byte, chunkSize(size, expected, dataChunkSize))
 	}
-	return c.free[:size]
+	return c.free[:size:size]
 }
 
-// take gives away, for good, the bytes that room last offered.
-func (c *chunks) take(size int) []byte {
-	data := c.free[:size:size]
-	c.free = c.free[size:]
-	return data
+// claim gives away, for good, the bytes that room last offered.
+func (c *chunks) claim(size int) {
+	if size <= len(c.free) { // Otherwise they were allocated on their own.
+		c.free = c.free[size:]
+	}
 }
 
 // text copies a record's two strings.

@@ -143,7 +143,8 @@ func (d *decoder) decodeData(encoded []byte, expected int) ([]byte, bool) {
 	if n, err := base64.StdEncoding.Decode(data, encoded); err != nil || n != size {
 		return nil, false
 	}
-	return d.store.take(size), true
+	d.store.claim(size)
+	return data, true
 }
 
 // firstValue returns the JSON value that b starts with, if it is whole and valid.

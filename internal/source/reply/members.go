@@ -2,11 +2,12 @@ package reply
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
+	"math/bits"
 	"unicode/utf8"
 
 	"github.com/go-faster/jx"
-	"github.com/segmentio/asm/ascii"
 )
 
 // scanUsual reads a record in the usual form: known members in any order, no
@@ -57,9 +58,21 @@ func cutAtQuote(b []byte) (text, rest []byte, ok bool) {
 	return b[:end], b[end+1:], true
 }
 
+// cutPlainString is cutAtQuote for a string with no escape or control character.
+// It tests eight bytes at a time, and so gives up at the very end of b.
 func cutPlainString(b []byte) (text, rest []byte, ok bool) {
-	text, rest, ok = cutAtQuote(b)
-	return text, rest, ok && ascii.ValidPrint(text) && bytes.IndexByte(text, '\\') < 0
+	const ones = 0x0101010101010101
+	for i := 0; i+8 <= len(b); i += 8 {
+		word := binary.LittleEndian.Uint64(b[i:])
+		// Subtracting sets the top bit of the first byte that is a quote, a
+		// backslash or below a space. Bytes outside ASCII had it set before.
+		borrows := ((word ^ ones*'"') - ones) | ((word ^ ones*'\\') - ones) | (word - ones*' ')
+		if special := borrows &^ word & (ones * 0x80); special != 0 {
+			end := i + bits.TrailingZeros64(special)/8
+			return b[:end], b[end+1:], b[end] == '"'
+		}
+	}
+	return nil, nil, false
 }
 
 var errDeclined = errors.New("record left to the SDK")

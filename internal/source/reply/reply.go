@@ -65,21 +65,18 @@ func Get(ctx context.Context, client *kinesis.Client, in *kinesis.GetRecordsInpu
 
 func lacksParents(child types.ChildShard) bool { return len(child.ParentShards) == 0 }
 
-// FromSDK appends records that the SDK decoded to buf[:0]. It shares their data.
+// FromSDK appends records that the SDK decoded to buf[:0]. It copies no data.
 func FromSDK(buf []Record, records []types.Record) []Record {
 	return appendSDK(buf[:0], records)
 }
 
 func appendSDK(dst []Record, records []types.Record) []Record {
-	// The strings are copied because the SDK's share blocks sized by the reply.
-	var store chunks
 	dst = slices.Grow(dst, len(records))
-	for i, r := range records {
-		key, sequence := store.text([]byte(aws.ToString(r.PartitionKey)), []byte(aws.ToString(r.SequenceNumber)), len(records)-i)
+	for _, r := range records {
 		dst = append(dst, Record{
 			Data:     slices.Clip(r.Data),
-			Key:      key,
-			Sequence: sequence,
+			Key:      aws.ToString(r.PartitionKey),
+			Sequence: aws.ToString(r.SequenceNumber),
 			Arrival:  aws.ToTime(r.ApproximateArrivalTimestamp),
 		})
 	}

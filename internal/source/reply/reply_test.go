@@ -1,0 +1,242 @@
+package reply
+
+import (
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"testing/iotest"
+	"testing/synctest"
+	"time"
+	"weak"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// longBody holds 200 records and spans several windows.
+var longBody = envelope(usualRecords(slices.Repeat([]int{1024}, 200)...))
+
+func TestGetFillsTheCallersBuffer(t *testing.T) {
+	body := envelope(`{"ApproximateArrivalTimestamp":1.7000000005E9,"Data":"aGk=","PartitionKey":"k","SequenceNumber":"42"}`)
+	buf := make([]Record, 3)
+	got, err := Get(t.Context(), serving(body), input, buf)
+	require.NoError(t, err)
+	assert.Equal(t, Reply{
+		Records:      []Record{{Data: []byte("hi"), Key: "k", Sequence: "42", Arrival: time.UnixMilli(1700000000500).UTC()}},
+		NextIterator: "next",
+		MillisBehind: 12,
+		HasLag:       true,
+	}, got)
+	assert.Same(t, &buf[0], &got.Records[0])
+}
+
+func TestEmptyBodyGivesEmptyReply(t *testing.T) {
+	got, err := Get(t.Context(), serving(nil), input, nil)
+	require.NoError(t, err)
+	assert.Zero(t, got)
+}
+
+func TestHasChildren(t *testing.T) {
+	for children, want := range map[string]bool{
+		`null`:   false,
+		`[]`:     false,
+		`[null]`: false,
+		`[{"ParentShards":["a"]},{"ParentShards":[]}]`:        false,
+		`[{"ParentShards":["a"]},{"ParentShards":["a","b"]}]`: true,
+	} {
+		got, err := Get(t.Context(), serving([]byte(`{"Records":[{}],"ChildShards":`+children+`}`)), input, nil)
+		require.NoError(t, err)
+		assert.Equal(t, want, got.HasChildren, children)
+	}
+}
+
+func TestTruncatedBodyIsAnError(t *testing.T) {
+	body := envelope(usualRecords(3, 4))
+	for size := 1; size < len(body); size++ {
+		got, err := Get(t.Context(), serving(body[:size]), input, nil)
+		require.Error(t, err, "%s", body[:size])
+		require.Zero(t, got)
+	}
+}
+
+func TestReadErrorComesBackWithNoRecords(t *testing.T) {
+	for _, cause := range []error{errors.New("over budget"), io.ErrUnexpectedEOF, fmt.Errorf("silent: %w", io.EOF)} {
+		for _, body := range [][]byte{longBody, bytes.Replace(longBody, []byte("},"), []byte("},null,"), 1)} {
+			for _, size := range []int{0, 10, 5000, windowSize, windowSize + 5000, len(body)} {
+				client := newClient(doFunc(func(*http.Request) (*http.Response, error) {
+					return response(http.StatusOK, io.MultiReader(bytes.NewReader(body[:size]), iotest.ErrReader(cause))), nil
+				}))
+				buf := make([]Record, 10)
+				got, err := Get(t.Context(), client, input, buf)
+				require.ErrorIs(t, err, cause)
+				require.Zero(t, got)
+				require.Equal(t, make([]Record, 10), buf)
+			}
+		}
+	}
+}
+
+type closeCounter struct {
+	io.Reader
+	count *int
+}
+
+func (c closeCounter) Close() error { *c.count++; return nil }
+
+func TestRetriesStartAfresh(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		replies := []*http.Response{
+			response(http.StatusInternalServerError, strings.NewReader(`{"__type":"InternalFailureException"}`)),
+			response(http.StatusOK, io.MultiReader(bytes.NewReader(longBody[:100_000]), iotest.ErrReader(errors.New("connection reset")))),
+			response(http.StatusOK, iotest.DataErrReader(iotest.OneByteReader(bytes.NewReader(envelope(`{"SequenceNumber":"1"}`))))),
+		}
+		var requests, closed int
+		perCall := func(o *kinesis.Options) {
+			o.HTTPClient = doFunc(func(r *http.Request) (*http.Response, error) {
+				assert.Contains(t, r.Header.Get("Authorization"), "Signature=")
+				reply := replies[requests]
+				reply.Body = closeCounter{reply.Body, &closed}
+				requests++
+				return reply, nil
+			})
+		}
+		got, err := Get(t.Context(), serving(nil), input, nil, perCall)
+		require.NoError(t, err)
+		assert.Equal(t, []Record{{Sequence: "1"}}, got.Records)
+		assert.Equal(t, 3, closed)
+	})
+}
+
+func TestServiceErrorsKeepTheirType(t *testing.T) {
+	client := newClient(doFunc(func(*http.Request) (*http.Response, error) {
+		return response(http.StatusBadRequest, strings.NewReader(`{"__type":"ExpiredIteratorException","message":"old"}`)), nil
+	}))
+	_, err := Get(t.Context(), client, input, nil)
+	var expired *types.ExpiredIteratorException
+	require.ErrorAs(t, err, &expired)
+	assert.Equal(t, "old", expired.ErrorMessage())
+}
+
+func TestGzippedAndChunkedReply(t *testing.T) {
+	body := envelope(usualRecords(slices.Repeat([]int{1024}, 100)...), "null")
+	requests := 0
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		requests++
+		w.Header().Set("Content-Encoding", "gzip")
+		zipped := gzip.NewWriter(w)
+		_, err := zipped.Write(body)
+		assert.NoError(t, errors.Join(err, zipped.Close()))
+	}))
+	got, err := Get(t.Context(), newClient(server.Client()), input, nil, func(o *kinesis.Options) { o.BaseEndpoint = &server.URL })
+	server.Close()
+	require.NoError(t, err)
+	want, err := serving(body).GetRecords(t.Context(), input)
+	require.NoError(t, err)
+	assert.Equal(t, FromSDK(nil, want.Records), got.Records)
+	assert.Equal(t, 1, requests, "declining a record must not cost a second request")
+}
+
+func TestRecordsOutliveLaterCalls(t *testing.T) {
+	first, err := Get(t.Context(), serving(longBody), input, nil)
+	require.NoError(t, err)
+	kept := slices.Clone(first.Records)
+	_, err = Get(t.Context(), serving(bytes.ReplaceAll(longBody, []byte("4"), []byte("5"))), input, first.Records)
+	require.NoError(t, err)
+	want, err := serving(longBody).GetRecords(t.Context(), input)
+	require.NoError(t, err)
+	assert.Equal(t, FromSDK(nil, want.Records), kept)
+}
+
+func TestKeptRecordPinsOnlyItsNeighbours(t *testing.T) {
+	got, err := Get(t.Context(), serving(longBody), input, nil)
+	require.NoError(t, err)
+	var payloads []weak.Pointer[byte]
+	for _, r := range got.Records {
+		payloads = append(payloads, weak.Make(&r.Data[0]))
+	}
+	record, sequence := got.Records[100], got.Records[0].Sequence
+	clear(got.Records)
+	runtime.GC()
+	pinned := slices.DeleteFunc(payloads, func(p weak.Pointer[byte]) bool { return p.Value() == nil })
+	assert.Len(t, pinned, 64)
+	runtime.KeepAlive(record)
+	runtime.KeepAlive(sequence)
+}
+
+func TestSmallReplyGetsSmallChunks(t *testing.T) {
+	w := openWindow(strings.NewReader(usualRecords(100) + `],"MillisBehindLatest":0}`))
+	defer w.close()
+	d := decoder{window: &w}
+	_, _, result := d.record(w.unread)
+	require.Equal(t, decoded, result)
+	assert.Empty(t, d.store.free)
+	assert.Less(t, d.store.strings.Cap(), 128)
+}
+
+func TestDecodingSeldomAllocates(t *testing.T) {
+	const count = 2000
+	body, buf := envelope(usualRecords(slices.Repeat([]int{1024}, count)...)), make([]Record, 0, count)
+	allocations := testing.AllocsPerRun(3, func() {
+		c := call{records: buf}
+		c.takeRecords(bytes.NewReader(body))
+		buf = c.records[:0]
+	})
+	assert.Less(t, allocations/count, 0.05)
+}
+
+func TestFromSDK(t *testing.T) {
+	arrival := time.Unix(5, 0)
+	got := FromSDK(make([]Record, 1), []types.Record{
+		{Data: make([]byte, 1, 8), PartitionKey: aws.String("k"), SequenceNumber: aws.String("1"), ApproximateArrivalTimestamp: &arrival},
+		{},
+	})
+	require.Equal(t, []Record{{Data: []byte{0}, Key: "k", Sequence: "1", Arrival: arrival}, {}}, got)
+	assert.Equal(t, 1, cap(got[0].Data))
+}
+
+// BenchmarkGet times whole calls against a reply in memory. Run it with -cpu 1
+// so that garbage collection is counted.
+func BenchmarkGet(b *testing.B) {
+	for _, c := range []struct {
+		name, slash string
+		count, size int
+	}{
+		{"100B", `/`, 2000, 100},
+		{"1KiB", `/`, 2000, 1 << 10},
+		{"1KiB-escaped", `\/`, 2000, 1 << 10},
+		{"50KiB", `/`, 40, 50 << 10},
+		{"1MiB", `/`, 4, 1 << 20},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			records := usualRecords(slices.Repeat([]int{c.size}, c.count)...)
+			client := serving(envelope(strings.ReplaceAll(records, "/", c.slash)))
+			var buf []Record
+			b.ReportAllocs()
+			for b.Loop() {
+				got, err := Get(b.Context(), client, input, buf)
+				require.NoError(b, err)
+				buf = got.Records
+			}
+			ours := b.Elapsed().Seconds() / float64(b.N)
+
+			start, calls := time.Now(), b.N/4+1
+			for range calls {
+				_, err := client.GetRecords(b.Context(), input)
+				require.NoError(b, err)
+			}
+			b.ReportMetric(time.Since(start).Seconds()/float64(calls)/ours, "x-SDK")
+			b.ReportMetric(ours*1e9/float64(c.count), "ns/record")
+		})
+	}
+}
