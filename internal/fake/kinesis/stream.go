@@ -1,0 +1,243 @@
+package kinesis
+
+import (
+	"fmt"
+	"math/big"
+	"regexp"
+	"time"
+)
+
+const (
+	statusCreating = "CREATING"
+	statusActive   = "ACTIVE"
+	statusUpdating = "UPDATING"
+)
+
+var validName = regexp.MustCompile(`^[a-zA-Z0-9_.-]{1,128}$`)
+
+type stream struct {
+	name        string
+	incarnation int // tells a recreated stream from its namesake
+	created     time.Time
+	status      string
+	retention   time.Duration
+	recordLimit int
+	shards      []*shard // every shard there has been, by ID
+	byID        map[string]*shard
+	open        []*shard // by hash range
+	keyless     int      // records without a key so far; they take turns on the open shards
+	consumers   map[string]*consumer
+
+	consumerDescribes window
+	deregisters       window
+}
+
+// StreamARN returns the ARN of the stream with that name.
+func StreamARN(name string) string {
+	return "arn:aws:kinesis:" + Region + ":" + Account + ":stream/" + name
+}
+
+// CreateStream makes an active stream whose shards share the hash space evenly.
+// It takes records of up to 10 MiB.
+func (s *Service) CreateStream(name string, shards int) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.create(name, shards, maxRecordBytes)
+}
+
+func (s *Service) create(name string, shards, recordLimit int) error {
+	switch {
+	case !validName.MatchString(name):
+		return refuse(codeValidation, "Stream name %q must match %s.", name, validName)
+	case shards < 1:
+		return refuse(codeValidation, "A stream needs at least 1 shard, not %d.", shards)
+	case s.streams[name] != nil:
+		return refuse(codeInUse, "Stream %s under account %s already exists.", name, Account)
+	}
+	s.incarnations++
+	st := &stream{
+		name: name, incarnation: s.incarnations, created: s.creationTime(name), status: statusActive,
+		retention: s.opts.Retention, recordLimit: recordLimit,
+		byID: map[string]*shard{}, consumers: map[string]*consumer{},
+	}
+	boundary := func(i int) *big.Int {
+		n := new(big.Int).Lsh(big.NewInt(int64(i)), hashBits)
+		return n.Div(n, big.NewInt(int64(shards)))
+	}
+	for i := range shards {
+		st.open = append(st.open, st.addShard(hashOf(boundary(i)), hashOf(plus(boundary(i+1), -1)), s.clock()))
+	}
+	s.streams[name] = st
+	return nil
+}
+
+// creationTime dates a new stream or consumer, in whole seconds as AWS does.
+// It is later than that of any namesake, even if no time has passed.
+func (s *Service) creationTime(name string) time.Time {
+	created := s.clock().Truncate(time.Second)
+	if earlier := s.lastCreated[name]; !created.After(earlier) {
+		created = earlier.Add(time.Second)
+	}
+	s.lastCreated[name] = created
+	return created
+}
+
+// DeleteStream removes a stream at once. A stream created under the same name
+// has a later creation time and refuses the old iterators and sequence numbers.
+func (s *Service) DeleteStream(name string) error {
+	return s.withStream(name, func(st *stream) error {
+		s.remove(st)
+		return nil
+	})
+}
+
+func (s *Service) remove(st *stream) {
+	delete(s.streams, st.name)
+	for _, c := range st.consumers {
+		st.removeConsumer(c)
+	}
+}
+
+// SetStatus sets the status that a stream reports. It can be listed, read and
+// written while ACTIVE or UPDATING, but not while CREATING or DELETING.
+func (s *Service) SetStatus(name, status string) error {
+	return s.withStream(name, func(st *stream) error {
+		st.status = status
+		return nil
+	})
+}
+
+// SetRetention sets how long a stream keeps records and closed shards, without
+// AWS's lower bound of a day.
+func (s *Service) SetRetention(name string, retention time.Duration) error {
+	return s.withStream(name, func(st *stream) error {
+		st.setRetention(retention, s.clock())
+		return nil
+	})
+}
+
+func (st *stream) setRetention(retention time.Duration, now time.Time) {
+	// Trimming is lazy, and a longer retention must not bring anything back.
+	for _, sh := range st.shards {
+		sh.trim(now)
+	}
+	st.retention = retention
+}
+
+func (st *stream) serving() bool { return st.status == statusActive || st.status == statusUpdating }
+
+func (st *stream) notReady(code string) error {
+	return refuse(code, "Stream %s under account %s is %s.", st.name, Account, st.status)
+}
+
+func (st *stream) addShard(first, last hash, now time.Time, parents ...*shard) *shard {
+	index := len(st.shards)
+	sh := &shard{
+		stream: st, id: ShardID(index), first: first, last: last, opened: now,
+		firstText: first.String(), lastText: last.String(),
+		prefix: fmt.Sprintf("%s%012d", st.sequencePrefix(), index),
+	}
+	for _, parent := range parents {
+		sh.parents = append(sh.parents, parent.id)
+		parent.children = append(parent.children, sh)
+		parent.closed = now
+		parent.wake()
+	}
+	st.shards = append(st.shards, sh)
+	st.byID[sh.id] = sh
+	return sh
+}
+
+// shard finds an unexpired shard and trims it.
+func (st *stream) shard(id string, now time.Time) (*shard, error) {
+	if sh := st.byID[id]; sh != nil {
+		if sh.trim(now); !sh.expired {
+			return sh, nil
+		}
+	}
+	return nil, shardNotFound(st.name, id)
+}
+
+func shardNotFound(stream, id string) error {
+	return refuse(codeNotFound, "Shard %s in stream %s under account %s does not exist", id, stream, Account)
+}
+
+func (s *Service) stream(name string) (*stream, error) {
+	if st := s.streams[name]; st != nil {
+		return st, nil
+	}
+	return nil, refuse(codeNotFound, "Stream %s under account %s not found.", name, Account)
+}
+
+func (s *Service) withStream(name string, do func(*stream) error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	st, err := s.stream(name)
+	if err != nil {
+		return err
+	}
+	return do(st)
+}
+
+func (s *Service) withShard(name, id string, do func(*shard) error) error {
+	return s.withStream(name, func(st *stream) error {
+		sh, err := st.shard(id, s.clock())
+		if err != nil {
+			return err
+		}
+		return do(sh)
+	})
+}
+
+func (s *Service) createStream(in *input) (Reply, error) {
+	shards := in.ShardCount
+	if in.StreamModeDetails.StreamMode == "ON_DEMAND" {
+		shards = 4
+	}
+	limit := min(max(in.MaxRecordSizeInKiB, 1024)<<10, maxRecordBytes)
+	return jsonReply(object{}), s.create(in.StreamName, shards, limit)
+}
+
+func (s *Service) deleteStream(st *stream, in *input) (Reply, error) {
+	if len(st.consumers) > 0 && !in.EnforceConsumerDeletion {
+		return Reply{}, refuse(codeInUse, "Stream %s has registered consumers; set EnforceConsumerDeletion.", st.name)
+	}
+	s.remove(st)
+	return jsonReply(object{}), nil
+}
+
+func (s *Service) describeStreamSummary(st *stream, _ *input) (Reply, error) {
+	if !s.admit(&s.describes, describesPerSecond) {
+		return Reply{}, refuse(codeLimit, "Rate exceeded for stream %s under account %s.", st.name, Account)
+	}
+	return jsonReply(object{"StreamDescriptionSummary": object{
+		"ConsumerCount":           len(st.consumers),
+		"EncryptionType":          "NONE",
+		"EnhancedMonitoring":      []object{},
+		"MaxRecordSizeInKiB":      st.recordLimit >> 10,
+		"OpenShardCount":          len(st.open),
+		"RetentionPeriodHours":    int((st.retention + time.Hour - 1) / time.Hour),
+		"StreamARN":               StreamARN(st.name),
+		"StreamCreationTimestamp": st.created.Unix(),
+		"StreamModeDetails":       object{"StreamMode": "PROVISIONED"},
+		"StreamName":              st.name,
+		"StreamStatus":            st.status,
+	}}), nil
+}
+
+func (s *Service) increaseRetention(st *stream, in *input) (Reply, error) {
+	return s.changeRetention(st, in, st.retention, 365*24*time.Hour)
+}
+
+func (s *Service) decreaseRetention(st *stream, in *input) (Reply, error) {
+	return s.changeRetention(st, in, 24*time.Hour, st.retention)
+}
+
+func (s *Service) changeRetention(st *stream, in *input, least, most time.Duration) (Reply, error) {
+	retention := time.Duration(in.RetentionPeriodHours) * time.Hour
+	if retention < least || retention > most {
+		return Reply{}, refuse(codeInvalid, "The retention of stream %s must be from %v to %v, not %v.", st.name, least, most, retention)
+	}
+	st.setRetention(retention, s.clock())
+	return jsonReply(object{}), nil
+}

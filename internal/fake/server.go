@@ -1,0 +1,148 @@
+// Package fake is an in-process Kinesis and DynamoDB that real SDK clients talk
+// to. This project's tests use it directly; package testutil is its public face.
+//
+//	server := fake.New(fake.Options{KinesisLatency: 10 * time.Millisecond})
+//	defer server.Close()
+//	err := server.Kinesis.CreateStream("orders", 4)
+//	cfg := server.Config("client-1")
+//
+// [Server.Config] reaches it in memory, which works under testing/synctest if
+// the Server is made inside the bubble. [Server.Listen] and [LoopbackConfig]
+// reach it through a socket, from other processes too.
+//
+// [Server.Kinesis] and [Server.DB] arrange and inspect state directly.
+// [Server.Inject] breaks calls, and [Server.Observe] counts them:
+//
+//	heal := server.Inject(func(c fake.Call) fake.Fault {
+//		if c.Caller == "client-1" && c.Service == fake.DynamoDB {
+//			return fake.Fault{Break: fake.Silence}
+//		}
+//		return fake.Fault{}
+//	})
+package fake
+
+import (
+	"context"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/kinlease/kinlease/internal/fake/dynamo"
+	"github.com/kinlease/kinlease/internal/fake/kinesis"
+)
+
+// Options configures a Server. The zero value has AWS's quotas and no latency.
+type Options struct {
+	// KinesisLatency and DynamoLatency are round trips: half passes before a
+	// call is applied and half after.
+	KinesisLatency, DynamoLatency time.Duration
+
+	Kinesis kinesis.Options
+	Dynamo  dynamo.Options
+}
+
+// Server is one account in one region. It is safe for concurrent use.
+type Server struct {
+	Kinesis *kinesis.Service
+	DB      *dynamo.DB
+
+	latency     map[Service]time.Duration
+	clockOffset atomic.Int64
+	requests    atomic.Uint64
+	faults      hooks[func(Call) Fault]
+	observers   hooks[func(Result)]
+
+	life       context.Context // ends at Close
+	end        context.CancelFunc
+	background sync.WaitGroup
+
+	mu       sync.Mutex // orders Close with whatever starts a goroutine
+	loopback *http.Server
+	url      string
+}
+
+// New returns a Server without streams or tables.
+func New(opts Options) *Server {
+	s := &Server{
+		DB:      dynamo.New(opts.Dynamo),
+		latency: map[Service]time.Duration{Kinesis: opts.KinesisLatency, DynamoDB: opts.DynamoLatency},
+	}
+	s.Kinesis = kinesis.New(opts.Kinesis, s.Now)
+	s.life, s.end = context.WithCancel(context.Background())
+	return s
+}
+
+// Now reads the clock that dates replies, records and streams.
+func (s *Server) Now() time.Time { return time.Now().Add(time.Duration(s.clockOffset.Load())) }
+
+// SetClockOffset puts the Server's clock ahead of time.Now, so that its clients'
+// clocks are slow by that much. A negative offset makes them fast.
+func (s *Server) SetClockOffset(offset time.Duration) { s.clockOffset.Store(int64(offset)) }
+
+// Close resets calls in flight, drops writes that have yet to land, and waits
+// for the Server's goroutines. Later calls fail. It may be called again.
+func (s *Server) Close() {
+	s.mu.Lock()
+	s.end()
+	loopback := s.loopback
+	s.mu.Unlock()
+	if loopback != nil {
+		_ = loopback.Close() // it can only fail to close a listener that is of no more use
+	}
+	s.background.Wait()
+}
+
+// enter makes Close wait for a matching s.background.Done, unless it is too late.
+func (s *Server) enter() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.life.Err() != nil {
+		return false
+	}
+	s.background.Add(1)
+	return true
+}
+
+// after runs do in the background once d has passed, unless the Server closes first.
+func (s *Server) after(d time.Duration, do func()) {
+	if !s.enter() {
+		return
+	}
+	go func() {
+		defer s.background.Done()
+		if s.sleep(context.Background(), d) == nil {
+			do()
+		}
+	}()
+}
+
+// sleep waits for d, and fails if the client or the Server is gone by then.
+func (s *Server) sleep(ctx context.Context, d time.Duration) error {
+	if d > 0 {
+		timer := time.NewTimer(d)
+		defer timer.Stop()
+		select {
+		case <-timer.C:
+		case <-ctx.Done():
+		case <-s.life.Done():
+		}
+	}
+	return s.gone(ctx)
+}
+
+// hang waits until the client or the Server is gone.
+func (s *Server) hang(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+	case <-s.life.Done():
+	}
+	return s.gone(ctx)
+}
+
+func (s *Server) gone(ctx context.Context) error {
+	if s.life.Err() != nil {
+		return errReset
+	}
+	return ctx.Err()
+}

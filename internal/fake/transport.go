@@ -1,0 +1,111 @@
+package fake
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+
+	"github.com/kinlease/kinlease/internal/fake/kinesis"
+)
+
+// Config returns an SDK configuration that reaches the Server in memory. Its
+// calls have the given Caller, or "test" if that is empty.
+func (s *Server) Config(caller string) aws.Config {
+	// The host is never looked up, and could not be found if it were.
+	return config("http://fake.invalid", caller, memoryClient{s})
+}
+
+// LoopbackConfig is like [Server.Config] for the URL that Listen returned, in
+// this process or another.
+func LoopbackConfig(url, caller string) aws.Config {
+	return config(url, caller, awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) {
+		t.MaxIdleConnsPerHost = t.MaxIdleConns // every shard polls the one host
+	}))
+}
+
+func config(url, caller string, client aws.HTTPClient) aws.Config {
+	return aws.Config{
+		Region:       kinesis.Region,
+		BaseEndpoint: aws.String(url),
+		Credentials:  credentials.NewStaticCredentialsProvider(cmp.Or(caller, "test"), "unchecked", ""),
+		HTTPClient:   client,
+	}
+}
+
+type memoryClient struct{ server *Server }
+
+func (c memoryClient) Do(r *http.Request) (*http.Response, error) { return c.server.exchange(r) }
+
+// Listen serves on a free port of 127.0.0.1 until Close, and returns its URL.
+// Further calls return the same URL. It cannot be used under testing/synctest.
+func (s *Server) Listen() (string, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.life.Err() != nil {
+		return "", errors.New("listen: the server is closed; make a new one")
+	}
+	if s.loopback != nil {
+		return s.url, nil
+	}
+	listener, err := new(net.ListenConfig).Listen(s.life, "tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", fmt.Errorf("listen on loopback: %w", err)
+	}
+	loopback := &http.Server{Handler: s, ReadHeaderTimeout: time.Minute}
+	s.loopback, s.url = loopback, "http://"+listener.Addr().String()
+	s.background.Go(func() { _ = loopback.Serve(listener) }) // it returns at Close
+	return s.url, nil
+}
+
+// ServeHTTP answers one request over HTTP/1.1.
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if !s.enter() {
+		hangUp(w, errReset)
+		return
+	}
+	defer s.background.Done()
+	response, err := s.exchange(r)
+	if err != nil {
+		hangUp(w, err)
+		return
+	}
+	defer func() { _ = response.Body.Close() }()
+	for name, values := range response.Header {
+		w.Header()[name] = values
+	}
+	w.WriteHeader(response.StatusCode)
+	if _, err := io.Copy(flusher{w}, response.Body); err != nil {
+		hangUp(w, err)
+	}
+}
+
+// flusher sends each write at once, since the next may be long in coming.
+type flusher struct{ w http.ResponseWriter }
+
+func (f flusher) Write(p []byte) (int, error) {
+	n, err := f.w.Write(p)
+	if err != nil {
+		return n, err
+	}
+	return n, http.NewResponseController(f.w).Flush()
+}
+
+// hangUp closes the connection, with a TCP reset if that is the cause.
+func hangUp(w http.ResponseWriter, cause error) {
+	conn, _, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		panic(http.ErrAbortHandler)
+	}
+	if tcp, ok := conn.(*net.TCPConn); ok && errors.Is(cause, errReset) {
+		_ = tcp.SetLinger(0) // failing that, the client sees an EOF
+	}
+	_ = conn.Close()
+}

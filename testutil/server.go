@@ -1,0 +1,124 @@
+// Package testutil runs Kinesis and DynamoDB inside the process, so that code
+// built on kinlease can be tested without AWS, Docker or a network.
+//
+//	server := testutil.NewServer()
+//	defer server.Close()
+//	err := server.CreateStream("orders", 2)
+//	shard, sequence, err := server.Put("orders", "customer-7", []byte("hello"))
+//	cfg := server.Config() // for a Consumer, or for any SDK client
+//
+// The server speaks the services' wire protocols, so the real SDK runs against
+// it, retries included. It enforces the read quotas of shards, expires iterators
+// and records, and supports resharding and enhanced fan-out. [Server.Inject]
+// makes calls fail. It checks no signatures or permissions, has no write quotas,
+// and refuses operations that it does not implement.
+//
+// A server made inside a testing/synctest bubble runs in virtual time, as long
+// as clients use [Server.Config] rather than [Server.Listen].
+package testutil
+
+import (
+	"bytes"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+
+	"github.com/kinlease/kinlease/internal/fake"
+)
+
+// Server is an in-process Kinesis and DynamoDB. It is safe for concurrent use.
+// Its own methods act at once, free of latency, quotas and faults.
+type Server struct{ fake *fake.Server }
+
+// Option configures a Server.
+type Option struct{ apply func(*fake.Options) }
+
+// WithLatency sets the round trip of a call to each service. The default is none.
+func WithLatency(kinesis, dynamoDB time.Duration) Option {
+	return Option{func(o *fake.Options) { o.KinesisLatency, o.DynamoLatency = kinesis, dynamoDB }}
+}
+
+// WithoutQuotas lifts Kinesis's rate limits, such as a shard's 5 reads and 2 MiB
+// a second.
+func WithoutQuotas() Option {
+	return Option{func(o *fake.Options) { o.Kinesis.NoQuotas = true }}
+}
+
+// WithIteratorLife sets how long a shard iterator is valid. The default is 5 minutes.
+func WithIteratorLife(life time.Duration) Option {
+	return Option{func(o *fake.Options) { o.Kinesis.IteratorLife = life }}
+}
+
+// WithRetention sets how long new streams keep records and closed shards. The
+// default is 24 hours; unlike on AWS, it may be less.
+func WithRetention(retention time.Duration) Option {
+	return Option{func(o *fake.Options) { o.Kinesis.Retention = retention }}
+}
+
+// NewServer returns a Server without streams or tables. Close it when done.
+func NewServer(options ...Option) *Server {
+	var opts fake.Options
+	for _, option := range options {
+		if option.apply != nil {
+			option.apply(&opts)
+		}
+	}
+	return &Server{fake.New(opts)}
+}
+
+// Config returns an SDK configuration that reaches the Server in memory.
+func (s *Server) Config() aws.Config { return s.fake.Config("") }
+
+// Listen serves both services on a free port of 127.0.0.1 until Close, and
+// returns the URL. Give it to another process as AWS_ENDPOINT_URL, with the
+// region us-east-1 and any credentials.
+func (s *Server) Listen() (url string, err error) { return s.fake.Listen() }
+
+// Close fails the calls in flight and all later ones, and returns when the
+// Server's goroutines have ended.
+func (s *Server) Close() { s.fake.Close() }
+
+// CreateStream makes an active stream whose shards share the keys evenly.
+func (s *Server) CreateStream(stream string, shards int) error {
+	return s.fake.Kinesis.CreateStream(stream, shards)
+}
+
+// Put adds a record with a copy of data to the shard that key hashes to.
+func (s *Server) Put(stream, key string, data []byte) (shard, sequenceNumber string, err error) {
+	return s.fake.Kinesis.Put(stream, key, bytes.Clone(data))
+}
+
+// Split closes a shard and returns the two that take its keys, the lower half
+// of its hash range first.
+func (s *Server) Split(stream, shard string) (children [2]string, err error) {
+	return s.fake.Kinesis.Split(stream, shard)
+}
+
+// Merge closes two shards whose hash ranges touch and returns the one that takes
+// their keys.
+func (s *Server) Merge(stream, shard, adjacent string) (child string, err error) {
+	return s.fake.Kinesis.Merge(stream, shard, adjacent)
+}
+
+// Shard describes a shard.
+type Shard struct {
+	ID string
+	// Parents has one ID after a split and two after a merge.
+	Parents []string
+	// Open is false once the shard has been split or merged.
+	Open bool
+}
+
+// Shards returns a stream's shards, oldest first. A closed shard is listed until
+// the stream's retention has passed.
+func (s *Server) Shards(stream string) ([]Shard, error) {
+	listed, err := s.fake.Kinesis.Shards(stream)
+	if err != nil {
+		return nil, err
+	}
+	shards := make([]Shard, len(listed))
+	for i, sh := range listed {
+		shards[i] = Shard{ID: sh.ID, Parents: sh.Parents, Open: sh.Open()}
+	}
+	return shards, nil
+}
