@@ -71,13 +71,15 @@ func (s *Service) registerConsumer(st *stream, in *input) (Reply, error) {
 		return Reply{}, refuse(codeInUse, "Consumer %s under stream %s already exists.", name, st.name)
 	case len(st.consumers) >= maxConsumers:
 		return Reply{}, refuse(codeLimit, "Stream %s already has the maximum of %d consumers.", st.name, maxConsumers)
-	case creating >= maxCreatingConsumers && !s.opts.NoQuotas:
+	case creating >= maxCreatingConsumers:
 		return Reply{}, refuse(codeLimit, "Stream %s already has %d consumers being created.", st.name, creating)
 	}
 	path := st.name + "/consumer/" + name
 	c := &consumer{
-		name: name, created: s.creationTime(path), activeAt: time.Now().Add(consumerCreation),
-		subscriptions: map[*shard]*Subscription{},
+		name: name, created: s.creationTime(path), subscriptions: map[*shard]*Subscription{},
+	}
+	if !s.opts.NoQuotas {
+		c.activeAt = time.Now().Add(consumerCreation)
 	}
 	c.arn = fmt.Sprintf("%s:%d", StreamARN(path), c.created.Unix())
 	st.consumers[name] = c

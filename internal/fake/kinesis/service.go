@@ -36,7 +36,8 @@ const (
 
 // Options configures a Service. The zero value behaves as AWS does.
 type Options struct {
-	// NoQuotas lifts every limit on calls and bytes a second.
+	// NoQuotas lifts every limit on calls and bytes a second, and makes fan-out
+	// consumers active at once instead of after half a second.
 	NoQuotas bool
 	// IteratorLife is how long a shard iterator is valid. Default 5 minutes.
 	IteratorLife time.Duration
