@@ -77,7 +77,8 @@ type members struct {
 type decoder struct {
 	window *window
 	store  chunks
-	// unescaped is scratch space for the general path.
+	// These two are kept only to save allocations.
+	json      jx.Decoder
 	unescaped []byte
 }
 
@@ -85,7 +86,13 @@ type decoder struct {
 func (d *decoder) record(b []byte) (Record, int, outcome) {
 	var m members
 	if size, ok := m.scanUsual(b); ok {
-		if record, ok := d.build(&m, size); ok {
+		record, ok := d.build(&m, size)
+		if !ok { // Some encoders escape every slash, and base64 is full of them.
+			d.unescaped = appendUnescapingSlashes(d.unescaped[:0], m.base64)
+			m.base64 = d.unescaped
+			record, ok = d.build(&m, size)
+		}
+		if ok {
 			return record, size, decoded
 		}
 	}
@@ -98,7 +105,8 @@ func (d *decoder) record(b []byte) (Record, int, outcome) {
 		return Record{}, 0, incomplete
 	}
 	m = members{}
-	if d.unescaped, ok = m.scanGeneral(object, d.unescaped[:0]); ok {
+	d.json.ResetBytes(object)
+	if d.unescaped, ok = m.scanGeneral(&d.json, d.unescaped[:0]); ok {
 		if record, ok := d.build(&m, len(object)); ok {
 			return record, len(object), decoded
 		}
@@ -145,6 +153,17 @@ func (d *decoder) decodeData(encoded []byte, expected int) ([]byte, bool) {
 	}
 	d.store.claim(size)
 	return data, true
+}
+
+// appendUnescapingSlashes stops unescaping at the first escape of another kind.
+func appendUnescapingSlashes(dst, text []byte) []byte {
+	for {
+		i := bytes.IndexByte(text, '\\')
+		if i < 0 || !hasPrefix(text[i+1:], "/") {
+			return append(dst, text...)
+		}
+		dst, text = append(dst, text[:i]...), text[i+1:]
+	}
 }
 
 // firstValue returns the JSON value that b starts with, if it is whole and valid.

@@ -79,14 +79,14 @@ var errDeclined = errors.New("record left to the SDK")
 
 // scanGeneral reads a record in any form. It appends the record's strings to
 // scratch, and returns that for reuse.
-func (m *members) scanGeneral(object, scratch []byte) ([]byte, bool) {
+func (m *members) scanGeneral(object *jx.Decoder, scratch []byte) ([]byte, bool) {
 	text := func(d *jx.Decoder) ([]byte, error) {
 		start := len(scratch)
 		var err error
 		scratch, err = d.StrAppend(scratch)
 		return scratch[start:], err //nolint:wrapcheck // It only means "declined".
 	}
-	err := jx.DecodeBytes(object).ObjBytes(func(d *jx.Decoder, name []byte) error {
+	err := object.ObjBytes(func(d *jx.Decoder, name []byte) error {
 		if d.Next() == jx.Null {
 			return d.Null()
 		}

@@ -96,6 +96,7 @@ func (c closeCounter) Close() error { *c.count++; return nil }
 
 func TestRetriesStartAfresh(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
+		//nolint:bodyclose // The test checks that Get closes them.
 		replies := []*http.Response{
 			response(http.StatusInternalServerError, strings.NewReader(`{"__type":"InternalFailureException"}`)),
 			response(http.StatusOK, io.MultiReader(bytes.NewReader(longBody[:100_000]), iotest.ErrReader(errors.New("connection reset")))),
@@ -186,13 +187,19 @@ func TestSmallReplyGetsSmallChunks(t *testing.T) {
 
 func TestDecodingSeldomAllocates(t *testing.T) {
 	const count = 2000
-	body, buf := envelope(usualRecords(slices.Repeat([]int{1024}, count)...)), make([]Record, 0, count)
-	allocations := testing.AllocsPerRun(3, func() {
-		c := call{records: buf}
-		c.takeRecords(bytes.NewReader(body))
-		buf = c.records[:0]
-	})
-	assert.Less(t, allocations/count, 0.05)
+	usual, buf := usualRecords(slices.Repeat([]int{1024}, count)...), make([]Record, 0, count)
+	for name, body := range map[string][]byte{
+		"usual":           envelope(usual),
+		"escaped slashes": envelope(strings.ReplaceAll(usual, `/`, `\/`)),
+		"white space":     envelope(strings.ReplaceAll(usual, `":`, `": `)),
+	} {
+		allocations := testing.AllocsPerRun(1, func() {
+			c := call{records: buf}
+			c.takeRecords(bytes.NewReader(body))
+			require.Len(t, c.records, count)
+		})
+		assert.Less(t, allocations/count, 0.05, name)
+	}
 }
 
 func TestFromSDK(t *testing.T) {

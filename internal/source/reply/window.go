@@ -22,7 +22,7 @@ type window struct {
 }
 
 func openWindow(body io.Reader) window {
-	pooled := windowPool.Get().(*[windowSize]byte) //nolint:errcheck,forcetypeassert // The pool holds nothing else.
+	pooled := windowPool.Get().(*[windowSize]byte) //nolint:forcetypeassert // The pool holds nothing else.
 	w := window{body: body, pooled: pooled, buf: pooled[:]}
 	w.fill()
 	return w
