@@ -1,0 +1,56 @@
+package integration
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+// difference is a behaviour of AWS that testutil has and kinesis-local or dynalite lacks.
+// Unless noted, AWS's side comes from its documentation; none was compared with the live services.
+type difference struct{ aws, instead string }
+
+// Every difference that the conformance suite allows.
+var (
+	itemOnFailedCondition = difference{
+		aws:     "ReturnValuesOnConditionCheckFailure puts the item in the error",
+		instead: "dynalite ignores the field",
+	}
+	actionsSeeOldItem = difference{
+		aws:     "all actions of an update expression see the item as it was before",
+		instead: "dynalite applies them one after another",
+	}
+	readQuota = difference{
+		aws:     "a shard serves five GetRecords calls a second",
+		instead: "kinesis-local has no read quotas",
+	}
+	foreignSequenceNumber = difference{
+		aws:     "another shard's sequence number is an InvalidArgumentException, by users' reports",
+		instead: "kinesis-local answers ResourceNotFoundException",
+	}
+	futureTimestamp = difference{
+		aws:     "AT_TIMESTAMP in the future is an InvalidArgumentException, which is unconfirmed",
+		instead: "kinesis-local accepts it on a shard without records",
+	}
+	evenHashRanges = difference{
+		aws:     "two new shards divide the hash space exactly in half",
+		instead: "kinesis-local puts the boundary one lower",
+	}
+	returnValuesOfDelete = difference{
+		aws:     "DeleteItem takes no ReturnValues but NONE and ALL_OLD",
+		instead: "dynalite accepts ALL_NEW",
+	}
+)
+
+// expect checks whether a backend was seen to behave like AWS. The Node servers must be seen not
+// to, so that an entry goes when they are fixed. LocalStack may do either, as it wraps
+// kinesis-local in checks of its own and has another DynamoDB.
+func (b backend) expect(t *testing.T, d difference, likeAWS bool) {
+	t.Helper()
+	switch b.name {
+	case embedded:
+		assert.True(t, likeAWS, "on AWS, %s", d.aws)
+	case nodeServers:
+		assert.False(t, likeAWS, "no longer true: %s", d.instead)
+	}
+}
