@@ -1,0 +1,41 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  checks:
+    name: Lint, and test against kinesis-local and dynalite
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-go@v6
+        with:
+          go-version-file: go.mod
+      - uses: actions/setup-node@v5
+        with:
+          node-version: 20
+      - run: .ci/run
+
+  localstack:
+    name: Test against LocalStack
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-go@v6
+        with:
+          go-version-file: go.mod
+      - name: Start LocalStack 4.14.0, as pinned in compose.yaml
+        run: docker compose up --wait
+      - run: make test
+        env:
+          LOCALSTACK_ENDPOINT: http://127.0.0.1:4566
+      - if: failure()
+        run: docker compose logs
