@@ -35,7 +35,9 @@ func (r *rig) consumer() *string {
 }
 
 func (r *rig) trySubscribe(consumer *string, from types.StartingPosition) (*kinesis.SubscribeToShardOutput, error) {
-	return r.client.SubscribeToShard(r.t.Context(),
+	// Subscriptions on one client share an unguarded decoder, which -race reports (smithy-go v1.28.11).
+	client := kinesis.NewFromConfig(r.config)
+	return client.SubscribeToShard(r.t.Context(),
 		&kinesis.SubscribeToShardInput{ConsumerARN: consumer, ShardId: aws.String(firstShard), StartingPosition: &from})
 }
 

@@ -85,7 +85,7 @@ func TestFaultsAreOneSidedCombinedAndRemovable(t *testing.T) {
 			return fake.Fault{}
 		})
 		require.NoError(t, errOf(r.send(t.Context())))
-		r.client = kinesis.NewFromConfig(withoutRetries(r.Config("zone/b")))
+		r.connect(r.Config("zone/b"))
 		start := time.Now()
 		_, err := r.send(t.Context())
 		requireCode(t, "InternalFailureException", err)

@@ -32,6 +32,7 @@ var unlimited = fake.Options{Kinesis: engine.Options{NoQuotas: true}}
 type rig struct {
 	*fake.Server
 	t      testing.TB
+	config aws.Config
 	client *kinesis.Client
 }
 
@@ -39,7 +40,7 @@ func newRig(t testing.TB, opts fake.Options) *rig {
 	r := &rig{Server: fake.New(opts), t: t}
 	t.Cleanup(r.Close)
 	require.NoError(t, r.Kinesis.CreateStream(stream, 1))
-	r.client = kinesis.NewFromConfig(withoutRetries(r.Config("a")))
+	r.connect(r.Config("a"))
 	return r
 }
 
@@ -47,13 +48,13 @@ func newLoopbackRig(t testing.TB) *rig {
 	r := newRig(t, unlimited)
 	url, err := r.Listen()
 	require.NoError(t, err)
-	r.client = kinesis.NewFromConfig(withoutRetries(fake.LoopbackConfig(url, "a")))
+	r.connect(fake.LoopbackConfig(url, "a"))
 	return r
 }
 
-func withoutRetries(cfg aws.Config) aws.Config {
+func (r *rig) connect(cfg aws.Config) {
 	cfg.Retryer = func() aws.Retryer { return aws.NopRetryer{} }
-	return cfg
+	r.config, r.client = cfg, kinesis.NewFromConfig(cfg)
 }
 
 func inVirtualTime(t *testing.T, opts fake.Options, test func(*testing.T, *rig)) {
