@@ -16,9 +16,9 @@ var (
 		aws:     "ReturnValuesOnConditionCheckFailure puts the item in the error",
 		instead: "dynalite ignores the field",
 	}
-	actionsSeeOldItem = difference{
-		aws:     "all actions of an update expression see the item as it was before",
-		instead: "dynalite applies them one after another",
+	removalsUseOldIndexes = difference{
+		aws:     "list indexes in REMOVE refer to the list as it was before the update",
+		instead: "dynalite shifts the list after each removal",
 	}
 	readQuota = difference{
 		aws:     "a shard serves five GetRecords calls a second",

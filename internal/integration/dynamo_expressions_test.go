@@ -109,9 +109,11 @@ func TestDynamoUpdates(t *testing.T) {
 
 func TestDynamoUpdateSeesTheItemAsItWas(t *testing.T) {
 	conformWithSample(t, func(t *testing.T, b backend, table testTable) {
-		require.NoError(t, table.update(sampleKey, "SET n = s, s = n REMOVE l[0], l[1]", ""))
-		want := sampleItem.with(doc{"n": "abc", "s": 5, "l": list{3}}).encode()
-		b.expect(t, actionsSeeOldItem, assert.ObjectsAreEqual(want, table.get(sampleKey)))
+		require.NoError(t, table.update(sampleKey, "SET n = s, s = n", ""))
+		assert.Equal(t, sampleItem.with(doc{"n": "abc", "s": 5}).encode(), table.get(sampleKey))
+
+		require.NoError(t, table.update(sampleKey, "REMOVE l[0], l[1]", ""))
+		b.expect(t, removalsUseOldIndexes, assert.ObjectsAreEqual(attributeValue(list{3}), table.get(sampleKey)["l"]))
 	})
 }
 
