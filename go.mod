@@ -1,6 +1,6 @@
 module github.com/kinlease/kinlease
 
-go 1.26.8
+go 1.26.0
 
 require (
 	github.com/aws/aws-sdk-go-v2/aws/protocol/eventstream v1.7.27

@@ -1,0 +1,117 @@
+// Package awscall makes AWS calls with deadlines and quick retries of our own,
+// and explains their failures. The SDK has no timeouts, and its backoff is too
+// slow for a heartbeat and blind to a shard's quota, so its retries are off.
+package awscall
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+)
+
+// Effort bounds one call.
+type Effort struct {
+	Attempts int
+	// Timeout bounds an attempt, body included. The third and later get twice
+	// as long, in case the service is slow rather than silent.
+	Timeout time.Duration
+}
+
+// Do makes a call, repeating it after transient failures.
+func Do[T any](ctx context.Context, target Target, effort Effort, call func(context.Context) (T, error)) (T, error) {
+	began := time.Now()
+	backoff := Backoff{Min: 10 * time.Millisecond, Max: 100 * time.Millisecond}
+	for attempt := 1; ; attempt++ {
+		timeout := effort.Timeout
+		if attempt > 2 {
+			timeout *= 2
+		}
+		attemptCtx, cancel := context.WithTimeout(ctx, timeout)
+		out, err := call(attemptCtx)
+		cancel()
+		if err == nil {
+			return out, nil
+		}
+		if attempt >= effort.Attempts || classify(err) != Transient || Sleep(ctx, backoff.Next()) != nil {
+			return out, target.Failed(began, err)
+		}
+	}
+}
+
+// Kinesis is the per-call option for every Kinesis call.
+func Kinesis(o *kinesis.Options) {
+	o.Retryer = aws.NopRetryer{}
+	o.HTTPClient = nonEmpty{o.HTTPClient}
+}
+
+// DynamoDB is the per-call option for every DynamoDB call.
+func DynamoDB(o *dynamodb.Options) {
+	o.Retryer = aws.NopRetryer{}
+	o.HTTPClient = nonEmpty{o.HTTPClient}
+}
+
+var errEmptyReply = errors.New("the reply had no body")
+
+// nonEmpty refuses an HTTP 200 without a body. The SDK would take it for
+// "written", "no such row" or "end of shard".
+type nonEmpty struct{ next aws.HTTPClient }
+
+func (c nonEmpty) Do(request *http.Request) (*http.Response, error) {
+	response, err := c.next.Do(request)
+	if err != nil || response.StatusCode != http.StatusOK || response.ContentLength > 0 {
+		return response, err
+	}
+	first := make([]byte, 1)
+	if _, err := io.ReadFull(response.Body, first); err != nil {
+		_ = response.Body.Close()
+		if errors.Is(err, io.EOF) {
+			err = errEmptyReply
+		}
+		return nil, err
+	}
+	response.Body = struct {
+		io.Reader
+		io.Closer
+	}{io.MultiReader(bytes.NewReader(first), response.Body), response.Body}
+	return response, nil
+}
+
+// Backoff yields waits that double from Min to Max, each cut by up to half at
+// random so that clients fall out of step.
+type Backoff struct {
+	Min, Max time.Duration
+	last     time.Duration
+}
+
+// Next returns the next wait.
+func (b *Backoff) Next() time.Duration {
+	b.last = min(max(b.Min, 2*b.last), b.Max)
+	return b.last - Jitter(b.last/2)
+}
+
+// Reset starts again from Min.
+func (b *Backoff) Reset() { b.last = 0 }
+
+// Jitter returns a random duration from 0 to limit.
+func Jitter(limit time.Duration) time.Duration { return rand.N(limit + 1) }
+
+// Sleep waits for d, or returns ctx's error as soon as it has one.
+func Sleep(ctx context.Context, d time.Duration) error {
+	if d > 0 {
+		timer := time.NewTimer(d)
+		defer timer.Stop()
+		select {
+		case <-timer.C:
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err()
+}

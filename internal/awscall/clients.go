@@ -1,0 +1,100 @@
+package awscall
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+)
+
+// Given is what the user supplied. Any field may be nil.
+type Given struct {
+	Config   *aws.Config
+	Kinesis  *kinesis.Client
+	DynamoDB *dynamodb.Client
+}
+
+// Clients are the SDK clients of one Consumer. Those built here each have a
+// connection pool of their own, so that a heartbeat never queues behind a
+// checkpoint, nor a checkpoint behind a fetch.
+type Clients struct {
+	Kinesis         *kinesis.Client
+	Members, Leases *dynamodb.Client
+	pools           []*http.Transport
+}
+
+// Connect builds the clients that were not given. streamRegion, if not empty,
+// is where the streams are.
+func Connect(ctx context.Context, given Given, streamRegion string) (*Clients, error) {
+	c := &Clients{Kinesis: given.Kinesis, Members: given.DynamoDB, Leases: given.DynamoDB}
+	if c.Kinesis != nil && c.Members != nil {
+		return c, nil
+	}
+	if given.Config == nil {
+		loaded, err := config.LoadDefaultConfig(ctx)
+		if err != nil {
+			return nil, fmt.Errorf("load the default AWS configuration (mend it, or use WithAWSConfig): %w", err)
+		}
+		given.Config = &loaded
+	}
+	cfg := *given.Config
+	if cfg.Region == "" {
+		cfg.Region = streamRegion
+	}
+	if cfg.Region == "" {
+		return nil, errors.New("no AWS region is set: set AWS_REGION, or Region in WithAWSConfig")
+	}
+	if c.Members == nil {
+		c.Members = dynamodb.NewFromConfig(c.withPool(cfg, 16))
+		c.Leases = dynamodb.NewFromConfig(c.withPool(cfg, 256))
+	}
+	if c.Kinesis == nil {
+		if streamRegion != "" {
+			cfg.Region = streamRegion
+		}
+		// Connections are only opened on demand: one for each shard being fetched.
+		c.Kinesis = kinesis.NewFromConfig(c.withPool(cfg, 20_000))
+	}
+	return c, nil
+}
+
+// withPool gives cfg a pool of its own, unless the user chose an HTTP client
+// that cannot be copied.
+func (c *Clients) withPool(cfg aws.Config, connections int) aws.Config {
+	base, ok := cfg.HTTPClient.(*awshttp.BuildableClient)
+	if cfg.HTTPClient == nil {
+		base = awshttp.NewBuildableClient()
+	} else if !ok {
+		return cfg
+	}
+	pool := base.GetTransport()
+	pool.MaxIdleConns, pool.MaxIdleConnsPerHost, pool.MaxConnsPerHost = connections, connections, connections
+	if pool.HTTP2 == nil {
+		// Without pings a dead HTTP/2 connection is reused for ever. The
+		// default window of 4 MiB a shard would sit outside the memory budget.
+		pool.HTTP2 = &http.HTTP2Config{
+			SendPingTimeout: 5 * time.Second, PingTimeout: 5 * time.Second, MaxReceiveBufferPerStream: 512 << 10,
+		}
+	}
+	c.pools = append(c.pools, pool)
+	cfg.HTTPClient = &http.Client{
+		Transport:     pool,
+		Timeout:       base.GetTimeout(),
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+	return cfg
+}
+
+// Close ends the connections, and so the goroutines, of the pools built here.
+func (c *Clients) Close() {
+	for _, pool := range c.pools {
+		pool.CloseIdleConnections()
+	}
+}

@@ -1,0 +1,151 @@
+// Package budget bounds the bytes that a Consumer has fetched and not yet handled.
+package budget
+
+import (
+	"context"
+	"slices"
+	"sync"
+)
+
+// Budget hands out bytes, first come first served. One hold that needs over half
+// of the limit may stand outside it: so a reply of any size is admitted in the
+// end, and never has to wait for every other shard to be empty.
+type Budget struct {
+	limit int64
+
+	mu       sync.Mutex
+	used     int64 // by all holds but the oversized one
+	oversize *Hold
+	waiting  []*Hold
+	pressure chan struct{} // closed while anyone waits
+	hungry   int64
+}
+
+// Hold is some of a Budget's bytes.
+type Hold struct {
+	budget  *Budget
+	size    int64
+	granted chan struct{}
+}
+
+// New returns a Budget of limit bytes.
+func New(limit int64) *Budget { return &Budget{limit: limit, pressure: make(chan struct{})} }
+
+// Used returns the bytes held.
+func (b *Budget) Used() int64 {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.oversize != nil {
+		return b.used + b.oversize.size
+	}
+	return b.used
+}
+
+// AddHungry counts shards in, or out, of those that have a backlog.
+func (b *Budget) AddHungry(n int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.hungry += n
+}
+
+// Share is the size that a reply should aim for. A hungry shard has two replies
+// at a time, and half of the budget is left for those that turn out larger.
+func (b *Budget) Share() int64 {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return max(1, b.limit/(4*max(1, b.hungry)))
+}
+
+// Pressure returns a channel that is closed once somebody waits for bytes.
+func (b *Budget) Pressure() <-chan struct{} {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.pressure
+}
+
+// Reserve waits for size bytes.
+func (b *Budget) Reserve(ctx context.Context, size int64) (*Hold, error) {
+	h := &Hold{budget: b, size: size}
+	b.mu.Lock()
+	if len(b.waiting) == 0 {
+		if b.admit(h) {
+			b.mu.Unlock()
+			return h, nil
+		}
+		close(b.pressure)
+	}
+	h.granted = make(chan struct{})
+	b.waiting = append(b.waiting, h)
+	b.mu.Unlock()
+
+	select {
+	case <-h.granted:
+		return h, nil
+	case <-ctx.Done():
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if i := slices.Index(b.waiting, h); i < 0 {
+		b.withdraw(h)
+	} else if b.waiting = slices.Delete(b.waiting, i, i+1); len(b.waiting) == 0 {
+		b.pressure = make(chan struct{})
+	}
+	b.wake()
+	return nil, ctx.Err()
+}
+
+// Size returns the bytes held. Only the hold's one user may call it.
+func (h *Hold) Size() int64 { return h.size }
+
+// Resize changes the hold's size if there is room. It never waits: two holds
+// that each waited for the other's bytes would wait for ever.
+func (h *Hold) Resize(size int64) bool {
+	b := h.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	before, wasOversize := h.size, b.oversize == h
+	b.withdraw(h)
+	h.size = size
+	ok := b.admit(h)
+	switch {
+	case !ok && wasOversize:
+		b.oversize, ok = h, true
+	case !ok:
+		h.size = before
+		b.used += before
+	}
+	b.wake()
+	return ok
+}
+
+// Release gives the bytes back. It may be repeated.
+func (h *Hold) Release() { h.Resize(0) }
+
+func (b *Budget) admit(h *Hold) bool {
+	switch {
+	case b.used+h.size <= b.limit:
+		b.used += h.size
+	case b.oversize == nil && h.size > b.limit/2:
+		b.oversize = h
+	default:
+		return false
+	}
+	return true
+}
+
+func (b *Budget) withdraw(h *Hold) {
+	if b.oversize == h {
+		b.oversize = nil
+	} else {
+		b.used -= h.size
+	}
+}
+
+func (b *Budget) wake() {
+	for len(b.waiting) > 0 && b.admit(b.waiting[0]) {
+		close(b.waiting[0].granted)
+		if b.waiting = b.waiting[1:]; len(b.waiting) == 0 {
+			b.pressure = make(chan struct{})
+		}
+	}
+}

@@ -1,0 +1,114 @@
+// Package lineage decides which shards may be read, so that a key's records
+// stay in order across splits and merges. It is pure.
+package lineage
+
+import (
+	"math/big"
+	"slices"
+)
+
+// Shard is a shard as Kinesis lists it.
+type Shard struct {
+	ID      string
+	Parents []string
+	// FirstKey and LastKey bound its hash keys, as decimals.
+	FirstKey, LastKey string
+	// FirstSequence and LastSequence bound its sequence numbers. The last is
+	// empty while the shard is open.
+	FirstSequence, LastSequence string
+}
+
+// Stream is what is known of one stream's shards. Listings are not trusted to
+// be whole, so a shard's absence from Listed proves nothing.
+type Stream struct {
+	Listed   map[string]Shard
+	Finished map[string]bool // read to the end and acknowledged
+	Gone     map[string]bool // proved to have expired
+	// Readable were found readable before, perhaps by an earlier leader. They
+	// stay so while a listing merely leaves them or their parents out.
+	Readable map[string]bool
+}
+
+// standing is how far a shard and all its ancestors are, worst last.
+type standing int
+
+const (
+	done standing = iota
+	unknown
+	pending
+)
+
+// Readable returns, sorted, the shards that are unfinished and whose ancestors
+// are all finished or gone.
+func Readable(s Stream) []string {
+	settled := map[string]standing{}
+	var standingOf func(id string) standing
+	ancestors := func(id string) standing {
+		worst := done
+		for _, parent := range s.Listed[id].Parents {
+			worst = max(worst, standingOf(parent))
+		}
+		return worst
+	}
+	standingOf = func(id string) standing {
+		if known, ok := settled[id]; ok {
+			return known
+		}
+		settled[id] = pending // also ends a cycle in a corrupt listing
+		_, listed := s.Listed[id]
+		switch {
+		case s.Finished[id] || s.Gone[id]:
+			settled[id] = ancestors(id)
+		case !listed && !s.Readable[id]:
+			settled[id] = unknown
+		}
+		return settled[id]
+	}
+
+	var readable []string
+	consider := func(id string) {
+		if s.Finished[id] || s.Gone[id] {
+			return
+		}
+		if above := ancestors(id); above == done || above == unknown && s.Readable[id] {
+			readable = append(readable, id)
+		}
+	}
+	for id := range s.Listed {
+		consider(id)
+	}
+	for id, was := range s.Readable {
+		if _, listed := s.Listed[id]; was && !listed {
+			consider(id)
+		}
+	}
+	slices.Sort(readable)
+	return readable
+}
+
+// Whole reports whether nothing can be missing from what is known: every parent
+// is accounted for, and the unfinished shards cover every hash key.
+func Whole(s Stream) bool {
+	type span struct{ first, last *big.Int }
+	var spans []span
+	for id, shard := range s.Listed {
+		for _, parent := range shard.Parents {
+			if _, listed := s.Listed[parent]; !listed && !s.Finished[parent] && !s.Gone[parent] {
+				return false
+			}
+		}
+		first, firstOK := new(big.Int).SetString(shard.FirstKey, 10)
+		last, lastOK := new(big.Int).SetString(shard.LastKey, 10)
+		if firstOK && lastOK && !s.Finished[id] && !s.Gone[id] {
+			spans = append(spans, span{first, last})
+		}
+	}
+	slices.SortFunc(spans, func(a, b span) int { return a.first.Cmp(b.first) })
+	uncovered := new(big.Int)
+	for _, next := range spans {
+		if next.first.Cmp(uncovered) <= 0 && next.last.Cmp(uncovered) >= 0 {
+			uncovered.Add(next.last, big.NewInt(1))
+		}
+	}
+	return uncovered.BitLen() > 128
+}

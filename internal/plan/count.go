@@ -1,0 +1,94 @@
+package plan
+
+import "slices"
+
+// balanceCounts moves shards until no client could pass one, directly or
+// through others, to a client that holds two fewer.
+func (p *placement) balanceCounts() {
+	for p.relieveOne() {
+	}
+}
+
+func (p *placement) relieveOne() bool {
+	stuck := make([]bool, len(p.Clients))
+	for _, giver := range slices.Backward(p.byBurden()) {
+		wants := func(client int) bool { return p.hasRoom(client) && len(p.held[client])+2 <= len(p.held[giver]) }
+		if !stuck[giver] && p.shed(giver, wants, stuck) {
+			return true
+		}
+	}
+	return false
+}
+
+// makeRoom places shards that suit only full clients, by having one of those
+// pass another shard on.
+func (p *placement) makeRoom() {
+	stuck := make([]bool, len(p.Clients))
+	for _, shard := range p.free() {
+		for client := range p.Clients {
+			if stuck[client] || p.Fit(client, shard) != Good {
+				continue
+			}
+			if visited := slices.Clone(stuck); p.hasRoom(client) || p.shed(client, p.hasRoom, visited) {
+				p.move(shard, client)
+				break
+			} else {
+				stuck = visited
+			}
+		}
+	}
+}
+
+// shed takes one shard off giver along the shortest chain of clients that ends
+// at one that wants a shard. Chains matter only when clients differ in what they
+// can read. Clients that were visited in vain need not be tried again.
+func (p *placement) shed(giver int, wants func(client int) bool, visited []bool) bool {
+	takers := p.byBurden()
+	if !slices.ContainsFunc(takers, wants) {
+		return false
+	}
+	brings := map[int]int{} // client -> the shard it would be given
+	visited[giver] = true
+	for queue := []int{giver}; len(queue) > 0; queue = queue[1:] {
+		for _, taker := range takers {
+			if visited[taker] {
+				continue
+			}
+			shard := p.cheapestMove(queue[0], taker)
+			if shard == nobody {
+				continue
+			}
+			visited[taker], brings[taker] = true, shard
+			if !wants(taker) {
+				queue = append(queue, taker)
+				continue
+			}
+			for taker != giver {
+				from := p.holder[brings[taker]]
+				p.move(brings[taker], taker)
+				taker = from
+			}
+			return true
+		}
+	}
+	return false
+}
+
+// cheapestMove picks the shard to pass on: one that need not change hands if
+// there is one, and then one that evens out its stream.
+func (p *placement) cheapestMove(from, to int) int {
+	best, bestScore := nobody, 0
+	for _, shard := range p.held[from] {
+		stream := p.Shards[shard].Stream
+		score := p.ofStream[from][stream] - p.ofStream[to][stream]
+		if p.owns(to, shard) {
+			score += 4 * len(p.Shards)
+		} else if !p.owns(from, shard) {
+			score += 2 * len(p.Shards)
+		}
+		if (best == nobody || score >= bestScore) && p.Fit(to, shard) == Good {
+			best, bestScore = shard, score
+		}
+	}
+	return best
+}

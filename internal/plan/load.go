@@ -1,0 +1,85 @@
+package plan
+
+import (
+	"math"
+	"slices"
+)
+
+// Shares of the mean burden. The distance between the two is what keeps noise
+// in the measurements from moving shards to and fro.
+const (
+	intolerableGap = 0.14 // between two clients, to start moving shards
+	leastGain      = 0.05 // by which a move must leave the taker below where the giver was
+)
+
+// weigh gives each shard its load, plus a little so that idle shards spread too.
+// With no load to go by, shards count as one each.
+func weigh(in Input) (weights []float64, byLoad bool) {
+	weights = slices.Repeat([]float64{1}, len(in.Shards))
+	var total float64
+	for _, shard := range in.Shards {
+		total += float64(shard.Load)
+	}
+	if !in.ByLoad || total == 0 {
+		return weights, false
+	}
+	for i, shard := range in.Shards {
+		weights[i] = float64(shard.Load) + 0.02*total/float64(len(in.Shards))
+	}
+	return weights, true
+}
+
+// balanceLoad does nothing until some move would narrow an intolerable gap, and
+// then evens the burdens out as far as is worthwhile.
+func (p *placement) balanceLoad() {
+	var mean float64
+	for _, burden := range p.burden {
+		mean += burden / float64(len(p.burden))
+	}
+	for gap := intolerableGap; p.narrowGap(gap*mean, leastGain*mean); gap = leastGain {
+	}
+}
+
+// narrowGap makes one move or swap between two clients further apart than least.
+func (p *placement) narrowGap(least, gain float64) bool {
+	clients := p.byBurden()
+	for _, giver := range slices.Backward(clients) {
+		for _, taker := range clients {
+			gap := p.burden[giver] - p.burden[taker]
+			if gap <= least {
+				break
+			}
+			if p.hasRoom(taker) && p.exchange(giver, taker, []int{nobody}, gap, gain) ||
+				p.exchange(giver, taker, p.held[taker], gap, gain) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// exchange trades the shard of giver, and the one of returns, that come closest
+// to halving the gap.
+func (p *placement) exchange(giver, taker int, returns []int, gap, gain float64) bool {
+	give, take, bestMiss := nobody, nobody, math.Inf(1)
+	for _, back := range returns {
+		for _, out := range p.held[giver] {
+			shift, least := p.weight[out], 0.0
+			if back != nobody {
+				shift, least = shift-p.weight[back], gain/2 // a swap pauses two shards
+			}
+			miss := math.Abs(shift - gap/2)
+			if shift > least && shift <= gap-gain && miss < bestMiss &&
+				p.Fit(taker, out) == Good && (back == nobody || p.Fit(giver, back) == Good) {
+				give, take, bestMiss = out, back, miss
+			}
+		}
+	}
+	if take != nobody {
+		p.move(take, giver)
+	}
+	if give != nobody {
+		p.move(give, taker)
+	}
+	return give != nobody
+}

@@ -1,0 +1,176 @@
+// Package plan decides which client should hold which shard. It is pure and
+// deterministic, and moves as few shards as it can.
+package plan
+
+import (
+	"cmp"
+	"slices"
+)
+
+// Fit is how well a client suits a shard.
+type Fit int
+
+// From worst to best.
+const (
+	Never      Fit = iota
+	LastResort     // only if no other client has room
+	KeepOnly       // keeps the shard if it has it; otherwise a last resort
+	Good
+)
+
+// Client may be given shards.
+type Client struct {
+	ID        string
+	MaxShards int // 0 for no limit
+}
+
+// Shard is a readable shard.
+type Shard struct {
+	Stream string
+	// Planned is the client that the last plan named, and Owner the one that
+	// holds the lease. They differ during a move. Either may be empty or gone.
+	Planned, Owner string
+	Load           int64 // bytes a second
+}
+
+// Input is all that a plan depends on.
+type Input struct {
+	Clients []Client
+	Shards  []Shard
+	// Fit takes indexes into Clients and Shards.
+	Fit    func(client, shard int) Fit
+	ByLoad bool
+}
+
+// Place returns, for each shard, the id of the client that should hold it, or
+// "" if none can.
+func Place(in Input) []string {
+	p := newPlacement(in)
+	p.keep()
+	p.placeFree(Good)
+	p.makeRoom()
+	p.placeFree(LastResort)
+	if p.byLoad {
+		p.balanceLoad()
+	} else {
+		p.balanceCounts()
+	}
+	holders := make([]string, len(in.Shards))
+	for shard, client := range p.holder {
+		if client != nobody {
+			holders[shard] = in.Clients[client].ID
+		}
+	}
+	return holders
+}
+
+const nobody = -1
+
+// placement is a plan in the making. Clients and shards are indexes into Input.
+type placement struct {
+	Input
+	byLoad   bool
+	index    map[string]int
+	holder   []int            // by shard
+	weight   []float64        // by shard; 1 when balancing by count
+	held     [][]int          // by client
+	burden   []float64        // by client: the sum of its shards' weights
+	ofStream []map[string]int // by client
+}
+
+func newPlacement(in Input) *placement {
+	p := &placement{
+		Input: in, index: map[string]int{}, holder: slices.Repeat([]int{nobody}, len(in.Shards)),
+		held: make([][]int, len(in.Clients)), burden: make([]float64, len(in.Clients)),
+	}
+	for i, client := range in.Clients {
+		p.index[client.ID] = i
+		p.ofStream = append(p.ofStream, map[string]int{})
+	}
+	p.weight, p.byLoad = weigh(in)
+	return p
+}
+
+func (p *placement) hasRoom(client int) bool {
+	limit := p.Clients[client].MaxShards
+	return limit == 0 || len(p.held[client]) < limit
+}
+
+func (p *placement) owns(client, shard int) bool { return p.Shards[shard].Owner == p.Clients[client].ID }
+
+func (p *placement) move(shard, to int) {
+	stream := p.Shards[shard].Stream
+	if from := p.holder[shard]; from != nobody {
+		i := slices.Index(p.held[from], shard)
+		p.held[from] = slices.Delete(p.held[from], i, i+1)
+		p.burden[from] -= p.weight[shard]
+		p.ofStream[from][stream]--
+	}
+	p.holder[shard] = to
+	p.held[to] = append(p.held[to], shard)
+	p.burden[to] += p.weight[shard]
+	p.ofStream[to][stream]++
+}
+
+// keep leaves shards where they were planned, so that a move under way goes
+// on, or failing that where they are.
+func (p *placement) keep() {
+	keepWith := func(id string, shard int) {
+		client, ok := p.index[id]
+		if ok && p.holder[shard] == nobody && p.hasRoom(client) && p.Fit(client, shard) >= KeepOnly {
+			p.move(shard, client)
+		}
+	}
+	for i, shard := range p.Shards {
+		keepWith(shard.Planned, i)
+	}
+	for i, shard := range p.Shards {
+		keepWith(shard.Owner, i)
+	}
+}
+
+// free returns the shards without a holder, heaviest first.
+func (p *placement) free() []int {
+	var free []int
+	for shard, client := range p.holder {
+		if client == nobody {
+			free = append(free, shard)
+		}
+	}
+	slices.SortStableFunc(free, func(a, b int) int { return cmp.Compare(p.weight[b], p.weight[a]) })
+	return free
+}
+
+// placeFree gives each free shard to the least burdened client that has room
+// and at least the given fit.
+func (p *placement) placeFree(least Fit) {
+	for _, shard := range p.free() {
+		stream, best := p.Shards[shard].Stream, nobody
+		for client := range p.Clients {
+			if !p.hasRoom(client) || p.Fit(client, shard) < least {
+				continue
+			}
+			if p.owns(client, shard) { // moving it to another poor fit would gain nothing
+				best = client
+				break
+			}
+			if best == nobody || p.burden[client] < p.burden[best] ||
+				p.burden[client] == p.burden[best] && p.ofStream[client][stream] < p.ofStream[best][stream] {
+				best = client
+			}
+		}
+		if best != nobody {
+			p.move(shard, best)
+		}
+	}
+}
+
+// byBurden returns the clients, least burdened first.
+func (p *placement) byBurden() []int {
+	clients := make([]int, len(p.Clients))
+	for i := range clients {
+		clients[i] = i
+	}
+	slices.SortStableFunc(clients, func(a, b int) int { return cmp.Compare(p.burden[a], p.burden[b]) })
+	return clients
+}

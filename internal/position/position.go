@@ -1,0 +1,36 @@
+// Package position names a place in a shard.
+package position
+
+import (
+	"cmp"
+	"time"
+)
+
+// Position is the last record consumed. The zero value is before every record.
+type Position struct {
+	Sequence string
+	// Sub is the record's index inside a KPL aggregate.
+	Sub int
+	// Partial means that the Kinesis record may hold more user records after
+	// Sub, so reading resumes at Sequence rather than after it.
+	Partial bool
+	// Arrival is by Kinesis's clock; zero if unknown.
+	Arrival time.Time
+}
+
+// IsZero reports whether nothing has been consumed.
+func (p Position) IsZero() bool { return p.Sequence == "" }
+
+// CompareSequences orders two sequence numbers, which are decimals without
+// leading zeros and too long for any integer type.
+func CompareSequences(a, b string) int {
+	return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b))
+}
+
+// Later returns the later of two times.
+func Later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}

@@ -1,0 +1,157 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+)
+
+// The leader row and the client rows share a prefix, so that one query reads
+// them all and leaves out the plan, which may be large.
+const (
+	fleetPrefix  = "fleet#"
+	clientPrefix = fleetPrefix + "client#"
+	leaderID     = fleetPrefix + "leader"
+)
+
+// ErrEvicted means that a client's row is gone.
+var ErrEvicted = errors.New("the client's row was removed from the clients table")
+
+// Client is a row of the clients table.
+type Client struct {
+	// ID, Beat, MaxAge and CheckEvery are all that eviction needs. They keep
+	// their form in every format version.
+	ID                 string
+	Beat               int64
+	MaxAge, CheckEvery time.Duration
+	// Unusable is set if the rest of the row could not be understood.
+	Unusable error
+
+	Name          string
+	Streams       []string // names or ARNs
+	MaxShards     int      // 0 for no limit
+	BalanceByLoad bool
+	StopAt        time.Time // zero for never
+	Report
+}
+
+// Report is the part of a client's row that each heartbeat rewrites. It is
+// advice: an old heartbeat that lands late only delays work.
+type Report struct {
+	Leaving    bool
+	CannotRead []string // stream names
+	Declined   []string // LeaseKeys that another client should take
+	PlanSeen   int64
+	// Changes rises when the leader should read the leases again.
+	Changes int64
+	Load    int64 // bytes a second
+}
+
+func (r Report) attributes() item {
+	state := "active"
+	if r.Leaving {
+		state = "leaving"
+	} else if len(r.CannotRead) > 0 {
+		state = "cannot read"
+	}
+	return item{
+		"state": text(state), "cannot_read": texts(r.CannotRead), "declined": texts(r.Declined),
+		"plan_seen": number(r.PlanSeen), "changes": number(r.Changes), "load": number(r.Load),
+	}
+}
+
+// Register creates a client's row. Nothing else does, so an evicted client
+// cannot come back under its old id.
+func (s *Store) Register(ctx context.Context, c Client) error {
+	row := c.attributes()
+	row["beat"], row["max_age_ms"], row["check_ms"] = number(0), millis(c.MaxAge), millis(c.CheckEvery)
+	row["name"], row["streams"] = text(c.Name), texts(c.Streams)
+	row["max_shards"], row["balance_by_load"] = number(int64(c.MaxShards)), flag(c.BalanceByLoad)
+	if !c.StopAt.IsZero() {
+		row["stop_at"] = moment(c.StopAt)
+	}
+	var e expression
+	e.requireAbsent(SortKey)
+	// Ids are random, so a row that is in the way is an earlier attempt's.
+	return unlessRefused(s.clients.put(ctx, clientPrefix+c.ID, "client", row, &e))
+}
+
+// Heartbeat makes one attempt to raise a client's beat.
+func (s *Store) Heartbeat(ctx context.Context, id string, r Report, timeout time.Duration) error {
+	var e expression
+	e.increment("beat")
+	for name, value := range r.attributes() {
+		e.set(name, value)
+	}
+	e.requirePresent(SortKey)
+	t := s.clients.once()
+	t.effort.Timeout = timeout
+	_, err := t.update(ctx, clientPrefix+id, &e)
+	if refused(err) {
+		if _, present, readErr := s.Client(ctx, id); readErr == nil && !present {
+			return ErrEvicted
+		}
+	}
+	return err
+}
+
+// Client reads one client's row.
+func (s *Store) Client(ctx context.Context, id string) (c Client, present bool, err error) {
+	row, err := s.clients.get(ctx, clientPrefix+id)
+	if row == nil {
+		return Client{}, false, err
+	}
+	return s.decodeClient(row), true, nil
+}
+
+// Fleet reads the leader row and every client's.
+func (s *Store) Fleet(ctx context.Context) (leader Leader, clients []Client, err error) {
+	rows, err := s.clients.query(ctx, fleetPrefix)
+	if err != nil {
+		return Leader{}, nil, err
+	}
+	for _, row := range rows {
+		switch id := s.clients.fields(row).text(SortKey); {
+		case id == leaderID:
+			leader, err = s.decodeLeader(row)
+		case strings.HasPrefix(id, clientPrefix):
+			clients = append(clients, s.decodeClient(row))
+		}
+	}
+	return leader, clients, err
+}
+
+// Evict removes a client's row, unless it has beaten since c was read. It
+// reports whether the row is gone.
+func (s *Store) Evict(ctx context.Context, c Client) (bool, error) {
+	var e expression
+	e.require("beat", "=", number(c.Beat))
+	err := s.clients.delete(ctx, clientPrefix+c.ID, &e)
+	if refused(err) {
+		_, present, err := s.Client(ctx, c.ID)
+		return err == nil && !present, err
+	}
+	return err == nil, err
+}
+
+// Leave removes a client's own row, which frees every lease in its name.
+func (s *Store) Leave(ctx context.Context, id string) error {
+	return s.clients.delete(ctx, clientPrefix+id, &expression{})
+}
+
+func (s *Store) decodeClient(row item) Client {
+	f := s.clients.fields(row)
+	c := Client{
+		ID:   strings.TrimPrefix(f.text(SortKey), clientPrefix),
+		Beat: f.number("beat"), MaxAge: f.millis("max_age_ms"), CheckEvery: f.millis("check_ms"),
+		Name: f.text("name"), Streams: f.texts("streams"), MaxShards: int(f.number("max_shards")),
+		BalanceByLoad: f.flag("balance_by_load"), StopAt: f.moment("stop_at"),
+		Report: Report{
+			Leaving: f.text("state") == "leaving", CannotRead: f.texts("cannot_read"), Declined: f.texts("declined"),
+			PlanSeen: f.number("plan_seen"), Changes: f.number("changes"), Load: f.number("load"),
+		},
+	}
+	c.Unusable = *f.err
+	return c
+}

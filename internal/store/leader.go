@@ -1,0 +1,62 @@
+package store
+
+import "context"
+
+// Leader is the leader row. The zero value stands for an absent row.
+type Leader struct {
+	Holder      string // a client id, or "" after a resignation
+	Term        int64
+	PlanVersion int64
+}
+
+// Leader reads the leader row.
+func (s *Store) Leader(ctx context.Context) (Leader, error) {
+	row, err := s.clients.get(ctx, leaderID)
+	if err != nil {
+		return Leader{}, err
+	}
+	return s.decodeLeader(row)
+}
+
+// Elect makes id the leader if the term is still the one seen, and returns the
+// row as it then stands, whoever holds it.
+func (s *Store) Elect(ctx context.Context, id string, seen Leader) (Leader, error) {
+	e := expression{returns: wholeRow}
+	e.stamp("leader")
+	e.set("holder", text(id))
+	e.set("term", number(seen.Term+1))
+	e.requireCounter("term", seen.Term)
+	row, err := s.clients.update(ctx, leaderID, &e)
+	if refused(err) {
+		return s.Leader(ctx)
+	} else if err != nil {
+		return Leader{}, err
+	}
+	return s.decodeLeader(row)
+}
+
+// Resign empties the leader's seat, if the term is still current.
+func (s *Store) Resign(ctx context.Context, term int64) error {
+	var e expression
+	e.remove("holder")
+	e.require("term", "=", number(term))
+	_, err := s.clients.update(ctx, leaderID, &e)
+	return unlessRefused(err)
+}
+
+// Announce tells followers of a plan, if the term is still current. The version
+// never goes back, even if an earlier announcement lands late.
+func (s *Store) Announce(ctx context.Context, seen Leader, version int64) error {
+	var e expression
+	e.set("plan_version", number(version))
+	e.require("term", "=", number(seen.Term))
+	e.requireCounter("plan_version", seen.PlanVersion)
+	_, err := s.clients.update(ctx, leaderID, &e)
+	return unlessRefused(err)
+}
+
+func (s *Store) decodeLeader(row item) (Leader, error) {
+	f := s.clients.fields(row)
+	leader := Leader{Holder: f.text("holder"), Term: f.number("term"), PlanVersion: f.number("plan_version")}
+	return leader, *f.err
+}

@@ -1,0 +1,131 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
+)
+
+const (
+	planID = "plan"
+	nobody = "nobody" // stands in for the empty client id, which cannot be a map key
+)
+
+// MaxShards is how many open shards one application may have. A plan for this
+// many takes under half of DynamoDB's 400 KB item, which leaves room for a reshard.
+const MaxShards = 20_000
+
+// ErrPlanChanged means that somebody else wrote the plan first.
+var ErrPlanChanged = errors.New("the plan was changed by another leader")
+
+// Plan says who should hold what. It is advice: the lease rows are the truth.
+type Plan struct {
+	Version int64
+	Streams map[string]StreamPlan // by name
+}
+
+// StreamPlan is one stream's part of a Plan.
+type StreamPlan struct {
+	Stream
+	// Shards maps every readable shard to a client id, or to "" if no client can take it.
+	Shards map[string]string
+	// ReadUntil is set while some client has a stop position: every record of
+	// the stream that arrived before it is acknowledged.
+	ReadUntil time.Time
+}
+
+// SameAs reports whether two plans give the same advice.
+func (p Plan) SameAs(other Plan) bool {
+	return maps.EqualFunc(p.Streams, other.Streams, func(a, b StreamPlan) bool {
+		return a.ID() == b.ID() && a.Retention == b.Retention && a.Start.Equal(b.Start) &&
+			a.ReadUntil.Equal(b.ReadUntil) && maps.Equal(a.Shards, b.Shards)
+	})
+}
+
+// Plan reads the plan. An absent one is empty, with version 0.
+func (s *Store) Plan(ctx context.Context) (Plan, error) {
+	row, err := s.clients.get(ctx, planID)
+	if err != nil {
+		return Plan{}, err
+	}
+	f := s.clients.fields(row)
+	p := Plan{Version: f.number("version"), Streams: map[string]StreamPlan{}}
+	streams := f.nested("streams")
+	for name := range streams.row {
+		stream := streams.nested(name)
+		planned := StreamPlan{Stream: decodeStream(stream), ReadUntil: stream.moment("read_until"), Shards: map[string]string{}}
+		holders := stream.nested("shards")
+		for holder := range holders.row {
+			for short := range strings.FieldsSeq(holders.text(holder)) {
+				planned.Shards[expandShardID(short)] = strings.TrimPrefix(holder, nobody)
+			}
+		}
+		p.Streams[name] = planned
+	}
+	return p, *f.err
+}
+
+// WritePlan replaces the plan of version seen, unless a later term wrote that.
+func (s *Store) WritePlan(ctx context.Context, p Plan, seen, term int64) error {
+	streams := item{}
+	for name, planned := range p.Streams {
+		byHolder := map[string][]string{}
+		for _, shard := range slices.Sorted(maps.Keys(planned.Shards)) {
+			holder := cmp.Or(planned.Shards[shard], nobody)
+			byHolder[holder] = append(byHolder[holder], shortenShardID(shard))
+		}
+		holders := item{}
+		for holder, shards := range byHolder {
+			holders[holder] = text(strings.Join(shards, " "))
+		}
+		stream := planned.attributes()
+		stream["shards"] = &types.AttributeValueMemberM{Value: holders}
+		if !planned.ReadUntil.IsZero() {
+			stream["read_until"] = moment(planned.ReadUntil)
+		}
+		streams[name] = &types.AttributeValueMemberM{Value: stream}
+	}
+	var e expression
+	e.requireCounter("version", seen)
+	if seen != 0 {
+		e.require("term", "<=", number(term))
+	}
+	err := s.clients.put(ctx, planID, "plan", item{
+		"version": number(p.Version), "term": number(term), "streams": &types.AttributeValueMemberM{Value: streams},
+	}, &e)
+	if !refused(err) {
+		return err
+	}
+	stored, err := s.Plan(ctx)
+	if err == nil && (stored.Version != p.Version || !stored.SameAs(p)) {
+		return ErrPlanChanged
+	}
+	return err
+}
+
+const shardIDLayout = "shardId-%012d"
+
+// shortenShardID turns "shardId-000000000042" into "42". An id of another shape
+// is kept whole, behind a mark.
+func shortenShardID(id string) string {
+	n, err := strconv.ParseUint(strings.TrimPrefix(id, "shardId-"), 10, 64)
+	if err != nil || fmt.Sprintf(shardIDLayout, n) != id {
+		return "=" + id
+	}
+	return strconv.FormatUint(n, 10)
+}
+
+func expandShardID(short string) string {
+	if n, err := strconv.ParseUint(short, 10, 64); err == nil {
+		return fmt.Sprintf(shardIDLayout, n)
+	}
+	return strings.TrimPrefix(short, "=")
+}

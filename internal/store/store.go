@@ -1,0 +1,145 @@
+// Package store is the only place that knows the format of the two DynamoDB
+// tables, which docs/table-format.md describes.
+//
+// Any write may be applied although its reply is lost, may be applied twice,
+// and may land after a later one. So every write is conditional or harmless to
+// repeat, and a failed condition is settled by a consistent read.
+package store
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
+
+	"github.com/kinlease/kinlease/internal/awscall"
+)
+
+// Config says where one application's rows are.
+type Config struct {
+	App                      string
+	ClientsTable, LeaseTable string
+	Clients, Leases          *dynamodb.Client
+	// Timeout bounds one attempt at a call.
+	Timeout time.Duration
+}
+
+// Store reads and writes one application's rows.
+type Store struct {
+	clients, leases table
+}
+
+// New returns a Store. It does no I/O.
+func New(c Config) *Store {
+	effort := awscall.Effort{Attempts: 3, Timeout: c.Timeout}
+	return &Store{
+		clients: table{db: c.Clients, name: c.ClientsTable, app: c.App, effort: effort},
+		leases:  table{db: c.Leases, name: c.LeaseTable, app: c.App, effort: effort},
+	}
+}
+
+// DefaultTables returns the table names of an application that chose none.
+func DefaultTables(app string) (clients, leases string) { return app + "-clients", app + "-leases" }
+
+// table is one application's partition of a table. All reads are consistent.
+type table struct {
+	db        *dynamodb.Client
+	name, app string
+	effort    awscall.Effort
+}
+
+// once is for callers that must know whether an attempt went unanswered.
+func (t table) once() table {
+	t.effort.Attempts = 1
+	return t
+}
+
+func call[In, Out any](ctx context.Context, t table, operation string, in In,
+	method func(context.Context, In, ...func(*dynamodb.Options)) (Out, error),
+) (Out, error) {
+	target := awscall.Target{Action: "dynamodb:" + operation, Resource: t.String()}
+	return awscall.Do(ctx, target, t.effort, func(ctx context.Context) (Out, error) {
+		return method(ctx, in, awscall.DynamoDB)
+	})
+}
+
+func (t table) String() string { return fmt.Sprintf("table %q", t.name) }
+
+func (t table) key(id string) item { return item{PartitionKey: text(t.app), SortKey: text(id)} }
+
+// get returns nil if the row is absent.
+func (t table) get(ctx context.Context, id string) (item, error) {
+	out, err := call(ctx, t, "GetItem", &dynamodb.GetItemInput{
+		TableName: &t.name, Key: t.key(id), ConsistentRead: aws.Bool(true),
+	}, t.db.GetItem)
+	if err != nil || len(out.Item) == 0 {
+		return nil, err
+	}
+	return out.Item, nil
+}
+
+func (t table) query(ctx context.Context, prefix string) ([]item, error) {
+	var e expression
+	in := &dynamodb.QueryInput{TableName: &t.name, ConsistentRead: aws.Bool(true)}
+	in.KeyConditionExpression = aws.String(e.compare(PartitionKey, "=", text(t.app)) +
+		" AND begins_with(" + e.name(SortKey) + ", " + e.value(text(prefix)) + ")")
+	in.ExpressionAttributeNames, in.ExpressionAttributeValues = e.names, e.values
+	var rows []item
+	for {
+		out, err := call(ctx, t, "Query", in, t.db.Query)
+		if err != nil {
+			return nil, err
+		}
+		for _, row := range out.Items {
+			rows = append(rows, row)
+		}
+		if len(out.LastEvaluatedKey) == 0 {
+			return rows, nil
+		}
+		in.ExclusiveStartKey = out.LastEvaluatedKey
+	}
+}
+
+// update returns the row as the write left it.
+func (t table) update(ctx context.Context, id string, e *expression) (item, error) {
+	out, err := call(ctx, t, "UpdateItem", &dynamodb.UpdateItemInput{
+		TableName: &t.name, Key: t.key(id), UpdateExpression: e.updateText(), ConditionExpression: e.conditionText(),
+		ExpressionAttributeNames: e.names, ExpressionAttributeValues: e.values, ReturnValues: e.returns,
+	}, t.db.UpdateItem)
+	if err != nil {
+		return nil, err
+	}
+	return out.Attributes, nil
+}
+
+func (t table) put(ctx context.Context, id, kind string, row item, e *expression) error {
+	row[PartitionKey], row[SortKey], row["kind"], row["format"] = text(t.app), text(id), text(kind), number(Format)
+	_, err := call(ctx, t, "PutItem", &dynamodb.PutItemInput{
+		TableName: &t.name, Item: row, ConditionExpression: e.conditionText(),
+		ExpressionAttributeNames: e.names, ExpressionAttributeValues: e.values,
+	}, t.db.PutItem)
+	return err
+}
+
+func (t table) delete(ctx context.Context, id string, e *expression) error {
+	_, err := call(ctx, t, "DeleteItem", &dynamodb.DeleteItemInput{
+		TableName: &t.name, Key: t.key(id), ConditionExpression: e.conditionText(),
+		ExpressionAttributeNames: e.names, ExpressionAttributeValues: e.values,
+	}, t.db.DeleteItem)
+	return err
+}
+
+const wholeRow = types.ReturnValueAllNew
+
+func refused(err error) bool { return err != nil && awscall.KindOf(err) == awscall.ConditionFailed }
+
+// unlessRefused is for writes whose condition fails only when they are moot.
+func unlessRefused(err error) error {
+	if refused(err) {
+		return nil
+	}
+	return err
+}

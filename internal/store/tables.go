@@ -1,0 +1,95 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
+
+	"github.com/kinlease/kinlease/internal/awscall"
+)
+
+// EnsureTables waits until both tables are usable, creating missing ones if
+// asked to. Any number of clients may do so at once.
+func (s *Store) EnsureTables(ctx context.Context, create bool) error {
+	var clientsErr, leasesErr error
+	var both sync.WaitGroup
+	both.Go(func() { clientsErr = s.clients.ensure(ctx, create) })
+	both.Go(func() { leasesErr = s.leases.ensure(ctx, create) })
+	both.Wait()
+	return errors.Join(clientsErr, leasesErr)
+}
+
+func (t table) ensure(ctx context.Context, create bool) error {
+	// Describing and creating tables is slower than reading rows.
+	t.effort.Timeout = max(t.effort.Timeout, 5*time.Second)
+	backoff := awscall.Backoff{Min: 20 * time.Millisecond, Max: 250 * time.Millisecond}
+	for {
+		out, err := call(ctx, t, "DescribeTable", &dynamodb.DescribeTableInput{TableName: &t.name}, t.db.DescribeTable)
+		switch {
+		case err == nil && out.Table != nil:
+			if usable, err := t.check(out.Table); usable || err != nil {
+				return err
+			}
+		case awscall.KindOf(err) == awscall.Missing && create:
+			if err := t.create(ctx); err != nil && awscall.KindOf(err) != awscall.InUse {
+				return err
+			}
+		case awscall.KindOf(err) == awscall.Missing:
+			return fmt.Errorf("%w; CreateTables or `kinlease create-tables` makes it", err)
+		case err != nil:
+			return err
+		}
+		if err := awscall.Sleep(ctx, backoff.Next()); err != nil {
+			return fmt.Errorf("wait for %s to become active: %w", t, err)
+		}
+	}
+}
+
+func (t table) create(ctx context.Context) error {
+	_, err := call(ctx, t, "CreateTable", &dynamodb.CreateTableInput{
+		TableName:   &t.name,
+		BillingMode: types.BillingModePayPerRequest,
+		AttributeDefinitions: []types.AttributeDefinition{
+			{AttributeName: aws.String(PartitionKey), AttributeType: types.ScalarAttributeTypeS},
+			{AttributeName: aws.String(SortKey), AttributeType: types.ScalarAttributeTypeS},
+		},
+		KeySchema: []types.KeySchemaElement{
+			{AttributeName: aws.String(PartitionKey), KeyType: types.KeyTypeHash},
+			{AttributeName: aws.String(SortKey), KeyType: types.KeyTypeRange},
+		},
+	}, t.db.CreateTable)
+	return err
+}
+
+func (t table) check(d *types.TableDescription) (usable bool, err error) {
+	switch d.TableStatus {
+	case types.TableStatusCreating, types.TableStatusDeleting:
+		return false, nil
+	case types.TableStatusActive, types.TableStatusUpdating:
+	default:
+		return false, fmt.Errorf("%w: %s is %s: restore it, or name another with WithTables",
+			ErrIncompatible, t, d.TableStatus)
+	}
+	typeOf := map[string]types.ScalarAttributeType{}
+	for _, a := range d.AttributeDefinitions {
+		typeOf[aws.ToString(a.AttributeName)] = a.AttributeType
+	}
+	keys := map[types.KeyType]string{types.KeyTypeRange: "none"}
+	for _, k := range d.KeySchema {
+		name := aws.ToString(k.AttributeName)
+		keys[k.KeyType] = fmt.Sprintf("%s (%s)", name, typeOf[name])
+	}
+	const schema = "partition key %s and sort key %s"
+	have := fmt.Sprintf(schema, keys[types.KeyTypeHash], keys[types.KeyTypeRange])
+	if want := fmt.Sprintf(schema, PartitionKey+" (S)", SortKey+" (S)"); have != want {
+		return false, fmt.Errorf("%w: the key schema of %s is %s, not %s: name another table with WithTables",
+			ErrIncompatible, t, have, want)
+	}
+	return true, nil
+}
