@@ -49,11 +49,12 @@ func (b *Budget) AddHungry(n int64) {
 }
 
 // Share is the size that a reply should aim for. A hungry shard has two replies
-// at a time, and half of the budget is left for those that turn out larger.
-func (b *Budget) Share() int64 {
+// at a time, and half of the budget is left for those that turn out larger. spare
+// is what one reply could take just now without touching that half.
+func (b *Budget) Share() (share, spare int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return max(1, b.limit/(4*max(1, b.hungry)))
+	return max(1, b.limit/(4*max(1, b.hungry))), (b.limit/2 - b.used) / 2
 }
 
 // Pressure returns a channel that is closed once somebody waits for bytes.

@@ -96,7 +96,9 @@ func (p *placement) hasRoom(client int) bool {
 	return limit == 0 || len(p.held[client]) < limit
 }
 
-func (p *placement) owns(client, shard int) bool { return p.Shards[shard].Owner == p.Clients[client].ID }
+func (p *placement) owns(client, shard int) bool {
+	return p.Shards[shard].Owner == p.Clients[client].ID
+}
 
 func (p *placement) move(shard, to int) {
 	stream := p.Shards[shard].Stream

@@ -41,7 +41,7 @@ type Client struct {
 type Report struct {
 	Leaving    bool
 	CannotRead []string // stream names
-	Declined   []string // LeaseKeys that another client should take
+	Declined   []string // "stream/shard": another client should take these
 	PlanSeen   int64
 	// Changes rises when the leader should read the leases again.
 	Changes int64

@@ -17,6 +17,8 @@ import (
 const (
 	planID = "plan"
 	nobody = "nobody" // stands in for the empty client id, which cannot be a map key
+
+	maxPlanBytes = 399_000
 )
 
 // MaxShards is how many open shards one application may have. A plan for this
@@ -75,7 +77,7 @@ func (s *Store) Plan(ctx context.Context) (Plan, error) {
 
 // WritePlan replaces the plan of version seen, unless a later term wrote that.
 func (s *Store) WritePlan(ctx context.Context, p Plan, seen, term int64) error {
-	streams := item{}
+	streams, size := item{}, 0
 	for name, planned := range p.Streams {
 		byHolder := map[string][]string{}
 		for _, shard := range slices.Sorted(maps.Keys(planned.Shards)) {
@@ -84,7 +86,9 @@ func (s *Store) WritePlan(ctx context.Context, p Plan, seen, term int64) error {
 		}
 		holders := item{}
 		for holder, shards := range byHolder {
-			holders[holder] = text(strings.Join(shards, " "))
+			list := strings.Join(shards, " ")
+			holders[holder] = text(list)
+			size += len(holder) + len(list) + 1
 		}
 		stream := planned.attributes()
 		stream["shards"] = &types.AttributeValueMemberM{Value: holders}
@@ -92,6 +96,11 @@ func (s *Store) WritePlan(ctx context.Context, p Plan, seen, term int64) error {
 			stream["read_until"] = moment(planned.ReadUntil)
 		}
 		streams[name] = &types.AttributeValueMemberM{Value: stream}
+		size += 2*len(name) + len(planned.ARN) + 200
+	}
+	if size > maxPlanBytes {
+		return fmt.Errorf("the plan needs %d bytes and a DynamoDB item allows %d: "+
+			"divide the streams among several applications, or run fewer clients", size, maxPlanBytes)
 	}
 	var e expression
 	e.requireCounter("version", seen)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -74,4 +75,11 @@ func decodeStream(f fields) Stream {
 		Name: f.text("name"), ARN: f.text("arn"), Created: f.moment("created"),
 		Retention: f.millis("retention_ms"), Start: f.moment("start"),
 	}
+}
+
+// Precedes reports whether streamID names an earlier stream of s's name.
+func Precedes(streamID string, s Stream) bool {
+	arn, millis, _ := strings.Cut(streamID, "@")
+	created, err := strconv.ParseInt(millis, 10, 64)
+	return err == nil && arn == s.ARN && created < s.Created.UnixMilli()
 }

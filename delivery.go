@@ -1,0 +1,212 @@
+package kinlease
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/ledger"
+	"github.com/kinlease/kinlease/internal/source"
+)
+
+// Records are allocated in slabs, so one that is kept keeps its slab's others.
+const slabRecords, slabBytes = 256, 256 << 10
+
+// deliveryEnd is how a shard's delivery ended.
+type deliveryEnd int
+
+const (
+	drained deliveryEnd = iota
+	shardEnded
+	stopReached
+	notAcquired // the Acquired hook failed
+	notFlushed  // the Draining hook failed
+)
+
+// delivery runs the application's code for one lease: hooks and handler calls.
+type delivery struct {
+	*shardConsumer
+	accepted chan struct{} // closed when the Acquired hooks have agreed
+	pages    chan *source.Page
+	end      deliveryEnd // for reading once deliver has returned
+
+	slab     []Record
+	slabRoom int
+}
+
+// dispatcher is a way of grouping records into handler calls.
+type dispatcher interface {
+	// next waits for a page; nil means that there are no more to deliver.
+	next() *source.Page
+	// dispatch takes over a page, and reports whether it admitted all its records.
+	dispatch(*source.Page) bool
+	// finish completes the calls that are still due.
+	finish()
+}
+
+func newDelivery(s *shardConsumer) *delivery {
+	return &delivery{shardConsumer: s, accepted: make(chan struct{}), pages: make(chan *source.Page)}
+}
+
+func (d *delivery) deliver() {
+	if !d.trusted(d.now()) {
+		return
+	}
+	if err := ask(d.leased, d.hooks.acquired, Event{Shard: d.describe()}); err != nil {
+		d.end = notAcquired
+		d.report("a shard was given back", d.describe(), fmt.Errorf("the Acquired hook failed on %s: %w", d.key.ShardID, err))
+		return
+	}
+	close(d.accepted)
+	end := d.deliverPages()
+	if !d.trusted(d.now()) || d.leased.Err() != nil {
+		return
+	}
+	if err := ask(d.leased, d.hooks.draining, Event{Shard: d.describe()}); err != nil {
+		end = notFlushed
+		d.report("a drain was cut short", d.describe(), fmt.Errorf("the Draining hook failed on %s: %w", d.key.ShardID, err))
+	}
+	d.end = end
+}
+
+func (d *delivery) deliverPages() deliveryEnd {
+	var calls dispatcher = &sequential{delivery: d}
+	if d.batched {
+		calls = newBatcher(d)
+	} else if d.keyConcurrency > 1 {
+		calls = newKeyed(d)
+	}
+	defer calls.finish()
+	for page := calls.next(); page != nil && calls.dispatch(page); page = calls.next() {
+		if !page.ReadUntil.IsZero() {
+			d.ledger.Note(page.ReadUntil)
+		}
+		if page.Ended {
+			return shardEnded
+		} else if page.Stopped {
+			return stopReached
+		}
+	}
+	return drained
+}
+
+func (d *delivery) next() *source.Page {
+	select {
+	case page := <-d.pages:
+		return page
+	case <-d.draining.Done():
+		return nil
+	}
+}
+
+// each enters a page's records in the ledger and visits them, until visit returns false.
+func (d *delivery) each(page *source.Page, visit func(*Record) bool) bool {
+	defer func() { d.slab = nil }()
+	behind := page.Lag.Milliseconds()
+	return page.Each(d.unpack, func(item *source.Item) bool {
+		size := len(item.Data) + 1
+		if d.slabRoom -= size; len(d.slab) == 0 || d.slabRoom < 0 {
+			d.slab, d.slabRoom = make([]Record, max(1, min(item.Left, slabRecords, slabBytes/size))), slabBytes-size
+		}
+		r := &d.slab[0]
+		d.slab = d.slab[1:]
+		r.Data, r.PartitionKey, r.SequenceNumber, r.SubSequenceNumber = item.Data, item.Key, item.Sequence, item.Sub
+		r.Stream, r.StreamID, r.ShardID, r.LeaseEpoch = d.stream.Name, d.key.StreamID, d.key.ShardID, d.epoch
+		r.ArrivalTime, r.MillisBehindLatest = item.Arrival, behind
+		r.ticket = d.ledger.Add(&item.Position, r)
+		return visit(r)
+	})
+}
+
+var errGoexit = errors.New("the handler ended its goroutine without returning")
+
+// call gives consecutive records to the handler, with retries. It reports false
+// if they, and so all later ones, must not be delivered.
+func (d *delivery) call(records []*Record, tickets []ticket, flush bool) bool {
+	call, ok := d.admit(tickets, flush)
+	if !ok {
+		return false
+	}
+	ctx, err := call.Context(), errGoexit
+	defer func() { d.ledger.Finish(call, tickets, err) }()
+	for retries := d.retries; ; retries-- {
+		if err = protect(func() error { return d.handler(ctx, records) }); err == nil {
+			return true
+		}
+		if errors.Is(err, ErrLeaseLost) || ctx.Err() != nil || d.draining.Err() != nil {
+			return true
+		}
+		if !d.ledger.Unanswered(tickets) {
+			d.report("the handler failed after its record was answered", d.describe(), d.about(records[0], err))
+			return true
+		}
+		if retries == 0 {
+			return true
+		}
+		d.report("the handler failed and will be retried", d.describe(), d.about(records[0], err))
+		if !d.awaitRetry(ctx) {
+			return true
+		}
+	}
+}
+
+// admit waits until a call may start, and makes sure that nobody else can own the shard.
+func (d *delivery) admit(tickets []ticket, flush bool) (ledger.Call, bool) {
+	for {
+		if d.consumer.pause.isShut() && d.consumer.pause.pass(d.draining) != nil {
+			flush = false
+		}
+		now := d.now()
+		if !d.mayCall(now) {
+			return ledger.Call{}, false
+		}
+		call, judged, ok := d.ledger.Start(tickets, now, flush)
+		if ok || judged == nil {
+			return call, ok
+		}
+		select {
+		case <-judged:
+		case <-d.leased.Done():
+		}
+	}
+}
+
+func (d *delivery) mayCall(now time.Duration) bool { return d.trusted(now) && d.leased.Err() == nil }
+
+func (d *delivery) awaitRetry(callCtx context.Context) bool {
+	ctx, cancel := context.WithCancel(d.draining)
+	defer cancel()
+	defer context.AfterFunc(callCtx, cancel)()
+	return awscall.Sleep(ctx, d.retryBackoff) == nil && d.consumer.pause.pass(ctx) == nil &&
+		callCtx.Err() == nil && d.mayCall(d.now())
+}
+
+// about says which record an error concerns, without its content.
+func (s *shardConsumer) about(r *Record, err error) error {
+	place := r.SequenceNumber
+	if r.SubSequenceNumber > 0 {
+		place += "/" + strconv.Itoa(r.SubSequenceNumber)
+	}
+	return fmt.Errorf("record %s on %s of stream %q: %w", place, s.key.ShardID, s.stream.Name, err)
+}
+
+// sequential makes one call for each record, with no goroutine, timer, channel or context of its own.
+type sequential struct {
+	*delivery
+	record [1]*Record
+	ticket [1]ticket
+}
+
+func (s *sequential) dispatch(page *source.Page) bool {
+	defer page.Done()
+	defer clear(s.record[:])
+	return s.each(page, func(r *Record) bool {
+		s.record[0], s.ticket[0] = r, r.ticket
+		return s.call(s.record[:], s.ticket[:], false)
+	})
+}
+
+func (*sequential) finish() {}

@@ -1,0 +1,30 @@
+package kinlease
+
+import "errors"
+
+// Test for these with [errors.Is].
+var (
+	// ErrLeaseLost means that another client may own the shard now. It is the
+	// cause of a handler's cancelled context, and the Err of a Released event. A
+	// handler returns it to hand a record, and all after it, to the next owner.
+	ErrLeaseLost = errors.New("kinlease: the shard's lease was lost")
+
+	// ErrShardEnded is the Err of a Released event for a closed shard that has
+	// been read and acknowledged to its end.
+	ErrShardEnded = errors.New("kinlease: the shard has ended")
+
+	// ErrPossibleGap goes to the Error hook when records may have expired, or
+	// been deleted with their stream, before they were read. Reading goes on.
+	ErrPossibleGap = errors.New("kinlease: records may have been missed")
+
+	// ErrDrainTimeout means that a shard was given up before all its records were
+	// acknowledged and stored, so some will be delivered again. Run returns it if
+	// that happens during the stop; otherwise it is only an event.
+	ErrDrainTimeout = errors.New("kinlease: the drain timed out")
+
+	// ErrAckTimeout is the failure of a record that got no answer within [WithAckTimeout].
+	ErrAckTimeout = errors.New("kinlease: the record was not acknowledged in time")
+
+	// ErrOutage is returned by Run when AWS has failed for longer than [WithOutageLimit].
+	ErrOutage = errors.New("kinlease: the outage limit was passed")
+)

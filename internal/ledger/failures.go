@@ -1,0 +1,109 @@
+package ledger
+
+import (
+	"math"
+	"slices"
+)
+
+// Failure is a record that awaits a verdict. No call starts until it has one.
+type Failure[T any] struct {
+	Ticket[T]
+	Item T
+	Err  error
+}
+
+// Fail answers a record with an error. The first answer stands.
+func (t Ticket[T]) Fail(err error) {
+	if t.entry == nil {
+		return
+	}
+	l := t.entry.ledger
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if t.is(started) {
+		l.fail(t.entry, err)
+	}
+}
+
+func (l *Ledger[T]) fail(e *entry[T], err error) {
+	if l.closed {
+		return
+	}
+	l.leaveCohort(e)
+	if l.config.Drain.Err() != nil || e.ordinal > l.limit {
+		l.handBack(e)
+		return
+	}
+	if len(l.failures) == 0 {
+		l.judged = make(chan struct{})
+	}
+	e.state = failed
+	l.failures = append(l.failures, Failure[T]{Ticket[T]{e, e.ordinal}, e.item, err})
+	l.signal()
+}
+
+func (l *Ledger[T]) handBack(e *entry[T]) {
+	e.state, l.limit = handedBack, min(l.limit, e.ordinal)
+	l.signal()
+}
+
+// HandedBack reports whether any record has been left to the next owner.
+func (l *Ledger[T]) HandedBack() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.limit != math.MaxInt64
+}
+
+// NextFailure returns the failure to judge next.
+func (l *Ledger[T]) NextFailure() (f Failure[T], ok bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.failures) == 0 {
+		return f, false
+	}
+	return l.failures[0], true
+}
+
+// Judge gives the verdict on NextFailure's record: it counts as acknowledged,
+// or it goes to the next owner with all after it.
+func (l *Ledger[T]) Judge(skip bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.closed {
+		return
+	}
+	e := l.failures[0].entry
+	l.failures[0] = Failure[T]{}
+	l.failures = l.failures[1:]
+	if skip {
+		l.acknowledge(e)
+	} else {
+		l.handBack(e)
+		l.failures = slices.DeleteFunc(l.failures, func(f Failure[T]) bool { return f.ordinal > l.limit })
+	}
+	if len(l.failures) == 0 {
+		close(l.judged)
+	}
+}
+
+// Tolerance counts failures in a sliding window of records. Failures may come
+// out of order.
+type Tolerance struct {
+	Failed, Window int
+	ordinals       []int64
+}
+
+// Admit adds a failure and reports whether every window still holds at most
+// Failed of them. No failure below oldest can come any more.
+func (t *Tolerance) Admit(ordinal, oldest int64) bool {
+	stale, _ := slices.BinarySearch(t.ordinals, oldest-int64(t.Window))
+	t.ordinals = t.ordinals[stale:]
+	at, _ := slices.BinarySearch(t.ordinals, ordinal)
+	t.ordinals = slices.Insert(t.ordinals, at, ordinal)
+	for first := max(0, at-t.Failed); first <= at && first+t.Failed < len(t.ordinals); first++ {
+		if t.ordinals[first+t.Failed]-t.ordinals[first] < int64(t.Window) {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,247 @@
+// Package ledger follows one lease's records from delivery to answer, and keeps
+// the acknowledged prefix: the only position that is safe to store. Its memory
+// follows the records outstanding, not those acknowledged behind them. It does
+// no I/O and reads no clock.
+package ledger
+
+import (
+	"context"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/kinlease/kinlease/internal/position"
+)
+
+type state uint8
+
+const (
+	free       state = iota
+	waiting          // not yet given to the handler
+	started          // awaiting its answer
+	failed           // awaiting a verdict
+	handedBack       // left, with all after it, to the next owner
+)
+
+// entry is an unacknowledged record, in a list kept in shard order.
+type entry[T any] struct {
+	ledger     *Ledger[T]
+	prev, next *entry[T]
+	ordinal    int64
+	state      state
+	before     position.Position // the checkpoint while this entry is first
+	arrival    time.Time
+	cohort     *cohort
+	item       T
+}
+
+// Ticket stands for one record. Entries are reused, so a ticket that outlives
+// its record is recognised by its ordinal, and does nothing.
+type Ticket[T any] struct {
+	entry   *entry[T]
+	ordinal int64
+}
+
+// Ordinal counts the records added before this one.
+func (t Ticket[T]) Ordinal() int64 { return t.ordinal }
+
+func (t Ticket[T]) is(s state) bool { return t.entry.ordinal == t.ordinal && t.entry.state == s }
+
+// Config is fixed for a Ledger's life.
+type Config struct {
+	// Context is the parent of the contexts that calls get.
+	Context context.Context
+	// Once Drain is done, a failure hands its record back, and no more records
+	// are admitted but those below the highest started: left out, they would
+	// hold the checkpoint back and make the next owner repeat the rest.
+	Drain context.Context
+	// Manual makes Ack count, instead of a handler's nil.
+	Manual bool
+	// A record fails with TimeoutErr when it has had no answer for Timeout.
+	Timeout    time.Duration
+	TimeoutErr error
+}
+
+// Ledger is safe for concurrent use. T is what a failure should name.
+type Ledger[T any] struct {
+	config  Config
+	changed chan struct{}
+
+	mu          sync.Mutex
+	head, tail  *entry[T]
+	spare       *entry[T]
+	last        position.Position // of the last record added
+	added       int64
+	acked       int64
+	lastStarted int64 // the highest ordinal
+	limit       int64 // the lowest ordinal handed back
+	readUntil   time.Time
+	note        note
+
+	watched, closed bool
+	cohorts         []*cohort
+	failures        []Failure[T]
+	judged          chan struct{} // closed when failures runs empty
+}
+
+// note is a time that becomes readUntil once the records before it are acknowledged.
+type note struct {
+	until   time.Time
+	ordinal int64
+}
+
+// New returns a Ledger that goes on from stored progress.
+func New[T any](config Config, from Progress) *Ledger[T] {
+	return &Ledger[T]{
+		config: config, changed: make(chan struct{}, 1),
+		last: from.Checkpoint, readUntil: from.ReadUntil, lastStarted: -1, limit: math.MaxInt64,
+	}
+}
+
+// Changed signals a failure, a hand-back, and Settled becoming true.
+func (l *Ledger[T]) Changed() <-chan struct{} { return l.changed }
+
+func (l *Ledger[T]) signal() {
+	select {
+	case l.changed <- struct{}{}:
+	default:
+	}
+}
+
+// Add enters the shard's next record.
+func (l *Ledger[T]) Add(at *position.Position, item T) Ticket[T] {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.spare == nil {
+		l.grow()
+	}
+	e := l.spare
+	l.spare = e.next
+	e.prev, e.next, e.ordinal, e.state, e.before, e.arrival, e.item = l.tail, nil, l.added, waiting, l.last, at.Arrival, item
+	if l.tail == nil {
+		l.head = e
+	} else {
+		l.tail.next = e
+	}
+	l.tail, l.last = e, *at
+	l.added++
+	return Ticket[T]{e, e.ordinal}
+}
+
+// grow starts with one entry, which is all that automatic checkpoints need.
+func (l *Ledger[T]) grow() {
+	entries := make([]entry[T], min(1+l.added-l.acked, 64))
+	for i := range entries {
+		entries[i].ledger, entries[i].next = l, l.spare
+		l.spare = &entries[i]
+	}
+}
+
+// Ack acknowledges a record in manual mode. The first answer stands.
+func (t Ticket[T]) Ack() {
+	if t.entry == nil || !t.entry.ledger.config.Manual {
+		return
+	}
+	l := t.entry.ledger
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if t.is(started) {
+		l.acknowledge(t.entry)
+	}
+}
+
+func (l *Ledger[T]) acknowledge(e *entry[T]) {
+	if l.closed {
+		return
+	}
+	l.leaveCohort(e)
+	if e.prev == nil {
+		l.head = e.next
+	} else {
+		e.prev.next = e.next
+	}
+	if e.next == nil {
+		l.tail = e.prev
+	} else {
+		e.next.prev = e.prev
+	}
+	var none T
+	e.state, e.item, e.prev, e.next = free, none, nil, l.spare
+	l.spare = e
+	l.acked++
+	if l.watched && l.settled() {
+		l.signal()
+	}
+}
+
+// Note says that every record that arrived before until has been added.
+func (l *Ledger[T]) Note(until time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.honourNote()
+	l.note = note{until, l.added}
+}
+
+func (l *Ledger[T]) honourNote() {
+	if l.head == nil || l.head.ordinal >= l.note.ordinal {
+		l.readUntil = position.Later(l.readUntil, l.note.until)
+	}
+}
+
+// Progress is what may be stored.
+type Progress struct {
+	Checkpoint position.Position
+	ReadUntil  time.Time
+	// Records counts the records up to Checkpoint since the Ledger was made.
+	Records int64
+	// Outstanding says whether any record is unacknowledged, and OldestArrival
+	// when the first of them arrived.
+	Outstanding   bool
+	OldestArrival time.Time
+}
+
+// Progress returns the acknowledged prefix.
+func (l *Ledger[T]) Progress() Progress {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.honourNote()
+	if e := l.head; e != nil {
+		return Progress{Checkpoint: e.before, ReadUntil: l.readUntil, Records: e.ordinal, Outstanding: true, OldestArrival: e.arrival}
+	}
+	return Progress{Checkpoint: l.last, ReadUntil: l.readUntil, Records: l.added}
+}
+
+// Settled reports, once no more records will be started, whether the prefix is
+// as long as it will get. If not, Changed signals when it is.
+func (l *Ledger[T]) Settled() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.watched = true
+	return l.settled()
+}
+
+func (l *Ledger[T]) settled() bool {
+	return l.head == nil || l.head.state == waiting || l.head.state == handedBack
+}
+
+// Close freezes the Ledger and returns its last Progress. It lets go of every
+// record, so that one which the application keeps does not pin the others.
+func (l *Ledger[T]) Close() Progress {
+	l.mu.Lock()
+	l.closed = true
+	l.mu.Unlock()
+	progress := l.Progress()
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var none T
+	for _, e := range []*entry[T]{l.head, l.spare} {
+		for e != nil {
+			next := e.next
+			e.prev, e.next, e.cohort, e.item, e.state = nil, nil, nil, none, handedBack
+			e = next
+		}
+	}
+	l.tail, l.spare, l.cohorts, l.failures = l.head, nil, nil, nil
+	return progress
+}

@@ -1,0 +1,195 @@
+package rig
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/kinlease/kinlease"
+	"github.com/kinlease/kinlease/internal/fake"
+)
+
+// Client is a Consumer on a Rig. Its name is the Caller of its calls.
+type Client struct {
+	*kinlease.Consumer
+	Name string
+
+	rig    *Rig
+	cancel context.CancelFunc
+	ended  chan struct{}
+	err    error
+	killed atomic.Bool
+
+	mu     sync.Mutex
+	events []Event
+}
+
+// Event is a call of the Acquired, Released or Error hook.
+type Event struct {
+	kinlease.Event
+	Hook string
+	At   time.Time
+}
+
+// Figures are the settings under which the project's figures are stated.
+func Figures() []kinlease.Option {
+	return []kinlease.Option{
+		kinlease.WithShardCheckFrequency(Check), kinlease.WithClientRecordMaxAge(MaxAge),
+		kinlease.WithCommitFrequency(Commit), kinlease.WithScanInterval(Scan),
+	}
+}
+
+// New makes a client with Figures, which options may override.
+func (r *Rig) New(name string, options ...kinlease.Option) *Client {
+	r.T.Helper()
+	return r.NewOf(App, Stream, name, append(Figures(), options...)...)
+}
+
+// NewOf makes a client of any application and stream, with the library's default settings.
+func (r *Rig) NewOf(app, stream, name string, options ...kinlease.Option) *Client {
+	r.T.Helper()
+	c := &Client{Name: name, rig: r, ended: make(chan struct{})}
+	note := func(hook string) func(context.Context, kinlease.Event) {
+		return func(_ context.Context, e kinlease.Event) {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			c.events = append(c.events, Event{e, hook, time.Now()})
+		}
+	}
+	var err error
+	c.Consumer, err = kinlease.New(app, stream, append([]kinlease.Option{
+		kinlease.WithAWSConfig(r.Config(name)), kinlease.WithClientName(name), kinlease.WithLogger(r.Logger),
+		kinlease.WithHooks(kinlease.Hooks{
+			Acquired: func(ctx context.Context, e kinlease.Event) error { note("Acquired")(ctx, e); return nil },
+			Released: note("Released"), Error: note("Error"),
+		}),
+	}, options...)...)
+	require.NoError(r.T, err)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.clients = append(r.clients, c)
+	return c
+}
+
+// Start makes a client and runs it with a handler that only records.
+func (r *Rig) Start(name string, options ...kinlease.Option) *Client {
+	r.T.Helper()
+	return r.New(name, options...).Go(nil)
+}
+
+// Go calls Run in the background. Each delivery is recorded, then given to h if there is one.
+func (c *Client) Go(h kinlease.Handler) *Client {
+	return c.launch(func(ctx context.Context) error {
+		return c.Run(ctx, func(ctx context.Context, record *kinlease.Record) error {
+			if !c.record(record) || h == nil {
+				return nil
+			}
+			return h(ctx, record)
+		})
+	})
+}
+
+// GoBatch is Go for RunBatch.
+func (c *Client) GoBatch(h kinlease.BatchHandler) *Client {
+	return c.launch(func(ctx context.Context) error {
+		return c.RunBatch(ctx, func(ctx context.Context, records []*kinlease.Record) error {
+			if !c.record(records...) || h == nil {
+				return nil
+			}
+			return h(ctx, records)
+		})
+	})
+}
+
+func (c *Client) launch(run func(context.Context) error) *Client {
+	var ctx context.Context
+	ctx, c.cancel = context.WithCancel(c.rig.ctx)
+	c.rig.background.Go(func() {
+		defer close(c.ended)
+		c.err = run(ctx)
+	})
+	return c
+}
+
+func (c *Client) record(records ...*kinlease.Record) bool {
+	if c.killed.Load() {
+		return false
+	}
+	c.rig.mu.Lock()
+	defer c.rig.mu.Unlock()
+	for _, record := range records {
+		c.rig.deliveries = append(c.rig.deliveries, Delivery{record, c.Name, time.Now()})
+	}
+	return true
+}
+
+// Wait returns Run's result. The test fails if that takes longer than limit.
+func (c *Client) Wait(limit time.Duration) error {
+	c.rig.T.Helper()
+	select {
+	case <-c.ended:
+	case <-time.After(limit):
+		require.FailNow(c.rig.T, "Run has not returned", "client %s, after %s", c.Name, limit)
+	}
+	return c.err
+}
+
+// Running reports whether Run has yet to return.
+func (c *Client) Running() bool {
+	select {
+	case <-c.ended:
+		return false
+	default:
+		return true
+	}
+}
+
+// Stop cancels Run's context and returns its result.
+func (c *Client) Stop() error {
+	c.rig.T.Helper()
+	c.cancel()
+	return c.Wait(time.Minute)
+}
+
+// Kill imitates a crash: nothing that the client does from now on has any effect.
+func (c *Client) Kill() {
+	c.killed.Store(true)
+	c.rig.Break(fake.Fault{Break: fake.Reset}, func(call fake.Call) bool { return call.Caller == c.Name })
+	c.cancel()
+}
+
+// Killed reports whether Kill has been called.
+func (c *Client) Killed() bool { return c.killed.Load() }
+
+// Events returns the calls of one hook so far.
+func (c *Client) Events(hook string) []Event {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(c.events), func(e Event) bool { return e.Hook != hook })
+}
+
+// Holds returns how many shards the client holds.
+func (c *Client) Holds() int { return len(c.Status().Shards) }
+
+// Settle waits until the living clients hold the given number of shards between
+// them, evenly, and returns how long that took.
+func (r *Rig) Settle(shards int) time.Duration {
+	r.T.Helper()
+	return r.Until(time.Minute, "the shards are shared evenly", func() bool {
+		r.mu.Lock()
+		clients := slices.Clone(r.clients)
+		r.mu.Unlock()
+		total, least, most := 0, shards, 0
+		for _, c := range clients {
+			if c.Running() && !c.killed.Load() {
+				held := c.Holds()
+				total, least, most = total+held, min(least, held), max(most, held)
+			}
+		}
+		return total == shards && most-least <= 1
+	})
+}

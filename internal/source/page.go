@@ -1,0 +1,104 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/kinlease/kinlease/internal/budget"
+	"github.com/kinlease/kinlease/internal/position"
+	"github.com/kinlease/kinlease/internal/source/kpl"
+	"github.com/kinlease/kinlease/internal/source/reply"
+)
+
+// ErrGone means that a shard has expired, or that its stream was recreated.
+var ErrGone = errors.New("the shard no longer exists")
+
+// Reader reads one shard. It is for one goroutine.
+type Reader interface {
+	// Next waits for its turn and fetches a page. After any error but ErrGone
+	// it may be called again at once: it holds its place and its pace.
+	Next(ctx context.Context) (*Page, error)
+	Close()
+}
+
+// Page is one reply, less what had been consumed before. Its bytes count against
+// the budget until Done.
+type Page struct {
+	Records []reply.Record
+	// Bytes counts data and partition keys, as Kinesis's quota does.
+	Bytes int
+	Lag   time.Duration
+	// ReadUntil, if set, says that no later page holds a record that arrived before it.
+	ReadUntil time.Time
+	// Ended means that the shard is closed and this is its last page. Stopped
+	// means that this is the last page before the stop position.
+	Ended, Stopped bool
+
+	consumed  int // user records of Records[0] that precede the checkpoint
+	hold      *budget.Hold
+	opened    time.Time
+	perRecord *atomic.Int64 // told how fast the page was handled; may be nil
+}
+
+// Item is one user record.
+type Item struct {
+	Data []byte
+	Key  string
+	position.Position
+	// Left is at least how many items of the page remain, this one included.
+	Left int
+}
+
+// Each visits the page's user records in order, until visit returns false. It
+// reports whether it reached the end. Aggregates are unpacked one at a time, so
+// that a page of tiny user records stays within its share of memory.
+func (p *Page) Each(unpack bool, visit func(*Item) bool) bool {
+	p.opened = time.Now()
+	var item Item
+	var inner []kpl.Record
+	consumed := p.consumed
+	for i := range p.Records {
+		r := &p.Records[i]
+		item.Position = position.Position{Sequence: r.Sequence, Arrival: r.Arrival}
+		aggregate := false
+		if unpack {
+			inner, aggregate = kpl.Unpack(inner[:0], r.Data)
+		}
+		switch {
+		case aggregate:
+			for sub := consumed; sub < len(inner); sub++ {
+				item.Data, item.Key, item.Sub, item.Partial = inner[sub].Data, inner[sub].Key, sub, sub < len(inner)-1
+				item.Left = len(inner) - sub + len(p.Records) - i - 1
+				if !visit(&item) {
+					return false
+				}
+			}
+		// A half-read aggregate that is no longer unpacked comes whole: repeat rather than skip.
+		case consumed == 0 || kpl.IsAggregate(r.Data):
+			item.Data, item.Key, item.Left = r.Data, r.Key, len(p.Records)-i
+			if !visit(&item) {
+				return false
+			}
+		}
+		consumed = 0
+	}
+	return true
+}
+
+// Done gives the page's bytes back to the budget.
+func (p *Page) Done() {
+	if p.perRecord != nil && len(p.Records) > 0 && !p.opened.IsZero() {
+		p.perRecord.Store(1 + int64(time.Since(p.opened))/int64(len(p.Records)))
+	}
+	p.Records = nil
+	p.hold.Release()
+}
+
+func quotaBytes(records []reply.Record) (n int) {
+	for i := range records {
+		n += len(records[i].Data) + len(records[i].Key)
+	}
+	return n
+}

@@ -1,0 +1,247 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+
+	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/budget"
+	"github.com/kinlease/kinlease/internal/position"
+	"github.com/kinlease/kinlease/internal/source/reply"
+)
+
+// Polling says how often, and how much, to read with GetRecords.
+type Polling struct {
+	Interval   time.Duration
+	Rescan     bool // do not wait while further behind than Interval
+	MaxRecords int
+	// FitToHandler keeps replies small when their records are handled slowly.
+	FitToHandler bool
+}
+
+var (
+	errNoRoom   = errors.New("the reply is larger than the room left in the budget")
+	errFalseEnd = errors.New("the reply has neither a next iterator nor child shards")
+)
+
+type poller struct {
+	cursor
+	Polling
+	pacer    pacer
+	sizer    sizer
+	target   awscall.Target
+	iterator string
+	lastGood time.Time // the last reply
+	failures int       // in a row
+
+	// A scan reads up to MaxRecords, in several calls if our own Limit cuts it short.
+	scanBegan time.Time
+	scanned   int
+	due       time.Time
+	hurry     bool // the next call may borrow its slot from the one after
+	hungry    bool
+}
+
+// Poll returns a Reader that uses GetRecords.
+func Poll(shard Shard, polling Polling) Reader {
+	p := &poller{
+		cursor: cursor{Shard: shard}, Polling: polling, pacer: newPacer(),
+		target: shard.Stream.target("GetRecords", shard.ID),
+	}
+	if polling.FitToHandler {
+		p.sizer.horizon = 2 * p.window()
+	}
+	p.setHungry(true)
+	return p
+}
+
+// window is how much of the quota one reply should be worth. Large replies cost
+// the least CPU, but small ones let readers that share a shard take turns.
+func (p *poller) window() time.Duration {
+	switch {
+	case p.pacer.alone(time.Now()):
+		return max(5*time.Second, p.Interval)
+	case p.Rescan:
+		return time.Second
+	}
+	return max(time.Second, p.Interval)
+}
+
+func (p *poller) Close() { p.setHungry(false) }
+
+func (p *poller) setHungry(hungry bool) {
+	if hungry && !p.hungry {
+		p.Budget.AddHungry(1)
+	} else if !hungry && p.hungry {
+		p.Budget.AddHungry(-1)
+	}
+	p.hungry = hungry
+}
+
+func (p *poller) Next(ctx context.Context) (*Page, error) {
+	for {
+		turn := position.Later(p.due, p.pacer.next())
+		if p.hurry {
+			turn, p.hurry = p.pacer.clear, false
+		}
+		if err := awscall.Sleep(ctx, time.Until(turn)); err != nil {
+			return nil, err
+		}
+		if err := p.ready(ctx); err != nil {
+			return nil, err
+		}
+		limit, reserve := p.sizer.fit(p.MaxRecords-p.scanned, p.window(), p.Budget, p.hungry)
+		hold, err := p.Budget.Reserve(ctx, reserve)
+		if err != nil {
+			return nil, err
+		}
+		page, err := p.fetch(ctx, limit, hold)
+		if err == nil {
+			page.hold, page.perRecord = hold, &p.sizer.perRecord
+			return page, nil
+		}
+		hold.Release()
+		// These two are routine, and mended by the next call.
+		if expected := errors.Is(err, errNoRoom) || awscall.KindOf(err) == awscall.Expired && p.failures == 1; !expected {
+			return nil, err
+		}
+	}
+}
+
+func (p *poller) fetch(ctx context.Context, limit int, hold *budget.Hold) (*Page, error) {
+	if err := p.ready(ctx); err != nil { // the wait for the budget may have been long
+		return nil, err
+	}
+	began := time.Now()
+	if err := p.open(ctx); err != nil {
+		p.failures++
+		p.pacer.failed(began, time.Now(), 0)
+		return nil, err
+	}
+	sent, body := time.Now(), &chargedBody{hold: hold}
+	r, err := p.get(ctx, limit, body)
+	var page *Page
+	if err == nil {
+		page, err = p.page(r, sent)
+	}
+	if err != nil {
+		err = p.target.Failed(sent, err)
+		p.failed(err, sent, limit, body)
+		return nil, err
+	}
+
+	hold.Resize(body.read)
+	bytes := page.Bytes
+	if len(page.Records) != len(r.Records) {
+		bytes = quotaBytes(r.Records)
+	}
+	p.sizer.replied(len(r.Records), body.read, bytes)
+	p.pacer.replied(sent, body.answered, bytes)
+	p.schedule(began, len(r.Records), limit, page.Lag)
+	p.iterator, p.lastGood, p.failures = r.NextIterator, sent, 0
+	return page, nil
+}
+
+func (p *poller) open(ctx context.Context) error {
+	if p.iterator != "" {
+		return nil
+	}
+	from, err := p.locate(ctx)
+	if err != nil {
+		return err
+	}
+	if p.iterator, err = p.Stream.iterator(ctx, p.ID, from); err != nil && p.disowned(err) {
+		p.refusals++
+	}
+	return err
+}
+
+func (p *poller) get(ctx context.Context, limit int, body *chargedBody) (reply.Reply, error) {
+	ctx, cancel := context.WithTimeout(ctx, transferLimit)
+	defer cancel()
+	watch := newWatchdog(ctx, silenceLimit, body.accept)
+	defer watch.stop()
+	var records []reply.Record
+	if p.hungry {
+		records = make([]reply.Record, 0, limit)
+	}
+	in := &kinesis.GetRecordsInput{ShardIterator: &p.iterator, StreamARN: p.Stream.arn, Limit: aws.Int32(int32(limit))}
+	r, err := reply.Get(watch.ctx, p.Stream.client, in, records, p.Stream.perCall, watch.perCall)
+	if err == nil && r.NextIterator == "" && !r.HasChildren && len(r.Records) == 0 {
+		return r, errFalseEnd
+	}
+	return r, watch.explain(err)
+}
+
+func (p *poller) failed(err error, sent time.Time, limit int, body *chargedBody) {
+	switch kind := awscall.KindOf(err); {
+	case kind == awscall.Throttled:
+		p.pacer.throttled(sent)
+		return
+	case errors.Is(err, errNoRoom):
+		p.sizer.dropped(limit, body.wanted)
+		p.setHungry(true)
+	default:
+		p.failures++
+		if kind == awscall.Expired && time.Since(p.lastGood) > time.Minute {
+			p.doubted = time.Now() // away for long enough to have missed the stream's deletion
+		}
+		// Whatever keeps failing may be the iterator's fault.
+		if p.disowned(err) || kind == awscall.Expired || p.failures%3 == 0 {
+			p.iterator = ""
+		}
+	}
+	p.pacer.failed(sent, time.Now(), 0)
+}
+
+// schedule decides when the next call is wanted; the pacer decides when it is allowed.
+func (p *poller) schedule(began time.Time, records, limit int, lag time.Duration) {
+	if p.scanned == 0 {
+		p.scanBegan = began
+	}
+	full := records >= limit
+	p.setHungry(full || records > 0 && lag > p.Interval)
+	p.scanned += records
+	switch {
+	case p.Rescan && lag > p.Interval:
+		// The small first call should not cost a backlog a fifth of a second.
+		p.hurry = full && p.lastGood.IsZero() && limit < p.MaxRecords && lag > 2*time.Second
+		p.scanned = 0
+	case !full || p.scanned >= p.MaxRecords:
+		p.scanned, p.due = 0, p.scanBegan.Add(p.Interval)
+	}
+}
+
+// chargedBody grows a reservation to the true size of its reply, or fails.
+type chargedBody struct {
+	io.ReadCloser
+	hold         *budget.Hold
+	answered     time.Time
+	read, wanted int64
+}
+
+func (b *chargedBody) accept(response *http.Response) error {
+	b.answered, b.ReadCloser, response.Body = time.Now(), response.Body, b
+	if b.wanted = response.ContentLength; b.wanted > b.hold.Size() && !b.hold.Resize(b.wanted) {
+		return errNoRoom
+	}
+	return nil
+}
+
+func (b *chargedBody) Read(p []byte) (int, error) {
+	if b.read > b.hold.Size() { // the SDK may read again after an error
+		return 0, errNoRoom
+	}
+	n, err := b.ReadCloser.Read(p)
+	if b.read += int64(n); b.read > b.hold.Size() && !b.hold.Resize(b.read) {
+		b.wanted = max(b.read, min(8*b.read, maxReplySize)) // its length is unknown
+		return 0, errNoRoom
+	}
+	return n, err
+}

@@ -1,0 +1,93 @@
+package source
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
+
+	"github.com/kinlease/kinlease/internal/awscall"
+)
+
+// Registration finds, or registers, one stream's enhanced fan-out consumer.
+// Nothing here deregisters it: other clients may be using it.
+type Registration struct {
+	stream               *Stream
+	streamARN, nameOrARN string
+	turn                 chan struct{} // one look-up at a time serves all shards
+
+	mu  sync.Mutex
+	arn string
+}
+
+// NewRegistration returns a Registration. It does no I/O.
+func NewRegistration(stream *Stream, streamARN, nameOrARN string) *Registration {
+	return &Registration{stream: stream, streamARN: streamARN, nameOrARN: nameOrARN, turn: make(chan struct{}, 1)}
+}
+
+// ARN returns the consumer's ARN, waiting for it to become active.
+func (r *Registration) ARN(ctx context.Context) (string, error) {
+	select {
+	case r.turn <- struct{}{}:
+		defer func() { <-r.turn }()
+	case <-ctx.Done():
+		return "", ctx.Err()
+	}
+	r.mu.Lock()
+	arn := r.arn
+	r.mu.Unlock()
+	for backoff := (awscall.Backoff{Min: 100 * time.Millisecond, Max: time.Second}); arn == ""; {
+		var err error
+		if arn, err = r.Find(ctx); err == nil && arn == "" {
+			err = awscall.Sleep(ctx, backoff.Next())
+		}
+		if err != nil {
+			return "", err
+		}
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.arn = arn
+	return arn, nil
+}
+
+// forget is for an ARN that Kinesis no longer knows.
+func (r *Registration) forget(arn string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.arn == arn {
+		r.arn = ""
+	}
+}
+
+// Find looks the consumer up once, registering it if need be. It returns ""
+// while the consumer is not active.
+func (r *Registration) Find(ctx context.Context) (string, error) {
+	s := r.stream
+	target := func(operation string) awscall.Target {
+		return awscall.Target{Action: "kinesis:" + operation, Resource: fmt.Sprintf("consumer %q of stream %q", r.nameOrARN, s.Ref)}
+	}
+	in := &kinesis.DescribeStreamConsumerInput{StreamARN: &r.streamARN, ConsumerName: &r.nameOrARN}
+	byARN := strings.HasPrefix(r.nameOrARN, "arn:")
+	if byARN {
+		in = &kinesis.DescribeStreamConsumerInput{ConsumerARN: &r.nameOrARN}
+	}
+	out, err := call(ctx, s, target("DescribeStreamConsumer"), in, s.client.DescribeStreamConsumer)
+	if err == nil && out.ConsumerDescription != nil && out.ConsumerDescription.ConsumerStatus == types.ConsumerStatusActive {
+		return aws.ToString(out.ConsumerDescription.ConsumerARN), nil
+	}
+	if awscall.KindOf(err) != awscall.Missing || byARN {
+		return "", err
+	}
+	_, err = call(ctx, s, target("RegisterStreamConsumer"),
+		&kinesis.RegisterStreamConsumerInput{StreamARN: &r.streamARN, ConsumerName: &r.nameOrARN}, s.client.RegisterStreamConsumer)
+	if awscall.KindOf(err) == awscall.InUse { // another client was first
+		return "", nil
+	}
+	return "", err
+}

@@ -1,0 +1,69 @@
+package source
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/kinlease/kinlease/internal/budget"
+)
+
+const (
+	firstLimit = 100
+	// assumedRecordSize stands in until a record has been seen.
+	assumedRecordSize = 16 << 10
+	emptyReplySize    = 4 << 10
+	// maxReplySize is 10 MiB in base64, with the framing of 10,000 records.
+	maxReplySize = 16 << 20
+)
+
+// sizer fits a GetRecords Limit, which counts records, to a number of bytes.
+type sizer struct {
+	// horizon is how much of the handler's time one reply should be worth; 0 for any.
+	horizon   time.Duration
+	perRecord atomic.Int64 // the handler's nanoseconds; 0 until a page is done
+
+	wireSize, quotaSize float64 // per record
+	lastReply           int64
+	needed              int64 // by a reply that was dropped for want of room
+}
+
+// fit returns the Limit for a reply worth a window of the quota, and the bytes
+// to reserve for it.
+func (s *sizer) fit(most int, window time.Duration, room *budget.Budget, hungry bool) (limit int, reserve int64) {
+	size, records := s.wireSize, float64(firstLimit)
+	share, spare := room.Share()
+	if size == 0 {
+		size = assumedRecordSize
+	} else if perRecord := s.perRecord.Load(); s.horizon == 0 || perRecord > 0 {
+		records = quotaBytesPerSecond * window.Seconds() / s.quotaSize
+		// Bytes that will be given back at once may be more than our share.
+		if perRecord > 0 && records*float64(perRecord) < float64(window)/4 {
+			share = max(share, spare)
+		}
+		if s.horizon > 0 {
+			records = min(records, float64(s.horizon)/float64(perRecord))
+		}
+	}
+	limit = max(1, int(min(records, float64(share)/size, float64(most))))
+	reserve = min(int64(float64(limit)*size)+emptyReplySize, maxReplySize)
+	if !hungry {
+		reserve = min(reserve, 2*s.lastReply+emptyReplySize)
+	}
+	return limit, max(min(reserve, max(share, int64(s.wireSize))), s.needed)
+}
+
+// replied learns from a reply. Estimates rise at once and fall by halves.
+func (s *sizer) replied(records int, wireBytes int64, quotaBytes int) {
+	s.lastReply, s.needed = wireBytes, 0
+	if records > 0 {
+		wire, quota := float64(wireBytes)/float64(records), max(1, float64(quotaBytes)/float64(records))
+		s.wireSize, s.quotaSize = max(wire, (s.wireSize+wire)/2), max(quota, (s.quotaSize+quota)/2)
+	}
+}
+
+// dropped makes sure that the next attempt has room.
+func (s *sizer) dropped(limit int, wireBytes int64) {
+	s.needed = wireBytes + emptyReplySize
+	s.wireSize = max(s.wireSize, float64(wireBytes)/float64(limit))
+	s.quotaSize = max(s.quotaSize, s.wireSize/2)
+}

@@ -1,0 +1,197 @@
+// Package source reads Kinesis: a stream's description and shards, and one
+// shard's records by polling or by enhanced fan-out.
+package source
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
+
+	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/lineage"
+)
+
+// Ref is a stream as the user named it.
+type Ref struct {
+	Name        string
+	ARN, Region string // empty if only the name was given
+}
+
+var refPattern = regexp.MustCompile(`^(arn:aws[a-z-]*:kinesis:([a-z0-9-]+):\d+:stream/)?([a-zA-Z0-9_.-]{1,128})$`)
+
+// ParseRef accepts a stream's name or ARN.
+func ParseRef(nameOrARN string) (Ref, error) {
+	parts := refPattern.FindStringSubmatch(nameOrARN)
+	switch {
+	case parts == nil:
+		return Ref{}, fmt.Errorf("%q is neither a stream name (1 to 128 of a-z A-Z 0-9 _ . -) "+
+			"nor a stream ARN (arn:aws:kinesis:REGION:ACCOUNT:stream/NAME)", nameOrARN)
+	case parts[1] == "":
+		return Ref{Name: nameOrARN}, nil
+	}
+	return Ref{Name: parts[3], ARN: nameOrARN, Region: parts[2]}, nil
+}
+
+// String returns what was parsed.
+func (r Ref) String() string {
+	if r.ARN != "" {
+		return r.ARN
+	}
+	return r.Name
+}
+
+// Stream makes the calls for one stream. It is safe for concurrent use.
+type Stream struct {
+	Ref
+	Clock     *Clock
+	client    *kinesis.Client
+	name, arn *string // exactly one is sent
+}
+
+// NewStream returns a Stream. It does no I/O.
+func NewStream(client *kinesis.Client, ref Ref) *Stream {
+	s := &Stream{Ref: ref, Clock: &Clock{}, client: client, name: &ref.Name}
+	if ref.ARN != "" {
+		s.name, s.arn = nil, &ref.ARN
+	}
+	return s
+}
+
+func (s *Stream) perCall(o *kinesis.Options) {
+	o.HTTPClient = dated{s.Clock, o.HTTPClient}
+	awscall.Kinesis(o)
+}
+
+func (s *Stream) target(operation, shardID string) awscall.Target {
+	resource := fmt.Sprintf("stream %q", s.Ref)
+	if shardID != "" {
+		resource = shardID + " of " + resource
+	}
+	return awscall.Target{Action: "kinesis:" + operation, Resource: resource}
+}
+
+// call makes one attempt: every caller repeats at a pace that suits its quota.
+func call[In, Out any](ctx context.Context, s *Stream, target awscall.Target, in In,
+	method func(context.Context, In, ...func(*kinesis.Options)) (Out, error),
+) (Out, error) {
+	return awscall.Do(ctx, target, awscall.Effort{Attempts: 1, Timeout: silenceLimit},
+		func(ctx context.Context) (Out, error) { return method(ctx, in, s.perCall) })
+}
+
+// Description is what DescribeStreamSummary says of a stream.
+type Description struct {
+	ARN        string
+	Created    time.Time
+	Retention  time.Duration
+	OpenShards int
+}
+
+// Describe draws on a quota of 20 calls a second for the whole account.
+func (s *Stream) Describe(ctx context.Context) (Description, error) {
+	target, began := s.target("DescribeStreamSummary", ""), time.Now()
+	out, err := call(ctx, s, target, &kinesis.DescribeStreamSummaryInput{StreamName: s.name, StreamARN: s.arn},
+		s.client.DescribeStreamSummary)
+	if err != nil {
+		return Description{}, err
+	}
+	summary := out.StreamDescriptionSummary
+	if summary == nil || summary.StreamARN == nil || summary.StreamCreationTimestamp == nil {
+		return Description{}, target.Failed(began, errors.New("the reply does not identify the stream"))
+	}
+	return Description{
+		ARN: *summary.StreamARN, Created: summary.StreamCreationTimestamp.Truncate(time.Millisecond),
+		Retention:  time.Duration(aws.ToInt32(summary.RetentionPeriodHours)) * time.Hour,
+		OpenShards: int(aws.ToInt32(summary.OpenShardCount)),
+	}, nil
+}
+
+// Ping makes the cheapest call that proves the stream listable and sets its Clock.
+func (s *Stream) Ping(ctx context.Context) error {
+	_, err := call(ctx, s, s.target("ListShards", ""),
+		&kinesis.ListShardsInput{StreamName: s.name, StreamARN: s.arn, MaxResults: aws.Int32(1)}, s.client.ListShards)
+	return err
+}
+
+// List returns every shard that has not expired.
+func (s *Stream) List(ctx context.Context) ([]lineage.Shard, error) {
+	var shards []lineage.Shard
+	in := &kinesis.ListShardsInput{StreamName: s.name, StreamARN: s.arn}
+	for {
+		// Each page is retried, or a long listing might never get through.
+		out, err := awscall.Do(ctx, s.target("ListShards", ""), awscall.Effort{Attempts: 3, Timeout: silenceLimit / 2},
+			func(ctx context.Context) (*kinesis.ListShardsOutput, error) {
+				return s.client.ListShards(ctx, in, s.perCall)
+			})
+		if err != nil {
+			return nil, err
+		}
+		for _, shard := range out.Shards {
+			if shard.ShardId != nil {
+				shards = append(shards, fromListing(shard))
+			}
+		}
+		if aws.ToString(out.NextToken) == "" {
+			return shards, nil
+		}
+		in = &kinesis.ListShardsInput{NextToken: out.NextToken}
+	}
+}
+
+func fromListing(listed types.Shard) lineage.Shard {
+	shard := lineage.Shard{ID: *listed.ShardId}
+	for _, parent := range []*string{listed.ParentShardId, listed.AdjacentParentShardId} {
+		if aws.ToString(parent) != "" {
+			shard.Parents = append(shard.Parents, *parent)
+		}
+	}
+	if keys := listed.HashKeyRange; keys != nil {
+		shard.FirstKey, shard.LastKey = aws.ToString(keys.StartingHashKey), aws.ToString(keys.EndingHashKey)
+	}
+	if sequences := listed.SequenceNumberRange; sequences != nil {
+		shard.FirstSequence = aws.ToString(sequences.StartingSequenceNumber)
+		shard.LastSequence = aws.ToString(sequences.EndingSequenceNumber)
+	}
+	return shard
+}
+
+var fromOldest = types.StartingPosition{Type: types.ShardIteratorTypeTrimHorizon}
+
+func (s *Stream) iterator(ctx context.Context, shardID string, from types.StartingPosition) (string, error) {
+	target, began := s.target("GetShardIterator", shardID), time.Now()
+	out, err := call(ctx, s, target, &kinesis.GetShardIteratorInput{
+		StreamName: s.name, StreamARN: s.arn, ShardId: &shardID,
+		ShardIteratorType: from.Type, StartingSequenceNumber: from.SequenceNumber, Timestamp: from.Timestamp,
+	}, s.client.GetShardIterator)
+	if err != nil {
+		return "", err
+	}
+	if aws.ToString(out.ShardIterator) == "" {
+		return "", target.Failed(began, errors.New("the reply holds no iterator"))
+	}
+	return *out.ShardIterator, nil
+}
+
+// Exists asks Kinesis about one shard, which a listing may have left out.
+func (s *Stream) Exists(ctx context.Context, shardID string) (bool, error) {
+	_, err := s.iterator(ctx, shardID, fromOldest)
+	if awscall.KindOf(err) == awscall.Missing {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// Probe reads a shard's oldest record, to learn whether this client could.
+func (s *Stream) Probe(ctx context.Context, shardID string) error {
+	iterator, err := s.iterator(ctx, shardID, fromOldest)
+	if err == nil {
+		_, err = call(ctx, s, s.target("GetRecords", shardID),
+			&kinesis.GetRecordsInput{ShardIterator: &iterator, StreamARN: s.arn, Limit: aws.Int32(1)}, s.client.GetRecords)
+	}
+	return err
+}

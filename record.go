@@ -1,0 +1,75 @@
+package kinlease
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/kinlease/kinlease/internal/bridge"
+	"github.com/kinlease/kinlease/internal/ledger"
+)
+
+// Handler processes one record. Returning nil acknowledges it, unless
+// [WithManualCheckpointing] is set. An error or a panic is the record's failure.
+//
+// Shards run side by side. Calls for one shard are sequential, unless
+// [WithKeyConcurrency] says otherwise.
+//
+// A stop does not cancel ctx. It is cancelled, with [ErrLeaseLost],
+// [ErrDrainTimeout] or [ErrAckTimeout] as its cause, when the record will not be
+// waited for any longer. It lasts until the call has returned and the record is answered.
+type Handler func(ctx context.Context, r *Record) error
+
+// BatchHandler is a [Handler] for consecutive records of one shard. Its result
+// applies to each that has no answer yet. The slice is the caller's to keep.
+type BatchHandler func(ctx context.Context, records []*Record) error
+
+// Record is one Kinesis record, or one user record of a KPL aggregate.
+type Record struct {
+	// Data is the caller's to keep.
+	Data []byte
+	// PartitionKey may be empty.
+	PartitionKey string
+	// Stream is the stream's name, even if it was given by ARN.
+	Stream string
+	// StreamID differs for a stream that was recreated under the same name.
+	StreamID string
+	ShardID  string
+	// SequenceNumber compares as a number: by length, then as text.
+	SequenceNumber string
+	// SubSequenceNumber is the record's index inside a KPL aggregate.
+	SubSequenceNumber int
+	// ArrivalTime is by Kinesis's clock, and zero if Kinesis gave none.
+	ArrivalTime time.Time
+	// MillisBehindLatest is how far the reply that held this record was from the shard's tip.
+	MillisBehindLatest int64
+	// LeaseEpoch rises each time the shard is claimed, which makes it a fencing
+	// token. Epochs and positions compare only within one StreamID and ShardID.
+	LeaseEpoch int64
+
+	ticket ticket
+}
+
+type ticket = ledger.Ticket[*Record]
+
+func init() {
+	bridge.SetTicket = func(record, t any) { record.(*Record).ticket = t.(ticket) }
+}
+
+// Ack acknowledges the record under [WithManualCheckpointing], and otherwise
+// does nothing.
+//
+// Ack and [Record.Fail] may be called from any goroutine, in any order, and
+// again: the first answer stands. They never block, and do nothing once the
+// lease has ended or on a Record literal.
+func (r *Record) Ack() { r.ticket.Ack() }
+
+// Fail answers the record with a failure, which is not retried: it goes to the
+// failure handler, or stops Run. If the shard is draining or lost, the record is
+// handed to the next owner instead.
+func (r *Record) Fail(err error) {
+	if err == nil {
+		err = errors.New("the error given to Fail was nil")
+	}
+	r.ticket.Fail(err)
+}
