@@ -66,6 +66,9 @@ func Run(t *testing.T, shards int, test func(*testing.T, *Rig), tweaks ...func(*
 	})
 }
 
+// Background runs f until the test ends, which cancels its context and waits for it.
+func (r *Rig) Background(f func(context.Context)) { r.background.Go(func() { f(r.ctx) }) }
+
 // Put writes n records over 1,000 keys. Each record's data is its number, counted from 0.
 func (r *Rig) Put(n int) {
 	for range n {

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"hash/crc32"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/awscall"
@@ -9,88 +10,135 @@ import (
 
 // A shard's read quota is 5 calls and 2 MiB a second, shared by all its readers.
 const (
+	quotaCalls          = 5
 	quotaBytesPerSecond = 2 << 20
 	callSpacing         = 205 * time.Millisecond
 )
 
+// A reader at the full quota is never throttled itself, so it would never learn
+// of another that it starves. So a throttled reader retries on a beat, and a busy
+// one now and then lets its debt end just before a beat and leaves an opening.
+// Beats are by the host's clock: if clocks disagree, readers only meet later.
 const (
-	// A reader at the full quota is never throttled itself, so it would never
-	// learn of another that it starves. Now and then it leaves an opening that a
-	// reader retrying at callSpacing cannot miss. This costs 1.8% of the quota.
-	opening      = callSpacing + 15*time.Millisecond
-	firstOpening = 1500 * time.Millisecond
-	openingEvery = 12 * time.Second
-	// sharingMemory is how long one throttle makes us leave an opening after every reply.
+	beat         = 250 * time.Millisecond
+	openingLead  = 4 * time.Millisecond
+	openingTail  = 25 * time.Millisecond
+	openingShare = 100 // openings take at most one part in this many of the quota
+	// sharingMemory is how long one throttle makes us take turns.
 	sharingMemory = 10 * time.Second
 )
 
 // pacer says when a shard's quota allows the next call. It does no I/O.
 type pacer struct {
-	slot        time.Time // when the call quota allows one
-	clear       time.Time // when the byte quota, or a backoff, allows one
-	fastest     time.Duration
-	nextOpening time.Time
-	opened      time.Time // the end of the last opening
+	began   time.Time
+	phase   time.Duration         // of the beat, so that shards do not retry together
+	calls   [quotaCalls]time.Time // the latest, oldest first
+	clear   time.Time             // when the last reply is paid for, or a backoff ends
+	spaced  time.Time             // when the next call would be evenly spaced
+	fastest time.Duration         // round trip
+	replies int
+	debt    time.Duration // of the last reply
+	backoff awscall.Backoff
+
+	credit      time.Duration // for openings
+	opened      int           // the value of replies at the first opening
 	sharedUntil time.Time
 	crowded     bool // the call quota is shared too
-	began       time.Time
-	throttles   int // in a row
-	backoff     awscall.Backoff
+	throttles   int  // in a row
 }
 
-func newPacer() pacer {
-	return pacer{began: time.Now(), backoff: awscall.Backoff{Min: 100 * time.Millisecond, Max: time.Second}}
+func newPacer(shardID string, now time.Time) pacer {
+	return pacer{
+		began: now, phase: time.Duration(crc32.ChecksumIEEE([]byte(shardID))) % beat, credit: 2 * openingTail,
+		backoff: awscall.Backoff{Min: 100 * time.Millisecond, Max: time.Second},
+	}
 }
 
-func (p *pacer) next() time.Time { return position.Later(p.slot, p.clear) }
+// next returns when to call. Without hurry, calls are evenly spaced too.
+func (p *pacer) next(hurry bool) time.Time {
+	allowed := position.Later(p.clear, p.calls[0].Add(quotaCalls*callSpacing))
+	if hurry {
+		return allowed
+	}
+	return position.Later(allowed, p.spaced)
+}
 
-// alone reports whether an opening has been left, and no other reader seen of late.
+func (p *pacer) called(at time.Time) {
+	copy(p.calls[:], p.calls[1:])
+	p.calls[quotaCalls-1], p.spaced = at, at.Add(callSpacing)
+}
+
+func (p *pacer) untilBeat(t time.Time) time.Duration {
+	return beat - (time.Duration(t.UnixNano())+p.phase)%beat
+}
+
+// alone reports whether an opening has gone unused, and no other reader been met of late.
 func (p *pacer) alone(now time.Time) bool {
-	return !p.opened.IsZero() && now.Sub(p.opened) > callSpacing && now.After(p.sharedUntil)
+	return p.opened > 0 && p.replies > p.opened && now.After(p.sharedUntil)
+}
+
+// trim shortens the debt planned for a call made now, if it is time for an opening.
+func (p *pacer) trim(now time.Time, debt time.Duration) time.Duration {
+	trimmed := debt + p.untilBeat(now.Add(debt)) - beat - openingLead
+	if p.credit+trimmed/openingShare < openingLead+openingTail || trimmed < beat || now.Before(p.sharedUntil) {
+		return debt
+	}
+	return trimmed
 }
 
 // replied accounts for a reply whose headers came at answered.
 func (p *pacer) replied(sent, answered time.Time, bytes int) {
 	// Kinesis counts from when it served the call. Counting from our send alone
 	// would be early whenever that call had been delayed on its way.
-	served, first := answered, p.nextOpening.IsZero()
-	if trip := answered.Sub(sent); first {
-		p.fastest, p.nextOpening = trip, answered.Add(firstOpening)
+	served := answered
+	if p.replies++; p.replies == 1 {
+		p.fastest = answered.Sub(sent)
 	} else {
-		p.fastest = min(p.fastest, trip)
+		p.fastest = min(p.fastest, answered.Sub(sent))
 		served = answered.Add(-p.fastest)
 	}
-	p.throttles = 0
+	p.called(served)
 	p.backoff.Reset()
-	p.slot = position.Later(p.slot, served).Add(callSpacing)
-	p.clear = served.Add(time.Duration(bytes)*time.Second/quotaBytesPerSecond + time.Millisecond)
-	if served.Before(p.sharedUntil) && p.crowded {
-		p.slot = p.slot.Add(callSpacing + awscall.Jitter(callSpacing/4))
+	p.throttles, p.debt = 0, time.Duration(bytes)*time.Second/quotaBytesPerSecond
+	p.clear = served.Add(p.debt + time.Millisecond)
+	p.credit = min(p.credit+p.debt/openingShare, beat+openingTail)
+
+	shared := served.Before(p.sharedUntil)
+	if shared && p.crowded {
+		p.spaced = p.spaced.Add(callSpacing + awscall.Jitter(callSpacing/4))
 	}
-	switch debt := p.clear.Sub(served); {
-	case first: // it was small: too small for another reader to have noticed us
-	case served.Before(p.sharedUntil) && debt > callSpacing/4:
-		// Expect the other reader to take as much as we did, if that is not long.
-		p.clear = p.clear.Add(max(opening, min(debt, 1200*time.Millisecond)) + awscall.Jitter(callSpacing/4))
-	case p.clear.After(p.nextOpening) && p.clear.Add(opening).After(p.slot):
-		p.clear = p.clear.Add(opening)
-		p.nextOpening, p.opened = p.clear.Add(openingEvery), p.clear
+	switch opening := p.untilBeat(p.clear) + openingTail; {
+	case p.replies == 1 || !p.heavy(): // too small to starve anyone, or for anyone to have noticed
+	case shared: // expect the other reader to take as much as we did, if that is not long
+		p.clear = p.clear.Add(max(opening, min(p.debt, time.Second)+openingTail))
+	case opening <= p.credit:
+		p.clear, p.credit = p.clear.Add(opening), p.credit-opening
+		if p.opened == 0 {
+			p.opened = p.replies
+		}
 	}
 }
 
-// throttled keeps trying at the call quota, to catch another reader's opening.
+func (p *pacer) heavy() bool { return p.debt > callSpacing/4 }
+
 func (p *pacer) throttled(sent time.Time) {
+	takingTurns := sent.Before(p.sharedUntil) && p.heavy()
 	// In our first second, the calls in the way may be those of the shard's last owner.
 	p.sharedUntil, p.crowded = sent.Add(sharingMemory), sent.Sub(p.began) > 1100*time.Millisecond
-	p.slot = position.Later(p.slot, sent).Add(callSpacing + awscall.Jitter(10*time.Millisecond))
-	// If refused calls count against the quota, two readers could refuse each other for ever.
-	if p.throttles++; p.throttles%20 == 0 {
-		p.clear = sent.Add(time.Second + awscall.Jitter(callSpacing))
+	p.called(sent)
+	const round = 40
+	switch p.throttles++; {
+	case takingTurns && p.throttles <= 3: // the other reader's turn must be nearly over
+		p.spaced = sent.Add(callSpacing / 2)
+	case p.throttles%round == 0: // if refused calls count too, two readers could refuse each other for ever
+		p.spaced = sent.Add(time.Second + awscall.Jitter(beat))
+	case p.throttles/round%2 == 0:
+		p.spaced = sent.Add(beat / 2).Add(p.untilBeat(sent.Add(beat / 2)))
+	default: // the other reader may not share our beat, so drift across it
 	}
 }
 
-// failed backs off, and charges for bytes that Kinesis may have sent.
-func (p *pacer) failed(sent, now time.Time, bytes int) {
-	p.slot = position.Later(p.slot, sent).Add(callSpacing)
-	p.clear = now.Add(max(p.backoff.Next(), time.Duration(bytes)*time.Second/quotaBytesPerSecond))
+func (p *pacer) failed(sent, now time.Time) {
+	p.called(sent)
+	p.clear = now.Add(p.backoff.Next())
 }

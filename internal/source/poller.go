@@ -44,14 +44,14 @@ type poller struct {
 	scanBegan time.Time
 	scanned   int
 	due       time.Time
-	hurry     bool // the next call may borrow its slot from the one after
+	hurry     bool // the next call need not be evenly spaced
 	hungry    bool
 }
 
 // Poll returns a Reader that uses GetRecords.
 func Poll(shard Shard, polling Polling) Reader {
 	p := &poller{
-		cursor: cursor{Shard: shard}, Polling: polling, pacer: newPacer(),
+		cursor: cursor{Shard: shard}, Polling: polling, pacer: newPacer(shard.ID, time.Now()),
 		target: shard.Stream.target("GetRecords", shard.ID),
 	}
 	if polling.FitToHandler {
@@ -73,6 +73,18 @@ func (p *poller) window() time.Duration {
 	return max(time.Second, p.Interval)
 }
 
+// size returns the next call's Limit, and the bytes to reserve for it.
+func (p *poller) size() (limit int, reserve int64) {
+	limit, reserve = p.sizer.fit(p.MaxRecords-p.scanned, p.window(), p.Budget, p.hungry)
+	perRecord := p.sizer.quotaSize * float64(time.Second) / quotaBytesPerSecond
+	if debt := time.Duration(float64(limit) * perRecord); p.hungry && p.Rescan {
+		if trimmed := p.pacer.trim(time.Now(), debt); trimmed < debt {
+			limit = max(1, int(float64(trimmed)/perRecord))
+		}
+	}
+	return limit, reserve
+}
+
 func (p *poller) Close() { p.setHungry(false) }
 
 func (p *poller) setHungry(hungry bool) {
@@ -86,17 +98,15 @@ func (p *poller) setHungry(hungry bool) {
 
 func (p *poller) Next(ctx context.Context) (*Page, error) {
 	for {
-		turn := position.Later(p.due, p.pacer.next())
-		if p.hurry {
-			turn, p.hurry = p.pacer.clear, false
-		}
+		turn := position.Later(p.due, p.pacer.next(p.hurry))
+		p.hurry = false
 		if err := awscall.Sleep(ctx, time.Until(turn)); err != nil {
 			return nil, err
 		}
 		if err := p.ready(ctx); err != nil {
 			return nil, err
 		}
-		limit, reserve := p.sizer.fit(p.MaxRecords-p.scanned, p.window(), p.Budget, p.hungry)
+		limit, reserve := p.size()
 		hold, err := p.Budget.Reserve(ctx, reserve)
 		if err != nil {
 			return nil, err
@@ -121,7 +131,7 @@ func (p *poller) fetch(ctx context.Context, limit int, hold *budget.Hold) (*Page
 	began := time.Now()
 	if err := p.open(ctx); err != nil {
 		p.failures++
-		p.pacer.failed(began, time.Now(), 0)
+		p.pacer.failed(began, time.Now())
 		return nil, err
 	}
 	sent, body := time.Now(), &chargedBody{hold: hold}
@@ -197,7 +207,7 @@ func (p *poller) failed(err error, sent time.Time, limit int, body *chargedBody)
 			p.iterator = ""
 		}
 	}
-	p.pacer.failed(sent, time.Now(), 0)
+	p.pacer.failed(sent, time.Now())
 }
 
 // schedule decides when the next call is wanted; the pacer decides when it is allowed.
