@@ -1,0 +1,150 @@
+package otelmetrics
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/kinlease/kinlease"
+)
+
+const scope = "github.com/kinlease/kinlease/otelmetrics"
+
+// Register reports the counts, and the Status of the Consumer that was given the
+// Hooks, at each of provider's collections until Unregister is called.
+func (m *Metrics) Register(provider metric.MeterProvider, consumer *kinlease.Consumer) (metric.Registration, error) {
+	if provider == nil || consumer == nil {
+		return nil, errors.New("otelmetrics: Register needs a MeterProvider and a Consumer, not nil")
+	}
+	meter := provider.Meter(scope)
+	made := maker{meter: meter}
+	in := newInstruments(&made)
+	if made.err != nil {
+		return nil, fmt.Errorf("otelmetrics: create the instruments: %w", made.err)
+	}
+	return meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+		status := consumer.Status()
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.observeConsumer(o, in, status)
+		for _, shard := range status.Shards {
+			m.observeShard(o, in, shard)
+		}
+		return nil
+	}, made.all...)
+}
+
+// instruments are all observable, since the SDK never forgets a series of any other kind.
+type instruments struct {
+	joined, leader, shards, buffered           metric.Int64Observable
+	records, bytes, checkpoints                metric.Int64Observable
+	gained, released, throttles, errors        metric.Int64Observable
+	shardLag, shardFetchAge                    metric.Float64Observable
+	shardRecords, shardBytes, shardCheckpoints metric.Int64Observable
+	shardThrottles                             metric.Int64Observable
+}
+
+func newInstruments(m *maker) *instruments {
+	return &instruments{
+		joined:      m.gauge("kinlease.joined", "", "1 while the consumer is a live member of its fleet."),
+		leader:      m.gauge("kinlease.leader", "", "1 while the consumer leads its fleet."),
+		shards:      m.gauge("kinlease.shards", "{shard}", "Shards held."),
+		buffered:    m.gauge("kinlease.buffered", "By", "The part of the memory budget in use."),
+		records:     m.counter("kinlease.records", "{record}", "Records fetched."),
+		bytes:       m.counter("kinlease.fetched", "By", "Size of the records fetched."),
+		checkpoints: m.counter("kinlease.checkpoints", "{checkpoint}", "Checkpoints stored."),
+		gained:      m.counter("kinlease.leases.gained", "{lease}", "Leases claimed."),
+		released:    m.counter("kinlease.leases.released", "{lease}", "Leases ended, by reason."),
+		throttles:   m.counter("kinlease.throttles", "{call}", "Calls refused for exceeding a quota, by service."),
+		errors:      m.counter("kinlease.errors", "{error}", "Trouble other than throttles, by kind."),
+
+		shardLag:         m.seconds("kinlease.shard.lag", "Age of the oldest unacknowledged record, or else the distance from the shard's tip."),
+		shardFetchAge:    m.seconds("kinlease.shard.fetch_age", "Time since Kinesis last answered for the shard."),
+		shardRecords:     m.counter("kinlease.shard.records", "{record}", "Records fetched under this lease."),
+		shardBytes:       m.counter("kinlease.shard.fetched", "By", "Size of the records fetched under this lease."),
+		shardCheckpoints: m.counter("kinlease.shard.checkpoints", "{checkpoint}", "Checkpoints stored under this lease."),
+		shardThrottles:   m.counter("kinlease.shard.throttles", "{call}", "Reads refused for exceeding a quota under this lease."),
+	}
+}
+
+func (m *Metrics) observeConsumer(o metric.Observer, in *instruments, status kinlease.Status) {
+	consumer := attribute.String("consumer", m.name)
+	attributes := metric.WithAttributes(consumer)
+	o.ObserveInt64(in.joined, oneIf(status.Joined), attributes)
+	o.ObserveInt64(in.leader, oneIf(status.Leader), attributes)
+	o.ObserveInt64(in.shards, int64(len(status.Shards)), attributes)
+	o.ObserveInt64(in.buffered, status.BufferedBytes, attributes)
+	o.ObserveInt64(in.records, m.total.records, attributes)
+	o.ObserveInt64(in.bytes, m.total.bytes, attributes)
+	o.ObserveInt64(in.checkpoints, m.total.checkpoints, attributes)
+	o.ObserveInt64(in.gained, m.gained, attributes)
+
+	observeBy := func(key string, instrument metric.Int64Observable, counts map[string]int64) {
+		for label, count := range counts {
+			o.ObserveInt64(instrument, count, metric.WithAttributes(consumer, attribute.String(key, label)))
+		}
+	}
+	observeBy("reason", in.released, m.released)
+	observeBy("service", in.throttles, m.throttles)
+	observeBy("kind", in.errors, m.errors)
+}
+
+func (m *Metrics) observeShard(o metric.Observer, in *instruments, shard kinlease.Shard) {
+	l := m.leases[keyOf(shard)]
+	if l == nil { // it is only just being acquired, or has just been released
+		return
+	}
+	// The epoch keeps a counter from falling when a shard comes back between two collections.
+	attributes := metric.WithAttributes(attribute.String("consumer", m.name), attribute.String("stream", shard.Stream),
+		attribute.String("shard", shard.ShardID), attribute.Int64("epoch", shard.LeaseEpoch))
+	heard := shard.LastFetch
+	if heard.IsZero() {
+		heard = l.acquired
+	}
+	o.ObserveFloat64(in.shardLag, shard.Lag.Seconds(), attributes)
+	o.ObserveFloat64(in.shardFetchAge, time.Since(heard).Seconds(), attributes)
+	o.ObserveInt64(in.shardRecords, l.records, attributes)
+	o.ObserveInt64(in.shardBytes, l.bytes, attributes)
+	o.ObserveInt64(in.shardCheckpoints, l.checkpoints, attributes)
+	o.ObserveInt64(in.shardThrottles, l.throttles, attributes)
+}
+
+func oneIf(condition bool) int64 {
+	if condition {
+		return 1
+	}
+	return 0
+}
+
+// maker creates instruments, and collects them and their errors.
+type maker struct {
+	meter metric.Meter
+	all   []metric.Observable
+	err   error
+}
+
+func (m *maker) keep(instrument metric.Observable, err error) {
+	m.all, m.err = append(m.all, instrument), errors.Join(m.err, err)
+}
+
+func (m *maker) counter(name, unit, help string) metric.Int64Observable {
+	instrument, err := m.meter.Int64ObservableCounter(name, metric.WithUnit(unit), metric.WithDescription(help))
+	m.keep(instrument, err)
+	return instrument
+}
+
+func (m *maker) gauge(name, unit, help string) metric.Int64Observable {
+	instrument, err := m.meter.Int64ObservableGauge(name, metric.WithUnit(unit), metric.WithDescription(help))
+	m.keep(instrument, err)
+	return instrument
+}
+
+func (m *maker) seconds(name, help string) metric.Float64Observable {
+	instrument, err := m.meter.Float64ObservableGauge(name, metric.WithUnit("s"), metric.WithDescription(help))
+	m.keep(instrument, err)
+	return instrument
+}
