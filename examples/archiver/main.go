@@ -1,0 +1,48 @@
+// Archiver buffers the records of all its shards, uploads them in large objects,
+// and acknowledges them afterwards. Copy archiver.go.
+//
+// It archives 1,000 records from the embedded servers, and prints what it would upload.
+package main
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"log"
+	"strconv"
+	"time"
+
+	"github.com/kinlease/kinlease"
+	"github.com/kinlease/kinlease/testutil"
+)
+
+const stream = "orders"
+
+func main() {
+	err := run(func(_ context.Context, object []byte) error {
+		fmt.Printf("uploaded %d records in %d bytes\n", bytes.Count(object, []byte("\n")), len(object))
+		return nil
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(upload func(context.Context, []byte) error) error {
+	server := testutil.NewServer()
+	defer server.Close()
+	if err := fill(server, 1000); err != nil {
+		return err
+	}
+	a := &archiver{upload: upload, maxBytes: 32 << 10, maxWait: time.Minute}
+	return a.run(context.Background(), stream, kinlease.WithAWSConfig(server.Config()), kinlease.WithStopPosition(kinlease.Latest()))
+}
+
+// fill creates the stream, with numbered records.
+func fill(server *testutil.Server, records int) error {
+	err := server.CreateStream(stream, 4)
+	for n := 0; n < records && err == nil; n++ {
+		_, _, err = server.Put(stream, strconv.Itoa(n), []byte(strconv.Itoa(n)))
+	}
+	return err
+}
