@@ -1,0 +1,81 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/kinlease/kinlease/internal/admin"
+	"github.com/kinlease/kinlease/internal/store"
+)
+
+const whenHelp = `WHEN is oldest, latest, a time with its zone (2026-03-01T14:00:00Z), a date
+(2026-03-01, meaning midnight UTC) or an age ("2h ago"), by Kinesis's clock.`
+
+// change is what reset and import share: show a plan, and apply it if told to.
+type change struct {
+	app   *admin.App
+	title string
+	yes   bool
+	plan  func() (*admin.Plan, error)
+	// ready, if set, is a further condition for applying the plan.
+	ready func() error
+}
+
+func (c *cli) carryOut(ctx context.Context, ch change) error {
+	plan, err := ch.plan()
+	if err != nil {
+		return err
+	}
+	var silent []store.Client
+	if ch.yes && !plan.Empty() {
+		if silent, err = ch.app.AwaitSilence(ctx); err == nil && ch.ready != nil {
+			err = ch.ready()
+		}
+		if err == nil {
+			plan, err = ch.plan() // positions may have moved during the waits
+		}
+		if err != nil {
+			return err
+		}
+	}
+
+	var out screen
+	out.paragraph("", ch.title)
+	rows := [][]string{{"SHARD", "NOW AT", "WILL BE AT", "ACTION"}}
+	for _, step := range plan.Steps {
+		before := place(step.Before)
+		if step.Before.Epoch == 0 {
+			before = "-"
+		}
+		rows = append(rows, []string{step.Before.ShardID, before, place(step.After), string(step.Action)})
+	}
+	out.table(rows)
+	out.list("* ", plan.Notes)
+	switch {
+	case plan.Empty():
+		out.list("", []string{"There is nothing to change."})
+	case !ch.yes:
+		out.list("", []string{"Nothing was changed. To apply this, stop the application and add --yes."})
+	}
+	if _, err := out.WriteTo(c.stdout); err != nil || plan.Empty() || !ch.yes {
+		return err
+	}
+	if err := ch.app.Apply(ctx, plan, silent); err != nil {
+		return err
+	}
+	_, err = fmt.Fprintf(c.stdout, "\nChanged %s. Clients may start now.\n", count(plan.Moves(), "shard"))
+	return err
+}
+
+func place(lease store.Lease) string {
+	switch at := lease.Checkpoint; {
+	case lease.Finished:
+		return "finished"
+	case at.IsZero():
+		return admin.Stamp(lease.Start)
+	case at.Arrival.IsZero():
+		return shorten(at.Sequence, 20)
+	default:
+		return admin.Stamp(at.Arrival)
+	}
+}

@@ -1,0 +1,210 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	"github.com/spf13/cobra"
+
+	"github.com/kinlease/kinlease/internal/admin"
+	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/source"
+	"github.com/kinlease/kinlease/internal/store"
+)
+
+const (
+	exitFailure     = 1
+	exitUsage       = 2
+	exitInterrupted = 130
+)
+
+// cli is one run of the command: its surroundings, and the flags that all verbs share.
+type cli struct {
+	stdout, stderr io.Writer
+	terminal       bool // stdout is one
+	loadConfig     func(context.Context, ...func(*config.LoadOptions) error) (aws.Config, error)
+
+	app                       string
+	streams                   []string
+	clientsTable, leaseTable  string
+	profile, region, endpoint string
+
+	config *aws.Config
+}
+
+// usageError is a mistake on the command line.
+type usageError struct{ error }
+
+func usage(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// run returns the exit code.
+func (c *cli) run(ctx context.Context, args []string) int {
+	root := &cobra.Command{
+		Use:           "kinlease",
+		Short:         "Inspect, rewind and migrate applications that read Kinesis with kinlease",
+		Example:       "  kinlease status --app billing",
+		SilenceErrors: true, SilenceUsage: true,
+	}
+	flags := root.PersistentFlags()
+	flags.StringVar(&c.app, "app", "", "the application's `NAME`")
+	flags.StringSliceVar(&c.streams, "stream", nil, "the stream's `NAME` or ARN")
+	flags.StringVar(&c.clientsTable, "clients-table", "", "the table's `NAME` or ARN (default APP-clients)")
+	flags.StringVar(&c.leaseTable, "leases-table", "", "the table's `NAME` or ARN (default APP-leases)")
+	flags.StringVar(&c.profile, "profile", "", "the AWS profile's `NAME`")
+	flags.StringVar(&c.region, "region", "", "the `REGION` of the tables, and of a named stream")
+	flags.StringVar(&c.endpoint, "endpoint-url", "", "a `URL` in place of both services'")
+
+	parsed := false
+	for _, verb := range []*cobra.Command{c.status(), c.tail(), c.reset(), c.importCheckpoints(), c.createTables(), c.iamPolicy()} {
+		work := verb.RunE
+		verb.RunE = func(cmd *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return usage("unexpected argument %q: a value with a space in it needs quotes", args[0])
+			}
+			parsed = true
+			return work(cmd, args)
+		}
+		root.AddCommand(verb)
+	}
+	root.SetArgs(args)
+	root.SetOut(c.stdout)
+	root.SetErr(c.stderr)
+
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	code, message := exitFailure, err.Error()
+	if _, misused := errors.AsType[usageError](err); misused || !parsed {
+		code, message = exitUsage, fmt.Sprintf("%s\nSee `%s --help`.", strings.TrimSpace(message), cmd.CommandPath())
+	} else if ctx.Err() != nil {
+		code = exitInterrupted
+		message = strings.NewReplacer(context.Cause(ctx).Error(), "interrupted", ctx.Err().Error(), "interrupted").Replace(message)
+	}
+	c.tell("kinlease: " + message)
+	return code
+}
+
+// tell writes progress or an error, either of which may quote what others wrote.
+func (c *cli) tell(message string) {
+	for line := range strings.SplitSeq(message, "\n") {
+		_, _ = fmt.Fprintln(c.stderr, printable(strings.TrimLeft(line, "\t")))
+	}
+}
+
+// untilInterrupted is for verbs whose normal end is Ctrl-C.
+func untilInterrupted(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+var tablePattern = regexp.MustCompile(`^(arn:aws[a-z-]*:dynamodb:[a-z0-9-]+:\d+:table/)?[a-zA-Z0-9_.-]{3,255}$`)
+
+func checkTables(names ...string) error {
+	for _, name := range names {
+		if !tablePattern.MatchString(name) {
+			return usage("%q is not a table name (3 to 255 of a-z A-Z 0-9 _ . -) or ARN: check the application and table flags", name)
+		}
+	}
+	return nil
+}
+
+// bareTable returns the name in a table's name or ARN.
+func bareTable(nameOrARN string) string { return nameOrARN[strings.LastIndexByte(nameOrARN, '/')+1:] }
+
+func (c *cli) tables() (clients, leases string, err error) {
+	if c.app == "" {
+		return "", "", usage("--app is required")
+	}
+	clients, leases = store.DefaultTables(c.app)
+	clients, leases = cmp.Or(c.clientsTable, clients), cmp.Or(c.leaseTable, leases)
+	return clients, leases, checkTables(clients, leases)
+}
+
+func parseStreams(namesOrARNs []string) ([]source.Ref, error) {
+	var refs []source.Ref
+	for _, nameOrARN := range namesOrARNs {
+		ref, err := source.ParseRef(nameOrARN)
+		if err != nil {
+			return nil, usage("--stream: %w", err)
+		}
+		refs = append(refs, ref)
+	}
+	return refs, nil
+}
+
+// connect builds clients as a Consumer would for a stream in streamRegion, which may be empty.
+func (c *cli) connect(ctx context.Context, streamRegion string) (*awscall.Clients, error) {
+	if c.config == nil {
+		if c.endpoint != "" && !strings.HasPrefix(c.endpoint, "http://") && !strings.HasPrefix(c.endpoint, "https://") {
+			return nil, usage("--endpoint-url must begin with http:// or https://")
+		}
+		cfg, err := c.loadConfig(ctx,
+			config.WithSharedConfigProfile(c.profile), config.WithRegion(c.region), config.WithBaseEndpoint(c.endpoint))
+		if err != nil {
+			return nil, fmt.Errorf("load the AWS configuration: %w", err)
+		}
+		c.config = &cfg
+	}
+	if c.config.Region == "" && streamRegion == "" {
+		return nil, usage("no AWS region is set: give --region, or set AWS_REGION")
+	}
+	return awscall.Connect(ctx, awscall.Given{Config: c.config}, streamRegion)
+}
+
+func (c *cli) openApp(ctx context.Context) (*admin.App, *dynamodb.Client, error) {
+	clientsTable, leaseTable, err := c.tables()
+	if err != nil {
+		return nil, nil, err
+	}
+	refs, err := parseStreams(c.streams)
+	if err != nil {
+		return nil, nil, err
+	}
+	clients, err := c.connect(ctx, cmp.Or(refs...).Region)
+	if err != nil {
+		return nil, nil, err
+	}
+	return &admin.App{Name: c.app, Progress: c.tell, Store: store.New(store.Config{
+		App: c.app, ClientsTable: clientsTable, LeaseTable: leaseTable,
+		Clients: clients.Members, Leases: clients.Leases, Timeout: 3 * time.Second,
+	})}, clients.Leases, nil
+}
+
+func (c *cli) openStreams(ctx context.Context, namesOrARNs []string) ([]*admin.Stream, error) {
+	refs, err := parseStreams(namesOrARNs)
+	if err != nil {
+		return nil, err
+	}
+	var streams []*admin.Stream
+	for _, ref := range refs {
+		clients, err := c.connect(ctx, ref.Region)
+		if err != nil {
+			return nil, err
+		}
+		streams = append(streams, admin.NewStream(source.NewStream(clients.Kinesis, ref)))
+	}
+	return streams, nil
+}
+
+func (c *cli) openStream(ctx context.Context) (*admin.Stream, error) {
+	if len(c.streams) != 1 {
+		return nil, usage("exactly one --stream is required")
+	}
+	streams, err := c.openStreams(ctx, c.streams)
+	if err != nil {
+		return nil, err
+	}
+	return streams[0], nil
+}

@@ -1,0 +1,101 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kinlease/kinlease/internal/admin"
+	"github.com/kinlease/kinlease/internal/importer"
+)
+
+func (c *cli) importCheckpoints() *cobra.Command {
+	var (
+		old          importer.Source
+		start        admin.When
+		wait         time.Duration
+		stopped, yes bool
+	)
+	cmd := &cobra.Command{
+		Use:   "import --app NAME --stream NAME --from LIBRARY",
+		Short: "Take over another library's checkpoints",
+		Long: `Take over the checkpoints of an application built on another library, and create
+kinlease's tables if they are missing. Without --yes it only shows the plan,
+which is safe while the old application runs.
+
+It never writes to the old tables, refuses while they show life, and leaves
+alone any shard that has a position in kinlease. In doubt, it repeats records.
+If it is interrupted, run it again.
+
+` + whenHelp,
+		Example: `  kinlease import --app billing --stream orders --from kcl --old-app Billing
+  kinlease import --app billing --stream orders --from kinsumer \
+    --start oldest --yes`,
+	}
+	addSourceFlags(cmd, &old)
+	flags := cmd.Flags()
+	flags.StringVar(&old.Epoch, "old-epoch", "", "kcl: the stream's `EPOCH`, if it has several")
+	flags.Var(&start, "start", "where shards without an old position begin")
+	flags.DurationVar(&wait, "wait", 0, "how long to watch for life (default 1m to 2m)")
+	flags.BoolVar(&stopped, "old-app-stopped", false, "harlow: your word that it has stopped")
+	flags.BoolVar(&yes, "yes", false, "apply the plan")
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if err := c.checkSource(&old); err != nil {
+			return err
+		}
+		if !flags.Changed("wait") {
+			wait = old.Wait()
+		} else if wait < time.Second {
+			return usage("--wait must be at least 1s")
+		}
+		if yes && !stopped && !old.ShowsLife() {
+			return usage("an idle harlow consumer leaves no sign of life: stop it, then add --old-app-stopped")
+		}
+		ctx := cmd.Context()
+		var app *admin.App
+		if app, old.DB, err = c.openApp(ctx); err != nil {
+			return err
+		}
+		stream, err := c.openStream(ctx)
+		if err != nil {
+			return err
+		}
+		return c.carryOut(ctx, change{
+			app: app, yes: yes,
+			title: fmt.Sprintf("Import %s's table %s into application %s on stream %s", old.Library, old.Tables()[0], app.Name, stream.Name),
+			plan:  func() (*admin.Plan, error) { return app.PlanImport(ctx, stream, &old, &start) },
+			ready: func() error { return app.AwaitOldSilence(ctx, stream, &old, wait) },
+		})
+	}
+	return cmd
+}
+
+// addSourceFlags adds the flags that say which tables an import reads.
+func addSourceFlags(cmd *cobra.Command, old *importer.Source) {
+	flags := cmd.Flags()
+	flags.StringVar(&old.Library, "from", "", "the old `LIBRARY`: kcl, kinsumer, harlow or vmware")
+	flags.StringVar(&old.App, "old-app", "", "the old application's `NAME` (default APP)")
+	flags.StringVar(&old.Table, "old-table", "", "its checkpoint table's `NAME`, if not the default")
+	flags.StringVar(&old.Group, "old-group", "", "harlow: its consumer group's `NAME`, if any")
+	flags.StringVar(&old.GroupTable, "old-group-table", "", "harlow: the `NAME` of a separate lease table")
+}
+
+func (c *cli) checkSource(old *importer.Source) error {
+	clients, leases, err := c.tables()
+	if err != nil {
+		return err
+	}
+	old.App = cmp.Or(old.App, c.app)
+	if err := old.Check(); err != nil {
+		return usageError{err}
+	}
+	for _, table := range old.Tables() {
+		if table == clients || table == leases {
+			return usage("table %q cannot be both the old application's and kinlease's: change --clients-table or --leases-table", table)
+		}
+	}
+	return checkTables(old.Tables()...)
+}

@@ -1,0 +1,23 @@
+// Command kinlease inspects, rewinds and migrates applications that use the
+// kinlease library. docs/command.md describes it.
+package main
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/aws/aws-sdk-go-v2/config"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	info, err := os.Stdout.Stat()
+	c := &cli{
+		stdout: os.Stdout, stderr: os.Stderr, terminal: err == nil && info.Mode()&os.ModeCharDevice != 0,
+		loadConfig: config.LoadDefaultConfig,
+	}
+	os.Exit(c.run(ctx, os.Args[1:]))
+}

@@ -1,0 +1,204 @@
+package main
+
+import (
+	"cmp"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws/arn"
+	"github.com/spf13/cobra"
+
+	"github.com/kinlease/kinlease/internal/importer"
+)
+
+// needs are the operations that one role calls, by what it calls them on.
+type needs struct{ stream, clients, leases, tables string }
+
+const (
+	reads     = "ListShards GetShardIterator GetRecords"
+	everyItem = "GetItem Query PutItem UpdateItem DeleteItem"
+)
+
+var roles = map[string]needs{
+	"consumer":      {"DescribeStreamSummary " + reads, everyItem, "GetItem Query UpdateItem DeleteItem", "DescribeTable CreateTable"},
+	"status":        {"DescribeStreamSummary " + reads, "GetItem Query", "Query", ""},
+	"tail":          {reads, "", "", ""},
+	"reset":         {"DescribeStreamSummary ListShards GetShardIterator", everyItem, "GetItem Query UpdateItem", ""},
+	"import":        {"DescribeStreamSummary " + reads, everyItem, "GetItem Query UpdateItem", "DescribeTable CreateTable"},
+	"create-tables": {"", "", "", "DescribeTable CreateTable"},
+}
+
+type policyFlags struct {
+	roles, keys          []string
+	fanOut, tableAccount string
+	noTableCreation      bool
+	old                  importer.Source
+}
+
+func (c *cli) iamPolicy() *cobra.Command {
+	var f policyFlags
+	cmd := &cobra.Command{
+		Use:   "iam-policy --app NAME --stream ARN",
+		Short: "Print the least IAM policy that is needed",
+		Long: `Print the IAM policy that an application's clients need, and no more. It makes
+no call, so each --stream must be an ARN. Rows are limited to the application's
+own, so that tables can be shared.
+
+The tables are taken to be in the first stream's account and region, unless
+--table-account, --region or a table's ARN says otherwise.
+
+--for chooses whose needs: consumer, status, tail, reset, import or
+create-tables. For import, give --from and its table flags too.`,
+		Example: `  ARN=arn:aws:kinesis:eu-west-1:111122223333:stream/orders
+  kinlease iam-policy --app billing --stream $ARN --fan-out billing
+  kinlease iam-policy --app billing --stream $ARN --for status,reset`,
+	}
+	flags := cmd.Flags()
+	flags.StringSliceVar(&f.roles, "for", []string{"consumer"}, "`WHO` is to be allowed")
+	flags.StringVar(&f.fanOut, "fan-out", "", "the `NAME` or ARN given to WithEnhancedFanOut")
+	flags.BoolVar(&f.noTableCreation, "no-table-creation", false, "the tables are created beforehand")
+	flags.StringSliceVar(&f.keys, "kms-key", nil, "the `ARN` of a stream's customer-managed key")
+	flags.StringVar(&f.tableAccount, "table-account", "", "the `ID` of the tables' account")
+	addSourceFlags(cmd, &f.old)
+
+	cmd.RunE = func(*cobra.Command, []string) error {
+		if err := c.checkPolicyFlags(&f); err != nil {
+			return err
+		}
+		p, err := c.makePolicy(&f)
+		if err != nil {
+			return err
+		}
+		return writeJSON(c.stdout, p, "  ")
+	}
+	return cmd
+}
+
+var (
+	consumerPattern = regexp.MustCompile(`^(?:(arn:.+)/consumer/[a-zA-Z0-9_.-]+:\d+|[a-zA-Z0-9_.-]{1,128})$`)
+	keyPattern      = regexp.MustCompile(`^arn:aws[a-z-]*:kms:[a-z0-9-]+:\d{12}:key/[a-zA-Z0-9-]+$`)
+	accountPattern  = regexp.MustCompile(`^(\d{12})?$`)
+	regionPattern   = regexp.MustCompile(`^[a-z0-9-]*$`)
+)
+
+// checkPolicyFlags lets no wildcard through, and nothing that IAM would not match.
+func (c *cli) checkPolicyFlags(f *policyFlags) error {
+	refs, err := parseStreams(c.streams)
+	if err != nil {
+		return err
+	}
+	if len(refs) == 0 || slices.ContainsFunc(c.streams, func(stream string) bool { return !arn.IsARN(stream) }) {
+		return usage("--stream must be given as an ARN: arn:aws:kinesis:REGION:ACCOUNT:stream/NAME")
+	}
+	if len(f.roles) == 0 || slices.ContainsFunc(f.roles, func(role string) bool { return roles[role] == needs{} }) {
+		return usage("--for must be among %s", strings.Join(slices.Sorted(maps.Keys(roles)), ", "))
+	}
+	switch consumer := consumerPattern.FindStringSubmatch(f.fanOut); {
+	case f.fanOut != "" && consumer == nil:
+		return usage("--fan-out: %q is neither a consumer's name nor its ARN", f.fanOut)
+	case f.fanOut != "" && consumer[1] != "" && !slices.Equal(c.streams, consumer[1:]):
+		return usage("--fan-out: a consumer's ARN serves only its own stream, %s", consumer[1])
+	case slices.ContainsFunc(f.keys, func(key string) bool { return !keyPattern.MatchString(key) }):
+		return usage("--kms-key must be a key's ARN, not an alias: arn:aws:kms:REGION:ACCOUNT:key/ID")
+	case !accountPattern.MatchString(f.tableAccount):
+		return usage("--table-account must be 12 digits")
+	case !regionPattern.MatchString(c.region):
+		return usage("--region: %q is not a region", c.region)
+	case slices.Contains(f.roles, "import"):
+		return c.checkSource(&f.old)
+	case f.old != importer.Source{}:
+		return usage("--from and the --old flags are for --for import")
+	}
+	return nil
+}
+
+type policy struct {
+	Version   string
+	Statement []statement
+}
+
+type statement struct {
+	Sid, Effect      string
+	Action, Resource []string
+	Condition        map[string]map[string][]string `json:",omitempty"`
+}
+
+// allow adds operations to the statement of that id.
+func (p *policy) allow(sid, service, operations string, resources ...string) {
+	for operation := range strings.FieldsSeq(operations) {
+		i := slices.IndexFunc(p.Statement, func(s statement) bool { return s.Sid == sid })
+		if i < 0 {
+			i = len(p.Statement)
+			p.Statement = append(p.Statement, statement{Sid: sid, Effect: "Allow", Resource: distinct(resources)})
+		}
+		p.Statement[i].Action = distinct(append(p.Statement[i].Action, service+":"+operation))
+	}
+}
+
+func distinct(values []string) []string { return slices.Compact(slices.Sorted(slices.Values(values))) }
+
+func (c *cli) makePolicy(f *policyFlags) (*policy, error) {
+	p := &policy{Version: "2012-10-17"}
+	tableARNs := func(tables ...string) []string {
+		home, _ := arn.Parse(c.streams[0])
+		home.Service, home.Region, home.AccountID = "dynamodb", cmp.Or(c.region, home.Region), cmp.Or(f.tableAccount, home.AccountID)
+		for i, table := range tables {
+			if home.Resource = "table/" + table; !arn.IsARN(table) {
+				tables[i] = home.String()
+			}
+		}
+		return tables
+	}
+	for _, role := range distinct(f.roles) {
+		n := roles[role]
+		if len(f.keys) > 0 && strings.Contains(n.stream, "GetRecords") {
+			p.allow("DecryptRecords", "kms", "Decrypt", f.keys...)
+		}
+		if role == "consumer" && f.fanOut != "" {
+			// GetShardIterator stays: it is how the leader learns that a shard has expired.
+			n.stream = strings.Replace(n.stream, "GetRecords", "", 1)
+			p.allowFanOut(f.fanOut, c.streams)
+		}
+		p.allow("ReadStreams", "kinesis", n.stream, c.streams...)
+		if role == "tail" {
+			continue
+		}
+		clients, leases, err := c.tables()
+		if err != nil {
+			return nil, err
+		}
+		if f.noTableCreation && role != "create-tables" {
+			n.tables = strings.Replace(n.tables, "CreateTable", "", 1)
+		}
+		p.allow("PrepareTables", "dynamodb", n.tables, tableARNs(clients, leases)...)
+		p.allow("ClientRows", "dynamodb", n.clients, tableARNs(clients)...)
+		p.allow("LeaseRows", "dynamodb", n.leases, tableARNs(leases)...)
+		if role == "import" {
+			p.allow("ReadOldTables", "dynamodb", f.old.Operation(), tableARNs(f.old.Tables()...)...)
+		}
+	}
+	for i, s := range p.Statement {
+		if strings.HasSuffix(s.Sid, "Rows") {
+			app := strings.ReplaceAll(c.app, "$", "${$}") // or IAM could take it for a variable
+			p.Statement[i].Condition = map[string]map[string][]string{"ForAllValues:StringEquals": {"dynamodb:LeadingKeys": {app}}}
+		}
+	}
+	return p, nil
+}
+
+func (p *policy) allowFanOut(nameOrARN string, streams []string) {
+	if arn.IsARN(nameOrARN) {
+		p.allow("Subscribe", "kinesis", "DescribeStreamConsumer SubscribeToShard", nameOrARN)
+		return
+	}
+	var all, ours []string
+	for _, stream := range streams {
+		// A consumer's ARN ends with its creation time, so one that is looked up by name may have none yet.
+		all, ours = append(all, stream+"/consumer/*"), append(ours, stream+"/consumer/"+nameOrARN+":*")
+	}
+	p.allow("RegisterConsumer", "kinesis", "RegisterStreamConsumer", streams...)
+	p.allow("FindConsumer", "kinesis", "DescribeStreamConsumer", all...)
+	p.allow("Subscribe", "kinesis", "SubscribeToShard", ours...)
+}

@@ -1,0 +1,147 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kinlease/kinlease/internal/admin"
+	"github.com/kinlease/kinlease/internal/awscall"
+)
+
+func (c *cli) status() *cobra.Command {
+	var (
+		inspector     admin.Inspector
+		asJSON, watch bool
+		interval      time.Duration
+	)
+	cmd := &cobra.Command{
+		Use:   "status --app NAME",
+		Short: "Show clients, shards, lag and trouble",
+		Long: `Show an application's clients and shards, and point out trouble. It writes
+nothing. Without --stream it shows every stream that the application has read.
+
+CHECKPOINT is the age of the last record whose checkpoint is stored. LAG is the
+age of the record after it, so an idle shard has none. Finding that record takes
+one to four GetRecords calls from each shard's read quota; --no-lag makes none.`,
+		Example: `  kinlease status --app billing
+  kinlease status --app billing --stream orders --json | jq .trouble`,
+	}
+	flags := cmd.Flags()
+	flags.BoolVar(&asJSON, "json", false, "print JSON; with --watch, one line each time")
+	flags.BoolVar(&watch, "watch", false, "repeat until interrupted")
+	flags.DurationVar(&interval, "interval", 5*time.Second, "the pause between two of --watch")
+	flags.BoolVar(&inspector.SkipLag, "no-lag", false, "do not read from the shards")
+	flags.DurationVar(&inspector.MaxLag, "max-lag", time.Minute, "more lag than this is trouble")
+	flags.DurationVar(&inspector.Wait, "wait", 15*time.Second, "the longest to wait for heartbeats")
+
+	show := func(ctx context.Context) (inspectErr, writeErr error) {
+		status, err := inspector.Inspect(ctx)
+		switch {
+		case status == nil || ctx.Err() != nil:
+			return cmp.Or(ctx.Err(), err), nil
+		case asJSON && watch:
+			return err, writeJSON(c.stdout, status, "")
+		case asJSON:
+			return err, writeJSON(c.stdout, status, "  ")
+		}
+		var out screen
+		if watch && c.terminal {
+			out.WriteString("\x1b[H\x1b[2J") // clear the screen
+		}
+		if out.status(status); watch {
+			out.WriteString("\n")
+		}
+		_, writeErr = out.WriteTo(c.stdout)
+		return err, writeErr
+	}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if interval < time.Second {
+			return usage("--interval must be at least 1s")
+		}
+		ctx := cmd.Context()
+		if err := c.prepareInspector(ctx, &inspector); err != nil {
+			return err
+		}
+		for first := true; ; first = false {
+			inspectErr, writeErr := show(ctx)
+			if !watch || writeErr != nil {
+				return cmp.Or(writeErr, inspectErr)
+			}
+			if first && inspectErr != nil {
+				return untilInterrupted(ctx, inspectErr)
+			} else if inspectErr != nil && ctx.Err() == nil { // an outage is when someone watches
+				c.tell("kinlease: " + inspectErr.Error())
+			}
+			if awscall.Sleep(ctx, interval) != nil {
+				return nil
+			}
+		}
+	}
+	return cmd
+}
+
+func (c *cli) prepareInspector(ctx context.Context, in *admin.Inspector) (err error) {
+	if in.App, _, err = c.openApp(ctx); err != nil {
+		return err
+	}
+	streams := c.streams
+	if len(streams) == 0 {
+		if streams, err = in.App.Store.StreamARNs(ctx); err != nil {
+			return err
+		} else if len(streams) == 0 {
+			return fmt.Errorf("application %q has never run with these tables: check --app and the table flags", c.app)
+		}
+	}
+	in.Streams, err = c.openStreams(ctx, streams)
+	return err
+}
+
+func (s *screen) status(status *admin.Status) {
+	s.paragraph("", fmt.Sprintf("Application %s: %s", status.App, count(len(status.Clients), "client")))
+	named := map[string]int{}
+	for _, client := range status.Clients {
+		named[client.Name]++
+	}
+	owners := map[string]string{"": "-"}
+	rows := [][]string{{"CLIENT", "ID", "STATE", "SHARDS", "ROLE"}}
+	for _, client := range status.Clients {
+		if owners[client.ID] = shorten(client.Name, 24); named[client.Name] > 1 {
+			owners[client.ID] = shorten(client.Name, 19) + "/" + client.ID[:min(4, len(client.ID))]
+		}
+		state, role := string(client.State), "follower"
+		if client.Leaving && client.State == admin.Live {
+			state = "leaving"
+		}
+		if client.Leader {
+			role = "leader"
+		}
+		rows = append(rows, []string{shorten(client.Name, 34), shorten(client.ID, 16), state, strconv.Itoa(client.Shards), role})
+	}
+	if len(status.Clients) > 0 {
+		s.table(rows)
+	}
+
+	for _, stream := range status.Streams {
+		s.list("", []string{fmt.Sprintf("Stream %s: %s at %s", stream.Name, count(len(stream.Shards), "shard"), admin.Stamp(stream.Time))})
+		rows = [][]string{{"SHARD", "STATE", "OWNER", "CHECKPOINT", "LAG"}}
+		for _, shard := range stream.Shards {
+			checkpoint, mark := age(shard.CheckpointAge), ""
+			if shard.CheckpointAge == nil && shard.Sequence != "" {
+				checkpoint = "undated"
+			}
+			if shard.Trouble {
+				mark = "!"
+			}
+			rows = append(rows, []string{shard.ID, string(shard.State), owners[shard.Owner], checkpoint, age(shard.Lag), mark})
+		}
+		s.table(rows)
+	}
+	if s.list("! ", status.Trouble); len(status.Trouble) == 0 {
+		s.list("", []string{"No trouble found."})
+	}
+}

@@ -1,0 +1,101 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kinlease/kinlease/internal/admin"
+	"github.com/kinlease/kinlease/internal/source"
+)
+
+var errLimit = errors.New("enough records were printed")
+
+func (c *cli) tail() *cobra.Command {
+	var (
+		tail   admin.Tail
+		asJSON bool
+		limit  uint
+	)
+	cmd := &cobra.Command{
+		Use:   "tail --stream NAME",
+		Short: "Print a stream's records",
+		Long: `Print a stream's records, a line each: arrival time, shard, partition key and
+data. KPL aggregates are unpacked, and a parent's records precede its children's.
+Control characters are escaped; --json has the exact bytes.
+
+It uses no tables. It shares each shard's read quota with your applications: one
+call a second at the tip, and up to all of it while it catches up.
+
+` + whenHelp,
+		Example: `  kinlease tail --stream orders
+  kinlease tail --stream orders --from "10m ago" --no-follow --json`,
+	}
+	_ = tail.From.Set("latest")
+	flags := cmd.Flags()
+	flags.Var(&tail.From, "from", "where to begin")
+	flags.StringSliceVar(&tail.Shards, "shard", nil, "only these shards, by `ID` or number")
+	flags.BoolVar(&tail.NoFollow, "no-follow", false, "stop at the present instead of waiting for more")
+	flags.UintVarP(&limit, "limit", "n", 0, "stop after `N` records")
+	flags.BoolVar(&asJSON, "json", false, "print JSON lines")
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		ctx := cmd.Context()
+		stream, err := c.openStream(ctx)
+		if err != nil {
+			return err
+		}
+		write, out, printed := writeRecordText, bufio.NewWriter(c.stdout), uint(0)
+		if asJSON {
+			write = writeRecordJSON
+		}
+		tail.Visit = func(shardID string, page *source.Page) (err error) {
+			page.Each(true, func(item *source.Item) bool {
+				err = write(out, shardID, item)
+				if printed++; printed == limit {
+					err = cmp.Or(err, errLimit)
+				}
+				return err == nil
+			})
+			return cmp.Or(out.Flush(), err)
+		}
+		if err := stream.Tail(ctx, tail); !errors.Is(err, errLimit) {
+			return untilInterrupted(ctx, err)
+		}
+		return nil
+	}
+	return cmd
+}
+
+func writeRecordText(w io.Writer, shardID string, item *source.Item) error {
+	arrival := "-"
+	if !item.Arrival.IsZero() {
+		arrival = item.Arrival.UTC().Format("2006-01-02T15:04:05.000Z")
+	}
+	_, err := fmt.Fprintln(w, arrival, printable(shardID), printable(cmp.Or(item.Key, "-")), printable(string(item.Data)))
+	return err
+}
+
+func writeRecordJSON(w io.Writer, shardID string, item *source.Item) error {
+	record := struct {
+		Shard    string    `json:"shard"`
+		Sequence string    `json:"sequence_number"`
+		Sub      int       `json:"sub_sequence_number"`
+		Arrival  time.Time `json:"arrival,omitzero"`
+		Key      string    `json:"partition_key"`
+		Text     *string   `json:"data,omitempty"`
+		Binary   []byte    `json:"data_base64,omitempty"`
+	}{Shard: shardID, Sequence: item.Sequence, Sub: item.Sub, Arrival: item.Arrival.UTC(), Key: item.Key}
+	if utf8.Valid(item.Data) {
+		record.Text = new(string(item.Data))
+	} else {
+		record.Binary = item.Data
+	}
+	return writeJSON(w, record, "")
+}

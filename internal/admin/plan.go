@@ -1,0 +1,184 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kinlease/kinlease/internal/store"
+)
+
+// Action says in a word what a Step does.
+type Action string
+
+// Keep is the one Action that writes nothing.
+const (
+	Keep   Action = "keep"
+	rewind Action = "rewind"
+	skip   Action = "skip ahead"
+	move   Action = "move" // either way: the checkpoint has no time
+	reopen Action = "reopen"
+	resume Action = "resume"
+	begin  Action = "begin"
+	finish Action = "finish"
+)
+
+// Step is what a Plan does to one shard. In both leases, Start is where the
+// shard begins if it has no checkpoint.
+type Step struct {
+	Action        Action
+	Before, After store.Lease
+}
+
+// Plan is what a reset or an import would do.
+type Plan struct {
+	Steps []Step
+	Notes []string
+
+	stream *Stream
+	rows   rows
+	change store.Change
+	// start, if set, becomes the stream's start position unless that is earlier.
+	start     *time.Time
+	importing bool
+}
+
+// newPlan reads the stream and the tables.
+func (a *App) newPlan(ctx context.Context, s *Stream, importing bool) (*Plan, error) {
+	if err := s.refresh(ctx); err != nil {
+		return nil, err
+	}
+	r, err := a.read(ctx, s)
+	if err != nil && (!importing || !missing(err)) { // an import creates the tables
+		return nil, err
+	}
+	return &Plan{stream: s, rows: r, importing: importing}, s.requireWhole(ctx, r.leases)
+}
+
+// aim names the plan's command, and resolves its position. A rerun of an
+// interrupted command keeps the first run's time: with a later one, the shards
+// that were already moved and read again would skip records.
+func (p *Plan) aim(command string, w *When) (time.Time, error) {
+	at, err := w.resolve(p.stream)
+	switch last := p.rows.change; {
+	case last.Command == command && w.relative:
+		at = last.Time
+		p.note("This completes an interrupted run, so %q still means %s.", w.text, Stamp(at))
+	case last.Command != "" && last.Command != command:
+		p.note("This replaces an interrupted `kinlease %s`.", last.Command)
+	}
+	if !at.IsZero() && p.stream.Clock.Now().Sub(at) > p.stream.identity.Retention {
+		p.note("%s is beyond the stream's retention, so its oldest record is used.", Stamp(at))
+		at = time.Time{}
+	}
+	p.change = store.Change{Command: command, Time: at}
+	return at, err
+}
+
+func (p *Plan) note(format string, args ...any) {
+	p.Notes = append(p.Notes, fmt.Sprintf(format, args...))
+}
+
+// step returns one that leaves a shard as it is.
+func (p *Plan) step(shardID string) Step {
+	lease := p.rows.leases[shardID]
+	lease.Start = p.rows.start(lease)
+	return Step{Action: Keep, Before: lease, After: lease}
+}
+
+func (s *Step) set(action Action, progress store.Progress) {
+	s.Action, s.After = action, store.Lease{LeaseKey: s.Before.LeaseKey, Epoch: s.Before.Epoch, Progress: progress}
+}
+
+func (s *Step) startAt(action Action, at time.Time) {
+	s.set(action, store.Progress{})
+	s.After.Start, s.After.HasStart = at, true
+}
+
+// Moves counts the shards that the plan changes.
+func (p *Plan) Moves() (n int) {
+	for _, step := range p.Steps {
+		if step.Action != Keep {
+			n++
+		}
+	}
+	return n
+}
+
+// Empty reports whether there is nothing to apply, not even an interrupted run to close.
+func (p *Plan) Empty() bool { return p.Moves() == 0 && p.rows.change.Command != p.change.Command }
+
+// Apply carries the plan out, given what AwaitSilence returned. Wherever it is
+// interrupted, a client skips no record that the whole plan would have given it.
+func (a *App) Apply(ctx context.Context, p *Plan, silent []store.Client) error {
+	if p.importing {
+		if err := a.CreateTables(ctx); err != nil {
+			return err
+		}
+	}
+	verb, _, _ := strings.Cut(p.change.Command, " ")
+	begun := false
+	err := a.asLeader(ctx, "kinlease "+verb, silent, func(ctx context.Context) error {
+		begun = true
+		if err := patiently(ctx, func() error { return a.beginChange(ctx, p) }); err != nil {
+			return err
+		}
+		for _, generation := range p.generations() {
+			if err := inParallel(ctx, generation, func(ctx context.Context, next store.Lease) error {
+				err := patiently(ctx, func() error { return a.Store.Reposition(ctx, next, !p.importing) })
+				if errors.Is(err, store.ErrFenced) {
+					return fmt.Errorf("a client has used %s since the plan was made", next.ShardID)
+				}
+				return err
+			}); err != nil {
+				return err
+			}
+		}
+		return patiently(ctx, func() error { return a.Store.EndChange(ctx, p.stream.Name) })
+	})
+	if err != nil && begun {
+		return fmt.Errorf("%w; the %s is incomplete: run the same command again before starting clients", err, verb)
+	}
+	return err
+}
+
+// CreateTables makes the tables that are missing, and waits until both are usable.
+func (a *App) CreateTables(ctx context.Context) error {
+	return patiently(ctx, func() error { return a.Store.EnsureTables(ctx, true) })
+}
+
+func (a *App) beginChange(ctx context.Context, p *Plan) error {
+	stored, _, err := a.Store.EnsureStream(ctx, p.stream.identity)
+	if err == nil && stored.ID() != p.stream.identity.ID() {
+		err = fmt.Errorf("stream %q has been recreated since the plan was made", stored.Name)
+	}
+	if err == nil && p.start != nil && p.start.Before(stored.Start) {
+		stored.Start = *p.start
+		err = a.Store.SetStart(ctx, stored)
+	}
+	if err != nil {
+		return err
+	}
+	return a.Store.BeginChange(ctx, p.stream.Name, p.change)
+}
+
+// generations orders the writes parents first, so that no child is ever
+// rewound while its parent still counts as finished.
+func (p *Plan) generations() [][]store.Lease {
+	byAncestors := map[int][]store.Lease{} // a shard has more than any of its parents
+	for _, step := range p.Steps {
+		if step.Action != Keep {
+			n := len(p.stream.ancestors(step.After.ShardID))
+			byAncestors[n] = append(byAncestors[n], step.After)
+		}
+	}
+	var generations [][]store.Lease
+	for _, n := range slices.Sorted(maps.Keys(byAncestors)) {
+		generations = append(generations, byAncestors[n])
+	}
+	return generations
+}

@@ -1,0 +1,101 @@
+package admin
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/store"
+)
+
+// seatMaxAge is how long a command that was killed keeps clients waiting.
+const seatMaxAge = 10 * time.Second
+
+// asLeader runs work while the command is the fleet's only member and its
+// leader, under an empty plan. A client that starts or wakes meanwhile joins as
+// a follower and is given nothing; a second command finds a live client. Should
+// the seat be lost, the epochs in the leases still keep the writes safe.
+func (a *App) asLeader(ctx context.Context, name string, silent []store.Client, work func(context.Context) error) error {
+	for _, client := range silent {
+		err := patiently(ctx, func() error {
+			gone, err := a.Store.Evict(ctx, client)
+			if err == nil && !gone {
+				return a.stillLive(client.Name)
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+
+	// As one that is leaving, it would be given no shard by any other leader.
+	self := store.Client{
+		ID: strings.ToLower(rand.Text()[:16]), Name: name, MaxAge: seatMaxAge, CheckEvery: time.Second,
+		Report: store.Report{Leaving: true},
+	}
+	defer func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+		defer cancel()
+		_ = a.Store.Leave(ctx, self.ID) // a row left behind is evicted
+	}()
+	if err := patiently(ctx, func() error { return a.Store.Register(ctx, self) }); err != nil {
+		return err
+	}
+	seated, unseat := context.WithCancelCause(ctx)
+	var beating sync.WaitGroup
+	defer beating.Wait()
+	defer unseat(nil)
+	beating.Go(func() {
+		for awscall.Sleep(seated, seatMaxAge/4) == nil {
+			if err := a.Store.Heartbeat(seated, self.ID, self.Report, seatMaxAge/4); errors.Is(err, store.ErrEvicted) {
+				unseat(errors.New("a client took over after this command had stalled"))
+			}
+		}
+	})
+
+	err := patiently(seated, func() error { return a.takeSeat(seated, self.ID) })
+	if err == nil {
+		err = work(seated)
+	}
+	if err != nil && seated.Err() != nil {
+		return context.Cause(seated)
+	}
+	return err
+}
+
+// takeSeat also empties the plan, whose readable shards and read_until are
+// about to be untrue. The next leader makes them afresh from the leases.
+func (a *App) takeSeat(ctx context.Context, id string) error {
+	seat, clients, err := a.Store.Fleet(ctx)
+	if err != nil {
+		return err
+	}
+	if seat.Holder != id {
+		if i := slices.IndexFunc(clients, func(c store.Client) bool { return c.ID != id }); i >= 0 {
+			return a.stillLive(clients[i].Name)
+		}
+		if seat, err = a.Store.Elect(ctx, id, seat); err != nil {
+			return err
+		} else if seat.Holder != id {
+			return a.stillLive(seat.Holder)
+		}
+	}
+	last, err := a.Store.Plan(ctx)
+	if err != nil {
+		return err
+	}
+	empty := store.Plan{Version: max(last.Version, seat.PlanVersion) + 1}
+	if err := a.Store.WritePlan(ctx, empty, last.Version, seat.Term); errors.Is(err, store.ErrPlanChanged) {
+		return fmt.Errorf("%w, so no position was changed: run the command again", err)
+	} else if err != nil {
+		return err
+	}
+	return a.Store.Announce(ctx, seat, empty.Version)
+}

@@ -1,0 +1,152 @@
+package admin
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/kinlease/kinlease/internal/budget"
+	"github.com/kinlease/kinlease/internal/lineage"
+	"github.com/kinlease/kinlease/internal/source"
+	"github.com/kinlease/kinlease/internal/store"
+)
+
+// readBudget bounds the replies that one command holds.
+const readBudget = 128 << 20
+
+// Stream is a stream and its shards, as they were last listed.
+type Stream struct {
+	*source.Stream
+	identity store.Stream // without a start position
+	shards   map[string]lineage.Shard
+	budget   *budget.Budget
+}
+
+// NewStream returns a Stream. It does no I/O.
+func NewStream(s *source.Stream) *Stream { return &Stream{Stream: s, budget: budget.New(readBudget)} }
+
+// refresh describes and lists the stream.
+func (s *Stream) refresh(ctx context.Context) error {
+	err := patiently(ctx, func() error {
+		d, err := s.Describe(ctx)
+		s.identity = store.Stream{Name: s.Name, ARN: d.ARN, Created: d.Created, Retention: d.Retention}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return s.list(ctx)
+}
+
+func (s *Stream) list(ctx context.Context) error {
+	return patiently(ctx, func() error {
+		listed, err := s.List(ctx)
+		s.shards = map[string]lineage.Shard{}
+		for _, shard := range listed {
+			s.shards[shard.ID] = shard
+		}
+		return err
+	})
+}
+
+func (s *Stream) shardIDs() []string { return slices.Sorted(maps.Keys(s.shards)) }
+
+// lineage takes every parent that is not listed to have expired.
+func (s *Stream) lineage(finished func(lineage.Shard) bool) lineage.Stream {
+	known := lineage.Stream{Listed: s.shards, Finished: map[string]bool{}, Gone: map[string]bool{}}
+	for id, shard := range s.shards {
+		known.Finished[id] = finished(shard)
+		for _, parent := range shard.Parents {
+			if _, listed := s.shards[parent]; !listed {
+				known.Gone[parent] = true
+			}
+		}
+	}
+	return known
+}
+
+// requireWhole fails if the listing has left a shard out, since that one would
+// keep its old position unnoticed. Shards that have a lease are asked after too.
+func (s *Stream) requireWhole(ctx context.Context, leases map[string]store.Lease) error {
+	incomplete := fmt.Errorf("the listing of stream %q is incomplete, as it can be during a reshard: run the command again", s.Name)
+	known := s.lineage(func(shard lineage.Shard) bool { return shard.LastSequence != "" })
+	if !lineage.Whole(known) {
+		return incomplete
+	}
+	for id := range leases {
+		if _, listed := s.shards[id]; !listed {
+			known.Gone[id] = true
+		}
+	}
+	return inParallel(ctx, slices.Collect(maps.Keys(known.Gone)), func(ctx context.Context, id string) error {
+		return patiently(ctx, func() error {
+			exists, err := s.Exists(ctx, id)
+			if exists {
+				return incomplete
+			}
+			return err
+		})
+	})
+}
+
+// ancestors returns a shard's parents, theirs and so on, as far as they are known.
+func (s *Stream) ancestors(id string) map[string]bool {
+	found := map[string]bool{}
+	for queue := []string{id}; len(queue) > 0; queue = queue[1:] {
+		for _, parent := range s.shards[queue[0]].Parents {
+			if !found[parent] {
+				found[parent], queue = true, append(queue, parent)
+			}
+		}
+	}
+	return found
+}
+
+func (s *Stream) anyAncestor(id string, matches func(string) bool) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Keys(s.ancestors(id))), matches)
+}
+
+// choose resolves shard ids or numbers. None means every shard.
+func (s *Stream) choose(names []string) ([]string, error) {
+	if len(names) == 0 {
+		return s.shardIDs(), nil
+	}
+	var ids []string
+	for _, id := range names {
+		if n, err := strconv.ParseUint(id, 10, 64); err == nil {
+			id = fmt.Sprintf("shardId-%012d", n)
+		}
+		if _, listed := s.shards[id]; !listed {
+			return nil, fmt.Errorf("stream %q has no shard %q: `kinlease status` lists its shards", s.Name, id)
+		}
+		ids = append(ids, id)
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids), nil
+}
+
+// maxPeeks bounds the GetRecords calls of one peek, since Kinesis may answer
+// with any number of empty replies on its way to a record.
+const maxPeeks = 4
+
+// peek asks for one record at a time until found accepts a page or the shard's
+// tip is reached. It reports whether either happened.
+func (s *Stream) peek(ctx context.Context, from source.Shard, found func(*source.Page) bool) (bool, error) {
+	from.Stream, from.Budget = s.Stream, s.budget
+	reader := source.Poll(from, source.Polling{Interval: 200 * time.Millisecond, MaxRecords: 1})
+	defer reader.Close()
+	for range maxPeeks {
+		page, err := reader.Next(ctx)
+		if err != nil {
+			return false, err
+		}
+		settled := found(page) || page.Ended || page.Lag == 0 && len(page.Records) == 0
+		if page.Done(); settled {
+			return true, nil
+		}
+	}
+	return false, nil
+}

@@ -1,0 +1,118 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/lineage"
+	"github.com/kinlease/kinlease/internal/source"
+)
+
+// tailPolling takes one of a shard's five calls a second, once it has caught up.
+var tailPolling = source.Polling{Interval: time.Second, Rescan: true, MaxRecords: 10_000}
+
+// Tail says what Stream.Tail reads.
+type Tail struct {
+	From   When
+	Shards []string // none for all, those made later too
+	// NoFollow ends the reading at the moment it began.
+	NoFollow bool
+	// Visit gets one page at a time, a parent's before its children's. An error ends the reading.
+	Visit func(shardID string, page *source.Page) error
+}
+
+type tailEvent struct {
+	shardID string
+	page    *source.Page
+	err     error
+}
+
+// Tail reads the stream without any table.
+func (s *Stream) Tail(ctx context.Context, t Tail) error {
+	if err := s.list(ctx); err != nil {
+		return err
+	}
+	chosen, err := s.choose(t.Shards)
+	if err != nil {
+		return err
+	}
+	from := source.Shard{Stream: s.Stream, Budget: s.budget}
+	if from.Start, err = t.From.resolve(s); err != nil {
+		return err
+	}
+	if t.NoFollow {
+		_, from.Stop = s.Clock.At(time.Now())
+	}
+
+	var readers sync.WaitGroup
+	defer readers.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	events, relist := make(chan tailEvent), time.NewTicker(time.Second)
+	defer relist.Stop()
+	started, ended, running := map[string]bool{}, map[string]bool{}, 0
+	startReadable := func() (whole bool) {
+		known := s.lineage(func(shard lineage.Shard) bool {
+			return ended[shard.ID] || len(t.Shards) > 0 && !slices.Contains(chosen, shard.ID)
+		})
+		for _, id := range lineage.Readable(known) {
+			if !started[id] {
+				shard := from
+				shard.ID, started[id] = id, true
+				running++
+				readers.Go(func() { tailShard(ctx, shard, events) })
+			}
+		}
+		return len(t.Shards) > 0 || lineage.Whole(known)
+	}
+	for whole := startReadable(); running > 0 || !whole; {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-relist.C:
+			if !whole { // a shard has ended, and its children have not been listed
+				if err := s.list(ctx); err != nil {
+					return err
+				}
+				whole = startReadable()
+			}
+		case e := <-events:
+			if e.err != nil {
+				return e.err
+			}
+			err := t.Visit(e.shardID, e.page)
+			if e.page.Done(); err != nil {
+				return err
+			}
+			if e.page.Ended || e.page.Stopped {
+				ended[e.shardID] = e.page.Ended
+				running--
+				whole = startReadable()
+			}
+		}
+	}
+	return nil
+}
+
+func tailShard(ctx context.Context, shard source.Shard, events chan<- tailEvent) {
+	reader := source.Poll(shard, tailPolling)
+	defer reader.Close()
+	for last := false; !last; {
+		e := tailEvent{shardID: shard.ID}
+		e.err = patiently(ctx, func() (err error) { e.page, err = reader.Next(ctx); return err })
+		if errors.Is(e.err, source.ErrGone) || awscall.KindOf(e.err) == awscall.Missing {
+			e.err = fmt.Errorf("%s has expired, or its stream was deleted: %w", shard.ID, e.err)
+		}
+		last = e.err != nil || e.page.Ended || e.page.Stopped
+		select {
+		case events <- e:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
