@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/liveness"
 	"github.com/kinlease/kinlease/internal/source"
 	"github.com/kinlease/kinlease/internal/store"
@@ -43,7 +44,7 @@ func (c *coordinator) coordinate() {
 	ctx, cancel := context.WithCancel(c.alive)
 	defer cancel()
 	defer context.AfterFunc(c.working, func() { c.holdings.wait(); cancel() })()
-	defer context.AfterFunc(c.leaving, c.beatNow.ring)()
+	defer context.AfterFunc(c.leaving, func() { c.awaitSuccessors(ctx) })()
 
 	// While it joins or leaves, a client expects news sooner than the ticker brings it.
 	eagerFor := min(2*c.checkEvery, 2*time.Second)
@@ -59,7 +60,6 @@ func (c *coordinator) coordinate() {
 			continue
 		case <-leaving:
 			leaving, eagerUntil = nil, time.Now().Add(c.maxAge)
-			defer time.AfterFunc(c.maxAge, c.stop).Stop()
 		case <-c.passNow:
 		case <-next.C:
 		}
@@ -81,6 +81,14 @@ func (c *coordinator) coordinate() {
 		c.report("the membership lapsed", Shard{}, fmt.Errorf("%w, with all this client's others: %w", ErrLeaseLost, *why))
 	}
 	c.holdings.finish()
+}
+
+// awaitSuccessors bounds a Shutdown. It runs apart from the loop, which may be in a slow call.
+func (c *coordinator) awaitSuccessors(ctx context.Context) {
+	c.beatNow.ring()
+	if c.holdings.active.Load() == 0 || awscall.Sleep(ctx, c.maxAge) == nil {
+		c.stop()
+	}
 }
 
 func (c *coordinator) pass(ctx context.Context) error {
@@ -175,7 +183,7 @@ func (c *coordinator) readFleet(ctx context.Context, all bool) (clients []store.
 // there is no more for it to do. It makes no call.
 func (c *coordinator) follow(ctx context.Context) {
 	c.holdings.follow(ctx, c.plan)
-	if c.leaving.Err() != nil && c.holdings.none() {
+	if c.leaving.Err() != nil && c.holdings.active.Load() == 0 {
 		c.stop()
 	}
 	unread := func(ref source.Ref) bool {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -13,7 +14,7 @@ import (
 )
 
 // Records are allocated in slabs, so one that is kept keeps its slab's others.
-const slabRecords, slabBytes = 256, 256 << 10
+const slabRecords, slabBytes = 160, 160 << 10
 
 // deliveryEnd is how a shard's delivery ended.
 type deliveryEnd int
@@ -130,23 +131,27 @@ func (d *delivery) call(records []*Record, tickets []ticket, flush bool) bool {
 	if !ok {
 		return false
 	}
-	ctx, err := call.Context(), errGoexit
+	ctx, first, err := call.Context(), records[0], errGoexit
 	defer func() { d.ledger.Finish(call, tickets, err) }()
 	for retries := d.retries; ; retries-- {
-		if err = protect(func() error { return d.handler(ctx, records) }); err == nil {
+		given := records
+		if d.batched && retries > 0 { // the handler may change its slice
+			given = slices.Clone(records)
+		}
+		if err = protect(func() error { return d.handler(ctx, given) }); err == nil {
 			return true
 		}
 		if errors.Is(err, ErrLeaseLost) || ctx.Err() != nil || d.draining.Err() != nil {
 			return true
 		}
 		if !d.ledger.Unanswered(tickets) {
-			d.report("the handler failed after its record was answered", d.describe(), d.about(records[0], err))
+			d.report("the handler failed after its record was answered", d.describe(), d.about(first, err))
 			return true
 		}
 		if retries == 0 {
 			return true
 		}
-		d.report("the handler failed and will be retried", d.describe(), d.about(records[0], err))
+		d.report("the handler failed and will be retried", d.describe(), d.about(first, err))
 		if !d.awaitRetry(ctx) {
 			return true
 		}

@@ -19,7 +19,8 @@ var (
 
 	// ErrDrainTimeout means that a shard was given up before all its records were
 	// acknowledged and stored, so some will be delivered again. Run returns it if
-	// that happens during the stop; otherwise it is only an event.
+	// that happens during the stop; otherwise it is only an event. So is a stop
+	// during which the membership lapses: those shards end with ErrLeaseLost.
 	ErrDrainTimeout = errors.New("kinlease: the drain timed out")
 
 	// ErrAckTimeout is the failure of a record that got no answer within [WithAckTimeout].

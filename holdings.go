@@ -26,7 +26,8 @@ type holdings struct {
 	resting  map[store.LeaseKey]*rest
 	probes   map[string]probe // by stream name
 	ended    bell
-	watchers atomic.Int64 // shards waiting for their lease
+	// For other goroutines: the shards running, and those of them that wait for their lease.
+	active, watchers atomic.Int64
 
 	// starting orders the start of a shard against wait, which another goroutine calls.
 	starting sync.Mutex
@@ -58,7 +59,6 @@ func newHoldings(m *membership) *holdings {
 	}
 }
 
-func (h *holdings) none() bool        { return len(h.running) == 0 }
 func (h *holdings) handingOver() bool { return len(h.moves) > 0 }
 
 // wait returns when no shard runs. Call it once working has ended.
@@ -180,8 +180,10 @@ func (h *holdings) begin(key store.LeaseKey, planned store.StreamPlan) {
 	}
 	shard := newShardConsumer(h.membership, s, planned.Stream, key)
 	h.running[key] = shard
+	h.active.Add(1)
 	h.shards.Go(func() {
 		defer h.ended.ring()
+		defer h.active.Add(-1)
 		defer shard.ended.Store(true)
 		shard.consume(&h.watchers)
 	})

@@ -145,8 +145,22 @@ func (s *survey) lineageOf(view listing, before store.StreamPlan, leases map[sto
 		// Its owner may still have records in hand.
 		known.Gone[shardID] = !s.isLive(leases[store.LeaseKey{StreamID: id, ShardID: shardID}].Owner)
 	}
+	// A shard that was planned and claimed proves that its ancestors were done, even
+	// if their rows have been deleted and an old listing still shows them.
+	var vouchFor func(shardIDs []string)
+	vouchFor = func(shardIDs []string) {
+		for _, shardID := range shardIDs {
+			if _, hasRow := leases[store.LeaseKey{StreamID: id, ShardID: shardID}]; !hasRow && !known.Finished[shardID] {
+				known.Finished[shardID] = true
+				vouchFor(view.listed[shardID].Parents)
+			}
+		}
+	}
 	for shardID := range before.Shards {
 		known.Readable[shardID] = true
+		if leases[store.LeaseKey{StreamID: id, ShardID: shardID}].Epoch > 0 {
+			vouchFor(view.listed[shardID].Parents)
+		}
 	}
 	return known
 }

@@ -3,7 +3,6 @@ package source
 import (
 	"context"
 	"errors"
-	"sync/atomic"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/budget"
@@ -36,10 +35,11 @@ type Page struct {
 	// means that this is the last page before the stop position.
 	Ended, Stopped bool
 
-	consumed  int // user records of Records[0] that precede the checkpoint
-	hold      *budget.Hold
-	opened    time.Time
-	perRecord *atomic.Int64 // told how fast the page was handled; may be nil
+	consumed int // user records of Records[0] that precede the checkpoint
+	hold     *budget.Hold
+	opened   time.Time
+	// done, if set, is told how long each record took to handle.
+	done func(perRecord time.Duration)
 }
 
 // Item is one user record.
@@ -89,10 +89,10 @@ func (p *Page) Each(unpack bool, visit func(*Item) bool) bool {
 
 // Done gives the page's bytes back to the budget.
 func (p *Page) Done() {
-	if p.perRecord != nil && len(p.Records) > 0 && !p.opened.IsZero() {
-		p.perRecord.Store(1 + int64(time.Since(p.opened))/int64(len(p.Records)))
+	if p.done != nil && len(p.Records) > 0 && !p.opened.IsZero() {
+		p.done(time.Since(p.opened) / time.Duration(len(p.Records)))
 	}
-	p.Records = nil
+	p.Records, p.done = nil, nil
 	p.hold.Release()
 }
 

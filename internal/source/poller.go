@@ -36,6 +36,7 @@ type poller struct {
 	pacer    pacer
 	sizer    sizer
 	target   awscall.Target
+	spare    chan []reply.Record
 	iterator string
 	lastGood time.Time // the last reply
 	failures int       // in a row
@@ -52,7 +53,7 @@ type poller struct {
 func Poll(shard Shard, polling Polling) Reader {
 	p := &poller{
 		cursor: cursor{Shard: shard}, Polling: polling, pacer: newPacer(shard.ID, time.Now()),
-		target: shard.Stream.target("GetRecords", shard.ID),
+		target: shard.Stream.target("GetRecords", shard.ID), spare: make(chan []reply.Record, 1),
 	}
 	if polling.FitToHandler {
 		p.sizer.horizon = 2 * p.window()
@@ -113,7 +114,7 @@ func (p *poller) Next(ctx context.Context) (*Page, error) {
 		}
 		page, err := p.fetch(ctx, limit, hold)
 		if err == nil {
-			page.hold, page.perRecord = hold, &p.sizer.perRecord
+			page.hold = hold
 			return page, nil
 		}
 		hold.Release()
@@ -146,6 +147,14 @@ func (p *poller) fetch(ctx context.Context, limit int, hold *budget.Hold) (*Page
 		return nil, err
 	}
 
+	page.done = func(perRecord time.Duration) {
+		p.sizer.perRecord.Store(1 + int64(perRecord))
+		clear(r.Records)
+		select {
+		case p.spare <- r.Records:
+		default:
+		}
+	}
 	hold.Resize(body.read)
 	bytes := page.Bytes
 	if len(page.Records) != len(r.Records) {
@@ -177,16 +186,29 @@ func (p *poller) get(ctx context.Context, limit int, body *chargedBody) (reply.R
 	defer cancel()
 	watch := newWatchdog(ctx, silenceLimit, body.accept)
 	defer watch.stop()
-	var records []reply.Record
-	if p.hungry {
-		records = make([]reply.Record, 0, limit)
-	}
 	in := &kinesis.GetRecordsInput{ShardIterator: &p.iterator, StreamARN: p.Stream.arn, Limit: aws.Int32(int32(limit))}
-	r, err := reply.Get(watch.ctx, p.Stream.client, in, records, p.Stream.perCall, watch.perCall)
+	r, err := reply.Get(watch.ctx, p.Stream.client, in, p.buffer(limit), p.Stream.perCall, watch.perCall)
 	if err == nil && r.NextIterator == "" && !r.HasChildren && len(r.Records) == 0 {
 		return r, errFalseEnd
 	}
 	return r, watch.explain(err)
+}
+
+// buffer reuses the last page's list of records for as long as there is a
+// backlog. Replies that come in bursts would otherwise leave the heap so small
+// between them that the collector ran for each.
+func (p *poller) buffer(limit int) (records []reply.Record) {
+	select {
+	case records = <-p.spare:
+	default:
+	}
+	switch {
+	case !p.hungry:
+		return nil
+	case cap(records) < limit || cap(records) > 4*limit:
+		return make([]reply.Record, 0, min(limit+limit/4, p.MaxRecords))
+	}
+	return records
 }
 
 func (p *poller) failed(err error, sent time.Time, limit int, body *chargedBody) {

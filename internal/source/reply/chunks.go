@@ -5,8 +5,8 @@ import "strings"
 // The chunk sizes bound what one kept record pins. Strings are kept apart from
 // data because a checkpoint holds on to a sequence number for long.
 const (
-	dataChunkSize = 64 << 10
-	textChunkSize = 16 << 10
+	dataChunkSize = 128 << 10
+	textChunkSize = 32 << 10
 )
 
 // chunks packs neighbouring records into shared allocations. Its methods take
