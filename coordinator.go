@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/liveness"
 	"github.com/kinlease/kinlease/internal/source"
 	"github.com/kinlease/kinlease/internal/store"
@@ -44,7 +43,7 @@ func (c *coordinator) coordinate() {
 	ctx, cancel := context.WithCancel(c.alive)
 	defer cancel()
 	defer context.AfterFunc(c.working, func() { c.holdings.wait(); cancel() })()
-	defer context.AfterFunc(c.leaving, func() { c.awaitSuccessors(ctx) })()
+	defer context.AfterFunc(c.leaving, func() { c.beatNow.ring(); c.stopIfHandedOver() })()
 
 	// While it joins or leaves, a client expects news sooner than the ticker brings it.
 	eagerFor := min(2*c.checkEvery, 2*time.Second)
@@ -76,19 +75,12 @@ func (c *coordinator) coordinate() {
 		}
 		next.Reset(wait)
 	}
+	c.stopIfHandedOver()
 	c.stepDown()
 	if why := c.lapsed.Load(); why != nil {
 		c.report("the membership lapsed", Shard{}, fmt.Errorf("%w, with all this client's others: %w", ErrLeaseLost, *why))
 	}
 	c.holdings.finish()
-}
-
-// awaitSuccessors bounds a Shutdown. It runs apart from the loop, which may be in a slow call.
-func (c *coordinator) awaitSuccessors(ctx context.Context) {
-	c.beatNow.ring()
-	if c.holdings.active.Load() == 0 || awscall.Sleep(ctx, c.maxAge) == nil {
-		c.stop()
-	}
 }
 
 func (c *coordinator) pass(ctx context.Context) error {
@@ -183,14 +175,19 @@ func (c *coordinator) readFleet(ctx context.Context, all bool) (clients []store.
 // there is no more for it to do. It makes no call.
 func (c *coordinator) follow(ctx context.Context) {
 	c.holdings.follow(ctx, c.plan)
-	if c.leaving.Err() != nil && c.holdings.active.Load() == 0 {
-		c.stop()
-	}
+	c.stopIfHandedOver()
 	unread := func(ref source.Ref) bool {
 		planned, ok := c.plan.Streams[ref.Name]
 		return !ok || planned.ReadUntil.Before(c.stopAt) || !c.reads[ref.Name].adopt(planned.Stream)
 	}
 	if !c.stopAt.IsZero() && !slices.ContainsFunc(c.streams, unread) {
+		c.stop()
+	}
+}
+
+// stopIfHandedOver ends a Shutdown that has nothing left to wait for. Any goroutine may call it.
+func (c *coordinator) stopIfHandedOver() {
+	if c.leaving.Err() != nil && (c.holdings.active.Load() == 0 || c.lapsed.Load() != nil) {
 		c.stop()
 	}
 }

@@ -25,6 +25,7 @@ type leadership struct {
 	// What the plan was last made from, so that an idle fleet costs no more reads.
 	basis, changes string
 	planned        time.Time
+	planning       dependency
 
 	disagreeing map[string]time.Time    // stream -> since when only some clients can read it
 	reported    map[store.LeaseKey]bool // gaps
@@ -89,7 +90,7 @@ func (c *coordinator) lead(ctx context.Context, fleet []store.Client) error {
 		return client.Unusable != nil
 	})
 	c.refreshListers(clients)
-	if len(clients) > 1 && time.Since(c.resigned) >= c.resignEvery() && l.cannotList(c.maxAge+c.checkEvery) {
+	if len(clients) > 1 && time.Since(c.resigned) >= c.resignEvery() && l.unable(c.maxAge+c.checkEvery) {
 		c.resigned = time.Now()
 		c.stepDown()
 		return c.store.Resign(ctx, l.term)
@@ -107,12 +108,14 @@ func (c *coordinator) lead(ctx context.Context, fleet []store.Client) error {
 			l.planRead = false
 			return nil
 		} else if err != nil {
+			l.planning.failed(err)
 			return err
 		}
 		if !view.unsettled {
 			l.basis = basis
 		}
 	}
+	l.planning.succeeded()
 	if l.homeless > 0 && time.Since(l.homelessAt) >= repeatAfter {
 		l.homelessAt = time.Now()
 		c.report("shards are going unread", Shard{},
@@ -191,13 +194,14 @@ func (c *coordinator) refreshListers(clients []store.Client) {
 
 func streamName(nameOrARN string) string { return nameOrARN[strings.LastIndexByte(nameOrARN, '/')+1:] }
 
-func (l *leadership) cannotList(patience time.Duration) bool {
+// unable reports whether listing or planning has failed for so long that another client should try.
+func (l *leadership) unable(patience time.Duration) bool {
 	for _, lister := range l.listers {
 		if time.Since(lister.latest().answered) > patience {
 			return true
 		}
 	}
-	return false
+	return l.planning.failingFor() > patience
 }
 
 // maxDeletions keeps one pass short.

@@ -74,6 +74,11 @@ func (r *run) fail(err error) {
 }
 
 func (r *run) execute() error {
+	// A Shutdown waits for successors for a max age at most, whatever the loops are doing.
+	context.AfterFunc(r.leaving, func() {
+		_ = awscall.Sleep(r.stopping, r.maxAge)
+		r.stop()
+	})
 	var err error
 	if r.clients, r.store, err = r.connect(r.leaving); err != nil {
 		if r.leaving.Err() != nil {
@@ -116,7 +121,8 @@ func (r *run) start() bool {
 			return false
 		}
 	}
-	if !r.insist(func() error { return r.store.EnsureTables(ctx, r.createTables) }) {
+	if !r.insist(func() error { return r.store.EnsureTables(ctx, r.createTables) }) ||
+		!r.insist(func() error { return r.store.TryLeases(ctx) }) {
 		return false
 	}
 	shards := 0

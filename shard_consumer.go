@@ -109,6 +109,9 @@ func (s *shardConsumer) hold(lease store.Lease) error {
 	var end deliveryEnd
 	if reason == nil {
 		end = delivery.end
+		if f := s.ledger.Unjudged(); f.Err != nil && !errors.Is(f.Err, ErrLeaseLost) && !errors.Is(f.Err, context.Canceled) {
+			s.report("a record failed during a drain and is left to the next owner", s.describe(), s.about(f.Item, f.Err))
+		}
 	} else if errors.Is(reason, ErrDrainTimeout) {
 		s.ledger.Close()
 		s.drainTimedOut(fmt.Errorf("after %s; raise WithDrainTimeout, or answer records sooner", s.drainTimeout))

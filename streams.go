@@ -110,12 +110,12 @@ func (s *stream) describe(ctx context.Context, since time.Time) error {
 
 // startTime turns the start position into a time of Kinesis's, erring early.
 func (s *stream) startTime() time.Time {
-	called, _ := s.Clock.At(s.run.began)
+	called, atMost := s.Clock.At(s.run.began)
 	switch t := s.start.time; {
 	case s.start.kind == oldest:
 		return time.Time{}
 	// A time that the host has reached and Kinesis has not was meant as "now".
-	case s.start.kind == latest || t.After(called) && !t.After(s.run.began):
+	case s.start.kind == latest || t.After(atMost) && !t.After(s.run.began):
 		return called
 	default:
 		return t

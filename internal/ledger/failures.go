@@ -1,9 +1,6 @@
 package ledger
 
-import (
-	"math"
-	"slices"
-)
+import "slices"
 
 // Failure is a record that awaits a verdict. No call starts until it has one.
 type Failure[T any] struct {
@@ -31,6 +28,9 @@ func (l *Ledger[T]) fail(e *entry[T], err error) {
 	}
 	l.leaveCohort(e)
 	if l.config.Drain.Err() != nil || e.ordinal > l.limit {
+		if e.ordinal < l.limit {
+			l.unjudged = Failure[T]{Ticket[T]{e, e.ordinal}, e.item, err}
+		}
 		l.handBack(e)
 		return
 	}
@@ -47,11 +47,11 @@ func (l *Ledger[T]) handBack(e *entry[T]) {
 	l.signal()
 }
 
-// HandedBack reports whether any record has been left to the next owner.
-func (l *Ledger[T]) HandedBack() bool {
+// Unjudged returns the earliest failure that a drain handed back. Its Err is nil if there is none.
+func (l *Ledger[T]) Unjudged() Failure[T] {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.limit != math.MaxInt64
+	return l.unjudged
 }
 
 // NextFailure returns the failure to judge next.

@@ -81,6 +81,7 @@ type Ledger[T any] struct {
 	watched, closed bool
 	cohorts         []*cohort
 	failures        []Failure[T]
+	unjudged        Failure[T]
 	judged          chan struct{} // closed when failures runs empty
 }
 
@@ -242,6 +243,6 @@ func (l *Ledger[T]) Close() Progress {
 			e = next
 		}
 	}
-	l.tail, l.spare, l.cohorts, l.failures = l.head, nil, nil, nil
+	l.tail, l.spare, l.cohorts, l.failures, l.unjudged = l.head, nil, nil, nil, Failure[T]{}
 	return progress
 }

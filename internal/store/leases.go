@@ -70,6 +70,13 @@ func (s *Store) Leases(ctx context.Context) (map[LeaseKey]Lease, error) {
 	return leases, nil
 }
 
+// TryLeases makes the call that Leases does, but finds nothing: a client learns at
+// its start, not at its election, whether it is allowed to.
+func (s *Store) TryLeases(ctx context.Context) error {
+	_, err := s.leases.query(ctx, "none#")
+	return err
+}
+
 // Claim makes one attempt to take a lease, if its epoch is still the one seen.
 // It may be repeated with the same arguments. The lease returned holds the
 // checkpoint to resume from, which may be later than the one seen.
