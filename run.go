@@ -121,6 +121,7 @@ func (r *run) start() bool {
 			return false
 		}
 	}
+	r.health.listing.succeeded()
 	if !r.insist(func() error { return r.store.EnsureTables(ctx, r.createTables) }) ||
 		!r.insist(func() error { return r.store.TryLeases(ctx) }) {
 		return false
