@@ -13,6 +13,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	"github.com/aws/smithy-go/logging"
 	"github.com/spf13/cobra"
 
 	"github.com/kinlease/kinlease/internal/admin"
@@ -60,8 +61,8 @@ func (c *cli) run(ctx context.Context, args []string) int {
 	flags.StringVar(&c.clientsTable, "clients-table", "", "the table's `NAME` or ARN (default APP-clients)")
 	flags.StringVar(&c.leaseTable, "leases-table", "", "the table's `NAME` or ARN (default APP-leases)")
 	flags.StringVar(&c.profile, "profile", "", "the AWS profile's `NAME`")
-	flags.StringVar(&c.region, "region", "", "the `REGION` of the tables, and of a named stream")
-	flags.StringVar(&c.endpoint, "endpoint-url", "", "a `URL` in place of both services'")
+	flags.StringVar(&c.region, "region", "", "the AWS `REGION`; a stream's ARN names its own")
+	flags.StringVar(&c.endpoint, "endpoint-url", "", "the `URL` of both services, as for an emulator")
 
 	parsed := false
 	for _, verb := range []*cobra.Command{c.status(), c.tail(), c.reset(), c.importCheckpoints(), c.createTables(), c.iamPolicy()} {
@@ -155,6 +156,7 @@ func (c *cli) connect(ctx context.Context, streamRegion string) (*awscall.Client
 		if err != nil {
 			return nil, fmt.Errorf("load the AWS configuration: %w", err)
 		}
+		cfg.Logger = logging.Nop{} // the SDK warns on stderr of each call that is cancelled
 		c.config = &cfg
 	}
 	if c.config.Region == "" && streamRegion == "" {

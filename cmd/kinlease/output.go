@@ -61,6 +61,7 @@ type screen struct{ bytes.Buffer }
 func (s *screen) paragraph(bullet, text string) {
 	line, column := bullet, len(bullet)
 	for i, word := range strings.Fields(printable(text)) {
+		word = shorten(word, width-len(bullet))
 		length := utf8.RuneCountInString(word)
 		if i > 0 && column+1+length > width {
 			s.WriteString(line + "\n")

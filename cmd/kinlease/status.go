@@ -37,7 +37,7 @@ one to four GetRecords calls from each shard's read quota; --no-lag makes none.`
 	flags.DurationVar(&interval, "interval", 5*time.Second, "the pause between two of --watch")
 	flags.BoolVar(&inspector.SkipLag, "no-lag", false, "do not read from the shards")
 	flags.DurationVar(&inspector.MaxLag, "max-lag", time.Minute, "more lag than this is trouble")
-	flags.DurationVar(&inspector.Wait, "wait", 15*time.Second, "the longest to wait for heartbeats")
+	flags.DurationVar(&inspector.Wait, "wait", 15*time.Second, "the longest wait for beats or lag")
 
 	show := func(ctx context.Context) (inspectErr, writeErr error) {
 		status, err := inspector.Inspect(ctx)
@@ -60,8 +60,8 @@ one to four GetRecords calls from each shard's read quota; --no-lag makes none.`
 		return err, writeErr
 	}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if interval < time.Second {
-			return usage("--interval must be at least 1s")
+		if interval < time.Second || inspector.Wait < time.Second {
+			return usage("--interval and --wait must be at least 1s")
 		}
 		ctx := cmd.Context()
 		if err := c.prepareInspector(ctx, &inspector); err != nil {

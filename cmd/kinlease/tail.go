@@ -27,7 +27,7 @@ func (c *cli) tail() *cobra.Command {
 		Use:   "tail --stream NAME",
 		Short: "Print a stream's records",
 		Long: `Print a stream's records, a line each: arrival time, shard, partition key and
-data. KPL aggregates are unpacked, and a parent's records precede its children's.
+data. KPL aggregates are unpacked. A parent's records precede its children's.
 Control characters are escaped; --json has the exact bytes.
 
 It uses no tables. It shares each shard's read quota with your applications: one

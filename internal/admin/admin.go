@@ -35,18 +35,18 @@ func (a *App) read(ctx context.Context, s *Stream) (rows, error) {
 	for shardID := range s.shards {
 		r.leases[shardID] = store.Lease{LeaseKey: store.LeaseKey{StreamID: id, ShardID: shardID}}
 	}
-	err := patiently(ctx, func() (err error) {
-		if r.stream, _, err = a.Store.Stream(ctx, s.Name); err != nil {
-			return err
-		}
-		if r.change, err = a.Store.Change(ctx, s.Name); err != nil {
-			return err
-		}
+	err := patiently(ctx, func() error {
 		leases, err := a.Store.Leases(ctx)
+		if err != nil {
+			return err
+		}
 		for key, lease := range leases {
 			if key.StreamID == id {
 				r.leases[key.ShardID] = lease
 			}
+		}
+		if r.stream, _, err = a.Store.Stream(ctx, s.Name); err == nil {
+			r.change, err = a.Store.Change(ctx, s.Name)
 		}
 		return err
 	})

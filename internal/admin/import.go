@@ -127,9 +127,7 @@ func (p *Plan) verifyCheckpoints(ctx context.Context) error {
 			steps = append(steps, &p.Steps[i])
 		}
 	}
-	err := inParallel(ctx, steps, func(ctx context.Context, step *Step) error {
-		return patiently(ctx, func() error { return p.stream.verify(ctx, step) })
-	})
+	err := inParallel(ctx, steps, p.stream.verify)
 	var trimmed []string
 	for _, step := range steps {
 		if step.Action != resume {

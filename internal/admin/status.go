@@ -70,7 +70,8 @@ type ShardStatus struct {
 type Inspector struct {
 	App     *App
 	Streams []*Stream
-	// Wait bounds how long the first call watches clients that have not beaten.
+	// Wait bounds how long the first call watches clients that have not beaten,
+	// and how long measuring one stream's lag may take.
 	Wait time.Duration
 	// SkipLag leaves the shards' read quotas alone. A lag above MaxLag is trouble.
 	SkipLag bool
@@ -185,9 +186,16 @@ func (in *Inspector) addStream(ctx context.Context, status *Status, s *Stream, r
 	}
 	var err error
 	if !in.SkipLag {
-		err = inParallel(ctx, active, func(ctx context.Context, shard *ShardStatus) error {
-			return patiently(ctx, func() (err error) { shard.Lag, err = s.lag(ctx, r, shard.ID, now); return err })
+		peeking, cancel := context.WithTimeout(ctx, in.Wait)
+		defer cancel()
+		err = inParallel(peeking, active, func(ctx context.Context, shard *ShardStatus) (err error) {
+			shard.Lag, err = s.lag(ctx, r, shard.ID, now)
+			return err
 		})
+		if peeking.Err() != nil && ctx.Err() == nil {
+			status.trouble("Not every lag of stream %q was measured within %s: Kinesis is slow, or its read quota is used up.", s.Name, in.Wait)
+			err = nil
+		}
 	}
 	in.addShardTrouble(status, s, active)
 	status.Streams = append(status.Streams, stream)

@@ -132,21 +132,30 @@ func (s *Stream) choose(names []string) ([]string, error) {
 // with any number of empty replies on its way to a record.
 const maxPeeks = 4
 
-// peek asks for one record at a time until found accepts a page or the shard's
-// tip is reached. It reports whether either happened.
+// peek asks for the next record until found accepts a page or the shard's tip
+// is reached. It reports whether either happened.
 func (s *Stream) peek(ctx context.Context, from source.Shard, found func(*source.Page) bool) (bool, error) {
 	from.Stream, from.Budget = s.Stream, s.budget
-	reader := source.Poll(from, source.Polling{Interval: 200 * time.Millisecond, MaxRecords: 1})
+	polling := source.Polling{Interval: 200 * time.Millisecond, MaxRecords: 1}
+	if from.Checkpoint.Partial {
+		polling.MaxRecords = 2 // the first is the checkpoint's own
+	}
+	reader := source.Poll(from, polling)
 	defer reader.Close()
 	for range maxPeeks {
-		page, err := reader.Next(ctx)
+		page, err := nextPage(ctx, reader)
 		if err != nil {
 			return false, err
 		}
-		settled := found(page) || page.Ended || page.Lag == 0 && len(page.Records) == 0
+		settled := found(page) || page.Ended || page.Lag == 0
 		if page.Done(); settled {
 			return true, nil
 		}
 	}
 	return false, nil
+}
+
+func nextPage(ctx context.Context, reader source.Reader) (page *source.Page, err error) {
+	err = patiently(ctx, func() error { page, err = reader.Next(ctx); return err })
+	return page, err
 }

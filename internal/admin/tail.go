@@ -104,7 +104,7 @@ func tailShard(ctx context.Context, shard source.Shard, events chan<- tailEvent)
 	defer reader.Close()
 	for last := false; !last; {
 		e := tailEvent{shardID: shard.ID}
-		e.err = patiently(ctx, func() (err error) { e.page, err = reader.Next(ctx); return err })
+		e.page, e.err = nextPage(ctx, reader)
 		if errors.Is(e.err, source.ErrGone) || awscall.KindOf(e.err) == awscall.Missing {
 			e.err = fmt.Errorf("%s has expired, or its stream was deleted: %w", shard.ID, e.err)
 		}
