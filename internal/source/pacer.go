@@ -111,7 +111,7 @@ func (p *pacer) replied(sent, answered time.Time, bytes int) {
 	case p.replies == 1 || !p.heavy(): // too small to starve anyone, or for anyone to have noticed
 	case shared: // expect the other reader to take as much as we did, if that is not long
 		p.clear = p.clear.Add(max(opening, min(p.debt, time.Second)+openingTail))
-	case opening <= p.credit:
+	case p.debt > callSpacing && opening <= p.credit: // a smaller debt leaves gaps by itself
 		p.clear, p.credit = p.clear.Add(opening), p.credit-opening
 		if p.opened == 0 {
 			p.opened = p.replies
