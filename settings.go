@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"regexp"
 	"strings"
 	"time"
 
@@ -18,11 +17,6 @@ import (
 const (
 	maxRecords    = 10_000
 	maxNameLength = 255
-)
-
-var (
-	tablePattern    = regexp.MustCompile(`^(arn:aws[a-z-]*:dynamodb:[a-z0-9-]+:\d+:table/)?[a-zA-Z0-9_.-]{3,255}$`)
-	consumerPattern = regexp.MustCompile(`^(?:(arn:.+)/consumer/[a-zA-Z0-9_.-]+:\d+|[a-zA-Z0-9_.-]{1,128})$`)
 )
 
 // settings is what the options come to. It does not change after New.
@@ -129,14 +123,14 @@ func (s *settings) addStream(name, nameOrARN string) {
 }
 
 func (s *settings) checkNames() {
-	const rule = "3 to 255 of a-z A-Z 0-9 _ . -"
+	const rule = store.TableNameRule
 	if s.require(s.app != "" && len(s.app) <= maxNameLength, "app: the name must be 1 to %d bytes, not %d", maxNameLength, len(s.app)) &&
 		!s.tablesNamed {
-		s.require(tablePattern.MatchString(s.clientsTable),
+		s.require(store.ValidTable(s.clientsTable),
 			"app: %q does not make a table name (%s); change it, or use WithTables", s.app, rule)
 	}
 	for _, table := range []string{s.clientsTable, s.leaseTable} {
-		s.require(!s.tablesNamed || tablePattern.MatchString(table), "WithTables: %q is not a table name (%s)", table, rule)
+		s.require(!s.tablesNamed || store.ValidTable(table), "WithTables: %q is not a table name (%s)", table, rule)
 	}
 }
 
@@ -144,14 +138,13 @@ func (s *settings) checkFanOut() {
 	if s.fanOut == nil {
 		return
 	}
-	parts := consumerPattern.FindStringSubmatch(*s.fanOut)
-	if !s.require(parts != nil, "WithEnhancedFanOut: %q is neither a consumer name (1 to 128 of a-z A-Z 0-9 _ . -) "+
-		"nor a consumer ARN", *s.fanOut) || parts[1] == "" || len(s.streams) == 0 {
+	streamARN, err := source.ParseConsumer(*s.fanOut)
+	if !s.require(err == nil, "WithEnhancedFanOut: %w", err) || streamARN == "" || len(s.streams) == 0 {
 		return
 	}
 	s.require(len(s.streams) == 1, "WithEnhancedFanOut and WithStreams: a consumer ARN belongs to one stream; give a name instead")
 	stream := s.streams[0]
-	s.require(len(s.streams) > 1 || parts[1] == stream.ARN || stream.ARN == "" && strings.HasSuffix(parts[1], ":stream/"+stream.Name),
+	s.require(len(s.streams) > 1 || streamARN == stream.ARN || stream.ARN == "" && strings.HasSuffix(streamARN, ":stream/"+stream.Name),
 		"WithEnhancedFanOut: %q is not a consumer of stream %q", *s.fanOut, stream)
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+	"github.com/aws/smithy-go/logging"
 )
 
 // Effort bounds one call.
@@ -48,14 +49,21 @@ func Do[T any](ctx context.Context, target Target, effort Effort, call func(cont
 
 // Kinesis is the per-call option for every Kinesis call.
 func Kinesis(o *kinesis.Options) {
-	o.Retryer = aws.NopRetryer{}
-	o.HTTPClient = nonEmpty{o.HTTPClient}
+	o.Retryer, o.HTTPClient, o.Logger = aws.NopRetryer{}, nonEmpty{o.HTTPClient}, logger(o.Logger, o.ClientLogMode)
 }
 
 // DynamoDB is the per-call option for every DynamoDB call.
 func DynamoDB(o *dynamodb.Options) {
-	o.Retryer = aws.NopRetryer{}
-	o.HTTPClient = nonEmpty{o.HTTPClient}
+	o.Retryer, o.HTTPClient, o.Logger = aws.NopRetryer{}, nonEmpty{o.HTTPClient}, logger(o.Logger, o.ClientLogMode)
+}
+
+// logger silences the SDK, which warns of every call that is cancelled in
+// mid-reply, unless its logs were asked for.
+func logger(configured logging.Logger, mode aws.ClientLogMode) logging.Logger {
+	if mode == 0 {
+		return logging.Nop{}
+	}
+	return configured
 }
 
 var errEmptyReply = errors.New("the reply had no body")

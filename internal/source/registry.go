@@ -3,6 +3,7 @@ package source
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"strings"
 	"sync"
 	"time"
@@ -13,6 +14,17 @@ import (
 
 	"github.com/kinlease/kinlease/internal/awscall"
 )
+
+var consumerPattern = regexp.MustCompile(`^(?:(arn:.+)/consumer/[a-zA-Z0-9_.-]+:\d+|[a-zA-Z0-9_.-]{1,128})$`)
+
+// ParseConsumer accepts a fan-out consumer's name or ARN. For an ARN, it returns its stream's.
+func ParseConsumer(nameOrARN string) (streamARN string, err error) {
+	parts := consumerPattern.FindStringSubmatch(nameOrARN)
+	if parts == nil {
+		return "", fmt.Errorf("%q is neither a consumer name (1 to 128 of a-z A-Z 0-9 _ . -) nor a consumer ARN", nameOrARN)
+	}
+	return parts[1], nil
+}
 
 // Registration finds, or registers, one stream's enhanced fan-out consumer.
 // Nothing here deregisters it: other clients may be using it.

@@ -9,6 +9,7 @@ package store
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -43,6 +44,14 @@ func New(c Config) *Store {
 
 // DefaultTables returns the table names of an application that chose none.
 func DefaultTables(app string) (clients, leases string) { return app + "-clients", app + "-leases" }
+
+// TableNameRule says what ValidTable accepts, besides a table's ARN.
+const TableNameRule = "3 to 255 of a-z A-Z 0-9 _ . -"
+
+var tablePattern = regexp.MustCompile(`^(arn:aws[a-z-]*:dynamodb:[a-z0-9-]+:\d+:table/)?[a-zA-Z0-9_.-]{3,255}$`)
+
+// ValidTable reports whether DynamoDB would accept a table's name or ARN.
+func ValidTable(name string) bool { return tablePattern.MatchString(name) }
 
 // table is one application's partition of a table. All reads are consistent.
 type table struct {

@@ -73,7 +73,7 @@ func (t table) check(d *types.TableDescription) (usable bool, err error) {
 		return false, nil
 	case types.TableStatusActive, types.TableStatusUpdating:
 	default:
-		return false, fmt.Errorf("%w: %s is %s: restore it, or name another with WithTables",
+		return false, fmt.Errorf("%w: %s is %s: restore it, or name another (WithTables, or the table flags)",
 			ErrIncompatible, t, d.TableStatus)
 	}
 	typeOf := map[string]types.ScalarAttributeType{}
@@ -88,7 +88,7 @@ func (t table) check(d *types.TableDescription) (usable bool, err error) {
 	const schema = "partition key %s and sort key %s"
 	have := fmt.Sprintf(schema, keys[types.KeyTypeHash], keys[types.KeyTypeRange])
 	if want := fmt.Sprintf(schema, PartitionKey+" (S)", SortKey+" (S)"); have != want {
-		return false, fmt.Errorf("%w: the key schema of %s is %s, not %s: name another table with WithTables",
+		return false, fmt.Errorf("%w: the key schema of %s is %s, not %s: name another table (WithTables, or the table flags)",
 			ErrIncompatible, t, have, want)
 	}
 	return true, nil
