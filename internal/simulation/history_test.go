@@ -1,0 +1,140 @@
+package simulation
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+// shardName is "stream/number".
+type shardName string
+
+func nameOf(stream, shardID string) shardName {
+	return shardName(stream + "/" + shardID[len(shardID)-2:])
+}
+
+// record is a user record as the producer wrote it.
+type record struct {
+	id       int
+	key      string // with its stream
+	shard    shardName
+	sequence string
+	sub      int
+	// beyondStop says that it arrived after the stop position.
+	beyondStop bool
+}
+
+// leaseRow is what the checker reads of a row of the leases table.
+type leaseRow struct {
+	owner, sequence           string
+	epoch, sub                int64
+	insideAggregate, finished bool
+}
+
+type kind string
+
+const (
+	noted     kind = "fault"
+	put       kind = "put"
+	created   kind = "shard created"
+	wrote     kind = "lease written"
+	joined    kind = "client row added"
+	left      kind = "client row deleted"
+	called    kind = "handler called"
+	returned  kind = "handler returned"
+	failed    kind = "handler failed"
+	acked     kind = "acknowledged"
+	released  kind = "released"
+	crashed   kind = "crashed"
+	cutOff    kind = "kept from DynamoDB"
+	paused    kind = "Pause"
+	resumed   kind = "Resume"
+	exited    kind = "Run returned"
+	calmed    kind = "faults are over"
+	inspected kind = "inspected"
+)
+
+// event is one thing that happened. Which fields are set depends on its kind.
+type event struct {
+	kind                   kind
+	at                     time.Duration
+	client                 *profile
+	shard                  shardName
+	epoch                  int64
+	ids                    []int
+	err                    error
+	text                   string
+	record                 record
+	parents                []shardName
+	lease                  leaseRow
+	member                 string // the id of a client row, whose name is in text
+	lasts                  time.Duration
+	buffered, largestReply int64
+}
+
+func (e *event) String() string {
+	parts := []string{fmt.Sprintf("%8.3fs", e.at.Seconds())}
+	if e.client != nil {
+		parts = append(parts, e.client.name)
+	}
+	parts = append(parts, string(e.kind), string(e.shard), e.text, e.member)
+	add := func(wanted bool, format string, value any) {
+		if wanted {
+			parts = append(parts, fmt.Sprintf(format, value))
+		}
+	}
+	add(e.epoch > 0, "epoch %d", e.epoch)
+	add(len(e.ids) > 0, "%v", e.ids)
+	add(e.kind == wrote, "%+v", e.lease)
+	add(len(e.parents) > 0, "from %v", e.parents)
+	add(e.lasts > 0, "for %s", e.lasts)
+	add(e.err != nil, "(%v)", e.err)
+	return strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), " ")
+}
+
+// history is every event, in an order that agrees with cause and effect.
+type history struct {
+	began  time.Time
+	mu     sync.Mutex
+	events []*event
+}
+
+func (h *history) now() time.Duration { return time.Since(h.began) }
+
+func (h *history) add(e event) { h.atomically(func() []event { return []event{e} }) }
+
+// atomically records what change did before anything that it causes.
+func (h *history) atomically(change func() []event) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, e := range change() {
+		e.at = h.now()
+		h.events = append(h.events, &e)
+	}
+}
+
+func (h *history) since(n int) []*event {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Clip(h.events[n:])
+}
+
+// timeline shows what led to a violation: all that happened to the fleet, and
+// the last events of the shard concerned.
+func (h *history) timeline(v violation, shardEvents int) string {
+	var lines []string
+	for _, e := range slices.Backward(h.since(0)[:v.after]) {
+		switch {
+		case e.kind == put || e.kind == inspected:
+		case e.shard == "" || e.kind == created:
+			lines = append(lines, e.String())
+		case e.shard == v.shard && shardEvents > 0:
+			lines = append(lines, e.String())
+			shardEvents--
+		}
+	}
+	slices.Reverse(lines)
+	return strings.Join(lines, "\n")
+}

@@ -1,0 +1,157 @@
+package simulation
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/kinlease/kinlease"
+)
+
+// tenure is one epoch of one shard's lease.
+type tenure struct {
+	epoch     int64
+	client    string
+	claimedAt time.Duration
+	from      int // how many records the checkpoint covered at the claim
+	delivered int // one more than the highest index
+	calls     int
+	running   map[string]int // records in a call, by key
+	highest   map[string]int // index, by key
+	failures  []*fate        // that have not been retried
+	cutShort  bool           // by a lapse or a drain timeout
+}
+
+// repeat is a delivery of a record that an earlier tenure delivered too. It is judged
+// last, since that tenure's client may not know yet how it ended.
+type repeat struct {
+	violation
+	record  *fate
+	earlier *tenure
+}
+
+func (c *checker) checkCall(e *event) {
+	s, name := c.shards[e.shard], e.client.name
+	t := s.tenures[e.epoch]
+	if t == nil || s.lease.epoch != e.epoch || c.members[s.lease.owner] != name {
+		c.blame("two readers", e.shard, "%s delivered at epoch %d, when the lease was %+v and its owner's row named %q",
+			name, e.epoch, s.lease, c.members[s.lease.owner])
+	}
+	if t == nil {
+		return
+	}
+	if t.calls++; t.calls > e.client.keyConcurrency {
+		c.blame("key order", e.shard, "%s has %d calls under way", name, t.calls)
+	}
+	for _, earlier := range s.tenures {
+		if earlier != t && earlier.calls > 0 && (earlier.client == name || c.climate != hostile) {
+			c.blame("two readers", e.shard, "a call of epoch %d is still under way at epoch %d", earlier.epoch, t.epoch)
+		}
+	}
+	if !c.readable(s) {
+		c.blame("key order", e.shard, "it was read while finished, or before its parents %v were", s.parents)
+	}
+	// With key concurrency, a drain goes on through a pause.
+	if state := c.client(name); state.paused && e.at > state.pausedAt && e.client.keyConcurrency == 1 {
+		c.blame("pause ignored", e.shard, "%s has been paused since %s", name, state.pausedAt)
+	}
+	for _, id := range e.ids {
+		if id < 0 || id >= len(c.records) || c.records[id].shard != e.shard || c.records[id].beyondStop {
+			c.blame("stray record", e.shard, "record %d is not of this shard, or is past the stop position", id)
+			continue
+		}
+		c.checkDelivery(e, t, c.records[id])
+	}
+}
+
+func (c *checker) checkDelivery(e *event, t *tenure, r *fate) {
+	c.counts["deliveries"]++
+	retry := r.tenure == t && slices.Contains(t.failures, r)
+	t.failures = slices.DeleteFunc(t.failures, func(f *fate) bool { return f == r })
+	switch {
+	case r.index < t.from:
+		c.blame("repeat", e.shard, "record %d is behind the checkpoint that epoch %d began at", r.id, t.epoch)
+	case r.tenure == t && !retry:
+		c.blame("repeat", e.shard, "record %d came twice in epoch %d", r.id, t.epoch)
+	case r.tenure != nil && !retry:
+		c.repeats = append(c.repeats, repeat{violation{shard: e.shard, after: c.seen}, r, r.tenure})
+	}
+	before := r.previous
+	switch {
+	case before != nil && (before.tenure == nil || before.shard == r.shard && before.index >= t.from && before.tenure != t):
+		c.blame("key order", e.shard, "record %d came before %d", r.id, before.id)
+	case !e.client.batched && (t.running[r.key] > 0 || r.index < t.highest[r.key] || slices.Contains(t.failures, before)):
+		c.blame("key order", e.shard, "record %d came beside or after a later one of its key, or passed one that failed", r.id)
+	}
+	r.tenure, t.highest[r.key], t.delivered = t, r.index, max(t.delivered, r.index+1)
+	t.running[r.key]++
+}
+
+func (c *checker) noteAnswer(e *event) {
+	t := c.shards[e.shard].tenures[e.epoch]
+	if t == nil {
+		return
+	}
+	if e.kind != acked {
+		t.calls--
+	}
+	for _, id := range e.ids {
+		if id < 0 || id >= len(c.records) {
+			continue
+		}
+		r := c.records[id]
+		if e.kind == acked {
+			r.acked = true
+			continue
+		}
+		if t.running[r.key]--; e.kind == failed {
+			t.failures = append(t.failures, r)
+		}
+	}
+}
+
+// checkRelease believes a client that lost its lease, or timed out, only if it was given cause.
+func (c *checker) checkRelease(e *event) {
+	s := c.shards[e.shard]
+	t := s.tenures[e.epoch]
+	if t == nil {
+		c.blame("two readers", e.shard, "%s released epoch %d, which the table never had", e.client.name, e.epoch)
+		return
+	}
+	// A membership that began before the end of a cut may lapse for it a max age later.
+	until := c.client(e.client.name).cutOffUntil
+	wasCutOff := until > 0 && t.claimedAt <= until+e.client.maxAge
+	switch {
+	case errors.Is(e.err, kinlease.ErrLeaseLost):
+		c.counts["leases lost"]++
+		if t.cutShort = true; !wasCutOff {
+			c.blame("needless lapse", e.shard, "%s lost epoch %d though it could reach DynamoDB", e.client.name, e.epoch)
+		}
+	case errors.Is(e.err, kinlease.ErrDrainTimeout):
+		c.counts["drains timed out"]++
+		if t.cutShort = true; !wasCutOff && !e.client.impatient {
+			c.blame("needless drain timeout", e.shard, "%s had time to drain epoch %d", e.client.name, e.epoch)
+		}
+	default:
+		c.counts["leases released in good order"]++
+		if s.stored < t.delivered && !t.handedBack(s.stored) {
+			c.blame("repeat", e.shard, "epoch %d ended in good order, but leaves record %d to come again", e.epoch, s.records[s.stored].id)
+		}
+	}
+}
+
+// handedBack reports whether the record at index is, or follows, one that failed in a drain.
+func (t *tenure) handedBack(index int) bool {
+	return slices.ContainsFunc(t.failures, func(f *fate) bool { return f.index <= index })
+}
+
+func (c *checker) judgeRepeats() {
+	for _, r := range c.repeats {
+		if t := r.earlier; t.cutShort || c.client(t.client).crashed || t.handedBack(r.record.index) {
+			c.counts["repeats with a cause"]++
+			continue
+		}
+		c.blame("repeat", r.shard, "record %d came again, though epoch %d ended in good order", r.record.id, r.earlier.epoch)
+		c.violations[len(c.violations)-1].after = r.after
+	}
+}
