@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -323,4 +324,39 @@ func TestImportSurvivesBeingKilledAtEveryWrite(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestImportYieldsToACheckpointThatLandsLate(t *testing.T) {
+	inWorld(t, 1, func(t *testing.T, w *world) {
+		w.Start("sleeper", kinlease.WithCommitFrequency(time.Hour))
+		w.oldTable("old", "leaseKey", kclLease(0, w.put(0, "a1", "a2")["a1"], 0))
+		var writing atomic.Bool
+		w.Inject(func(c fake.Call) fake.Fault {
+			switch onLeases := c.Table == "app-leases"; {
+			case onLeases && isWrite(c):
+				writing.Store(true)
+				return fake.Fault{Delay: 2 * time.Second}
+			case c.Caller == "sleeper" && (!onLeases || !writing.Load()):
+				return fake.Fault{Break: fake.Reset}
+			}
+			return fake.Fault{}
+		})
+		args := importFrom("kcl", "--wait", "1s")
+		assert.Contains(t, w.run(args...).stderr, "a client has used "+shard(0))
+		assert.Contains(t, w.ok(args...), "Changed 0 shards")
+		assert.Empty(t, w.consume())
+	})
+}
+
+func TestImportRepeatsAShardWhoseMissingRowIsInDoubt(t *testing.T) {
+	inWorld(t, 1, func(t *testing.T, w *world) {
+		at := w.put(0, "a1", "a2")
+		w.split(0)
+		w.put(1, "b1")
+		w.split(1)
+		// KCL would not have cleaned up shard 1 before its parent was finished.
+		w.oldTable("old", "leaseKey", kclLease(0, at["a1"], 0), kclLease(3, "TRIM_HORIZON", 0))
+		w.ok(importFrom("kcl")...)
+		assertDelivered(t, w.consume(), "a2 b1")
+	})
 }

@@ -300,3 +300,19 @@ func TestResetLeavesOtherStreamsAlone(t *testing.T) {
 		assert.Contains(t, status.stdout, "Stream refunds")
 	})
 }
+
+func TestResetRepeatsADescendantWhoseCheckpointHasNoTime(t *testing.T) {
+	inWorld(t, 1, func(t *testing.T, w *world) {
+		w.split(0)
+		var sequences []string
+		for _, data := range []string{"b1", "b2"} {
+			sequence, err := w.Kinesis.PutToShard(rig.Stream, shard(1), kinesis.Record{Key: "key", Data: []byte(data), Undated: true})
+			require.NoError(t, err)
+			sequences = append(sequences, sequence)
+		}
+		w.oldTable("old", "leaseKey", kclLease(1, sequences[0], 0), kclLease(2, "TRIM_HORIZON", 0))
+		w.ok(importFrom("kcl")...)
+		w.ok("reset", "--to", "5s ago", "--shard", "0", "--yes")
+		assertDelivered(t, w.consume(), "b1 b2")
+	})
+}
