@@ -6,14 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"strings"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
-	"github.com/aws/smithy-go/logging"
 	"github.com/spf13/cobra"
 
 	"github.com/kinlease/kinlease/internal/admin"
@@ -110,12 +108,10 @@ func untilInterrupted(ctx context.Context, err error) error {
 	return err
 }
 
-var tablePattern = regexp.MustCompile(`^(arn:aws[a-z-]*:dynamodb:[a-z0-9-]+:\d+:table/)?[a-zA-Z0-9_.-]{3,255}$`)
-
 func checkTables(names ...string) error {
 	for _, name := range names {
-		if !tablePattern.MatchString(name) {
-			return usage("%q is not a table name (3 to 255 of a-z A-Z 0-9 _ . -) or ARN: check the application and table flags", name)
+		if !store.ValidTable(name) {
+			return usage("%q is not a table name (%s) or ARN: check the application and table flags", name, store.TableNameRule)
 		}
 	}
 	return nil
@@ -156,7 +152,6 @@ func (c *cli) connect(ctx context.Context, streamRegion string) (*awscall.Client
 		if err != nil {
 			return nil, fmt.Errorf("load the AWS configuration: %w", err)
 		}
-		cfg.Logger = logging.Nop{} // the SDK warns on stderr of each call that is cancelled
 		c.config = &cfg
 	}
 	if c.config.Region == "" && streamRegion == "" {

@@ -45,7 +45,7 @@ func TestMistakesOnTheCommandLine(t *testing.T) {
 		policy + " --for root":                                "--for must be among",
 		policy + " --for import":                              "--from must be",
 		policy + " --from kcl":                                "are for --for import",
-		policy + " --fan-out *":                               "neither a consumer's name",
+		policy + " --fan-out *":                               "neither a consumer name",
 		policy + " --fan-out " + ordersARN + "2/consumer/c:1": "only its own stream",
 		policy + " --kms-key alias/key":                       "not an alias",
 		policy + " --table-account *":                         "12 digits",

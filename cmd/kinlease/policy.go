@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kinlease/kinlease/internal/importer"
+	"github.com/kinlease/kinlease/internal/source"
 )
 
 // needs are the operations that one role calls, by what it calls them on.
@@ -77,10 +78,9 @@ create-tables. For import, give --from and its table flags too.`,
 }
 
 var (
-	consumerPattern = regexp.MustCompile(`^(?:(arn:.+)/consumer/[a-zA-Z0-9_.-]+:\d+|[a-zA-Z0-9_.-]{1,128})$`)
-	keyPattern      = regexp.MustCompile(`^arn:aws[a-z-]*:kms:[a-z0-9-]+:\d{12}:key/[a-zA-Z0-9-]+$`)
-	accountPattern  = regexp.MustCompile(`^(\d{12})?$`)
-	regionPattern   = regexp.MustCompile(`^[a-z0-9-]*$`)
+	keyPattern     = regexp.MustCompile(`^arn:aws[a-z-]*:kms:[a-z0-9-]+:\d{12}:key/[a-zA-Z0-9-]+$`)
+	accountPattern = regexp.MustCompile(`^(\d{12})?$`)
+	regionPattern  = regexp.MustCompile(`^[a-z0-9-]*$`)
 )
 
 // checkPolicyFlags lets no wildcard through, and nothing that IAM would not match.
@@ -95,11 +95,11 @@ func (c *cli) checkPolicyFlags(f *policyFlags) error {
 	if len(f.roles) == 0 || slices.ContainsFunc(f.roles, func(role string) bool { return roles[role] == needs{} }) {
 		return usage("--for must be among %s", strings.Join(slices.Sorted(maps.Keys(roles)), ", "))
 	}
-	switch consumer := consumerPattern.FindStringSubmatch(f.fanOut); {
-	case f.fanOut != "" && consumer == nil:
-		return usage("--fan-out: %q is neither a consumer's name nor its ARN", f.fanOut)
-	case f.fanOut != "" && consumer[1] != "" && !slices.Equal(c.streams, consumer[1:]):
-		return usage("--fan-out: a consumer's ARN serves only its own stream, %s", consumer[1])
+	switch consumerOf, err := source.ParseConsumer(f.fanOut); {
+	case f.fanOut != "" && err != nil:
+		return usage("--fan-out: %w", err)
+	case consumerOf != "" && !slices.Equal(c.streams, []string{consumerOf}):
+		return usage("--fan-out: a consumer's ARN serves only its own stream, %s", consumerOf)
 	case slices.ContainsFunc(f.keys, func(key string) bool { return !keyPattern.MatchString(key) }):
 		return usage("--kms-key must be a key's ARN, not an alias: arn:aws:kms:REGION:ACCOUNT:key/ID")
 	case !accountPattern.MatchString(f.tableAccount):
