@@ -114,7 +114,8 @@ func (c *checker) apply(e *event) {
 	case released:
 		c.checkRelease(e)
 	case crashed:
-		*c.client(e.client.name) = clientState{gone: true, crashed: true}
+		state := c.client(e.client.name)
+		state.gone, state.crashed = true, true
 	case cutOff:
 		state := c.client(e.client.name)
 		state.cutOffUntil = max(state.cutOffUntil, e.at+e.lasts)
@@ -197,6 +198,9 @@ func (c *checker) checkCoverage(now time.Duration) {
 		}
 		owner, member := c.members[s.lease.owner]
 		unowned := c.readable(s) && (!member || c.client(owner).gone)
+		if s.unowned && !unowned && now-s.unownedSince > c.coverage*3/4 {
+			c.counts["shards that took over 3/4 of the bound to be owned: "+c.climate.String()]++
+		}
 		if unowned && !s.unowned {
 			s.unownedSince = now
 		}

@@ -127,6 +127,9 @@ func (s *scenario) newProfile(n int) *profile {
 		callTime: pick(d, 0, 5*ms, 40*ms, 120*ms), ackTime: pick(d, 0, 100*ms, 900*ms),
 		flaky: s.climate >= benign && d.percent(15), impatient: s.climate == hostile && d.percent(15),
 	}
+	if p.impatient {
+		p.callTime, p.ackTime = 200*ms, 900*ms
+	}
 	if s.stopAfter == 0 && d.percent(20) {
 		p.streams = s.streams[:1]
 	}
