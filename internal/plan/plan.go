@@ -50,10 +50,18 @@ func Place(in Input) []string {
 	p.placeFree(Good)
 	p.makeRoom()
 	p.placeFree(LastResort)
-	if p.byLoad {
-		p.balanceLoad()
-	} else {
-		p.balanceCounts()
+	for {
+		if p.byLoad {
+			p.balanceLoad()
+		} else {
+			p.balanceCounts()
+		}
+		// Balancing may have made room at the only client that suits a shard.
+		free := len(p.free())
+		p.placeFree(Good)
+		if p.placeFree(LastResort); len(p.free()) == free {
+			break
+		}
 	}
 	holders := make([]string, len(in.Shards))
 	for shard, client := range p.holder {
