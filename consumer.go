@@ -33,8 +33,10 @@ func New(app, stream string, opts ...Option) (*Consumer, error) {
 	if err != nil {
 		return nil, err
 	}
+	// The rest is left to the garbage collector, which lets the heap reach twice what is live.
+	usable := max(1, s.maxBuffered/5*3)
 	return &Consumer{
-		settings: s, budget: budget.New(s.maxBuffered), done: make(chan struct{}), held: map[*shardConsumer]struct{}{},
+		settings: s, budget: budget.New(usable), done: make(chan struct{}), held: map[*shardConsumer]struct{}{},
 	}, nil
 }
 

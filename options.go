@@ -196,7 +196,8 @@ func WithHooks(hooks Hooks) Option {
 
 // WithMaxBufferedBytes bounds the replies that the whole Consumer holds, from
 // before each is fetched until its last handler call returns. They count at
-// their size on the wire, about 1.4 times their data. One reply is always
+// their size on the wire, about 1.4 times their data, and fetching waits once
+// three fifths are in use, to leave room for garbage. One reply is always
 // admitted, however large. The default is 256 MiB.
 func WithMaxBufferedBytes(bytes int64) Option {
 	return option(func(s *settings) {

@@ -178,7 +178,7 @@ func BenchmarkMemory(b *testing.B) {
 					ours := w.measure(b, false)
 					require.Equal(b, shards, ours.Shards, "shards delivering")
 					b.ReportMetric(float64(ours.PeakKiB)/1024, "peak-MiB")
-					if shards == 64 { // the baseline would need tens of GiB for more
+					if shards == 64 && kib == 1 { // its peak hardly depends on the size, and 640 shards would need 20 GiB
 						bare := w.measure(b, true)
 						b.ReportMetric(float64(bare.PeakKiB)/1024, "baseline-peak-MiB")
 						b.ReportMetric(float64(ours.PeakKiB)/float64(bare.PeakKiB), "peak/baseline")

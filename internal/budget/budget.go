@@ -31,6 +31,9 @@ type Hold struct {
 // New returns a Budget of limit bytes.
 func New(limit int64) *Budget { return &Budget{limit: limit, pressure: make(chan struct{})} }
 
+// Limit returns what New was given.
+func (b *Budget) Limit() int64 { return b.limit }
+
 // Used returns the bytes held.
 func (b *Budget) Used() int64 {
 	b.mu.Lock()

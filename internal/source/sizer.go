@@ -12,6 +12,8 @@ const (
 	// assumedRecordSize stands in until a record has been seen.
 	assumedRecordSize = 16 << 10
 	emptyReplySize    = 4 << 10
+	// A large record needs a buffer of up to twice its size while it is decoded.
+	largeRecordSize = 64 << 10
 	// maxReplySize is 10 MiB in base64, with the framing of 10,000 records.
 	maxReplySize = 16 << 20
 )
@@ -49,7 +51,11 @@ func (s *sizer) fit(most int, window time.Duration, room *budget.Budget, hungry 
 	if !hungry {
 		reserve = min(reserve, 2*s.lastReply+emptyReplySize)
 	}
-	return limit, max(min(reserve, max(share, int64(s.wireSize))), s.needed)
+	reserve = max(min(reserve, max(share, int64(s.wireSize))), s.needed)
+	if hungry && s.wireSize > largeRecordSize {
+		reserve += min(2*int64(s.wireSize), room.Limit()/16)
+	}
+	return limit, reserve
 }
 
 // replied learns from a reply. Estimates rise at once and fall by halves.
