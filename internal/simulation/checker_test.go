@@ -174,13 +174,14 @@ func (c *checker) checkWrite(e *event) {
 	s.lease, s.stored = row, covered
 }
 
-// coverageBound is the design's A + 4T. After faults, a call that fell silent
-// has yet to time out, and its retry to wait its turn.
+// coverageBound is the design's 4T and a drain for planned changes. After faults it
+// is A + 4T, from when a call that fell silent has timed out and been repeated.
 func coverageBound(climate climate, maxAge, check time.Duration) time.Duration {
+	const drain, silentCall = 3 * time.Second, 3 * time.Second
 	if climate == planned {
-		return 4*check + time.Second
+		return 4*check + drain
 	}
-	return maxAge + 4*check + 4*time.Second
+	return maxAge + 4*check + silentCall
 }
 
 func (c *checker) readable(s *shardState) bool {
@@ -198,9 +199,6 @@ func (c *checker) checkCoverage(now time.Duration) {
 		}
 		owner, member := c.members[s.lease.owner]
 		unowned := c.readable(s) && (!member || c.client(owner).gone)
-		if s.unowned && !unowned && now-s.unownedSince > c.coverage*3/4 {
-			c.counts["shards that took over 3/4 of the bound to be owned: "+c.climate.String()]++
-		}
 		if unowned && !s.unowned {
 			s.unownedSince = now
 		}

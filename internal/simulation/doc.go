@@ -3,7 +3,7 @@
 // settings and a schedule of faults, and a checker that shares no code with the
 // library judges the history.
 //
-//	go test ./internal/simulation -run TestSimulation -v -seeds 5000 -first 1
+//	go test ./internal/simulation -run TestSimulation -v -timeout 0 -seeds 5000 -first 1
 //	go test ./internal/simulation -run TestMutationsAreCaught -v -mutate
 //
 // A seed fixes neither goroutine scheduling nor the library's jitter, so a

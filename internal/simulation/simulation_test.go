@@ -14,7 +14,7 @@ import (
 )
 
 var (
-	seeds       = flag.Uint64("seeds", 60, "how many seeds to simulate")
+	seeds       = flag.Uint64("seeds", 100, "how many seeds to simulate")
 	firstSeed   = flag.Uint64("first", 1, "the first seed")
 	maxFailures = flag.Int64("failures", 5, "stop after this many seeds have failed")
 	verdicts    = flag.String("verdicts", "", "count only these verdicts, separated by |")
