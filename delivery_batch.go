@@ -48,7 +48,7 @@ func (b *batcher) next() *source.Page {
 
 func (b *batcher) dispatch(page *source.Page) bool {
 	admitted := b.draining.Err() == nil && b.each(page, b.add)
-	if len(b.records) == 0 || len(page.Records) == 0 {
+	if len(b.records) == 0 || page.Records.Len() == 0 {
 		page.Done()
 	} else {
 		b.waiting = append(b.waiting, page)

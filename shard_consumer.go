@@ -279,7 +279,7 @@ func (s *shardConsumer) fetched(page *source.Page) {
 	s.lag, s.lastFetch = page.Lag, time.Now()
 	s.mu.Unlock()
 	if len(s.hooks.fetched) > 0 {
-		s.tell(s.hooks.fetched, Event{Shard: s.describe(), Records: len(page.Records), Bytes: page.Bytes})
+		s.tell(s.hooks.fetched, Event{Shard: s.describe(), Records: page.Records.Len(), Bytes: page.Bytes})
 	}
 }
 

@@ -151,8 +151,8 @@ func (s *Stream) verify(ctx context.Context, step *Step) error {
 	}
 	var first position.Position
 	noteFirst := func(page *source.Page) bool {
-		if len(page.Records) > 0 {
-			first = position.Position{Sequence: page.Records[0].Sequence, Arrival: page.Records[0].Arrival}
+		if page.Records.Len() > 0 {
+			first = position.Position{Sequence: page.Records.At(0).Sequence, Arrival: page.Records.At(0).Arrival}
 		}
 		return !first.IsZero()
 	}

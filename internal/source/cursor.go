@@ -3,7 +3,6 @@ package source
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -125,42 +124,43 @@ var errNoSequence = errors.New("a record in the reply has no sequence number")
 // page moves the cursor over a reply that was asked for at the given moment.
 // A zero moment means that the reply may be old.
 func (c *cursor) page(r reply.Reply, asked time.Time) (*Page, error) {
-	records := r.Records
-	for i := range records {
-		if records[i].Sequence == "" {
-			return nil, errNoSequence
-		}
+	if !r.Records.Numbered() {
+		return nil, errNoSequence
 	}
+	first, end := 0, r.Records.Len()
 	c.doubted, c.refusals = time.Time{}, 0
 	page := &Page{Lag: time.Duration(r.MillisBehind) * time.Millisecond, Ended: r.HasChildren && r.NextIterator == ""}
-	if len(records) == 0 && r.HasLag && r.MillisBehind == 0 && !asked.IsZero() {
+	if end == 0 && r.HasLag && r.MillisBehind == 0 && !asked.IsZero() {
 		earliest, _ := c.Stream.Clock.At(asked)
 		page.ReadUntil = earliest.Add(-arrivalSlack).Truncate(time.Millisecond)
 		c.ReadUntil = page.ReadUntil
 	}
 
-	for len(records) > 0 && c.passed(&records[0]) {
-		records = records[1:]
+	for first < end && c.passed(r.Records.At(first)) {
+		first++
 	}
-	if len(records) > 0 && records[0].Sequence == c.Checkpoint.Sequence {
+	if first < end && r.Records.At(first).Sequence == c.Checkpoint.Sequence {
 		page.consumed = c.Checkpoint.Sub + 1
 	}
 	if !c.Stop.IsZero() {
-		if i := slices.IndexFunc(records, func(r reply.Record) bool { return !r.Arrival.Before(c.Stop) }); i >= 0 {
-			records, page.Ended, page.ReadUntil = records[:i], false, c.Stop
+		for i := first; i < end; i++ {
+			if !r.Records.At(i).Arrival.Before(c.Stop) {
+				end, page.Ended, page.ReadUntil = i, false, c.Stop
+			}
 		}
 		page.Stopped = !page.Ended && !page.ReadUntil.Before(c.Stop)
 	}
-	if len(records) > 0 {
-		last := &records[len(records)-1]
+	if first < end {
+		last := r.Records.At(end - 1)
 		c.Checkpoint = position.Position{Sequence: last.Sequence, Arrival: last.Arrival}
 	}
-	page.Records, page.Bytes = records, quotaBytes(records)
+	page.Records = r.Records.Slice(first, end)
+	page.Bytes = page.Records.Bytes()
 	return page, nil
 }
 
 // passed reports whether a record lies wholly before the cursor.
-func (c *cursor) passed(r *reply.Record) bool {
+func (c *cursor) passed(r reply.Record) bool {
 	if c.Checkpoint.IsZero() {
 		return c.early && !r.Arrival.IsZero() && r.Arrival.Before(c.Start)
 	}

@@ -25,7 +25,7 @@ type Reader interface {
 // Page is one reply, less what had been consumed before. Its bytes count against
 // the budget until Done.
 type Page struct {
-	Records []reply.Record
+	Records reply.List
 	// Bytes counts data and partition keys, as Kinesis's quota does.
 	Bytes int
 	Lag   time.Duration
@@ -35,7 +35,7 @@ type Page struct {
 	// means that this is the last page before the stop position.
 	Ended, Stopped bool
 
-	consumed int // user records of Records[0] that precede the checkpoint
+	consumed int // user records of the first record that precede the checkpoint
 	hold     *budget.Hold
 	opened   time.Time
 	// done, if set, is told how long each record took to handle.
@@ -59,8 +59,8 @@ func (p *Page) Each(unpack bool, visit func(*Item) bool) bool {
 	var item Item
 	var inner []kpl.Record
 	consumed := p.consumed
-	for i := range p.Records {
-		r := &p.Records[i]
+	for i, n := 0, p.Records.Len(); i < n; i++ {
+		r := p.Records.At(i)
 		item.Position = position.Position{Sequence: r.Sequence, Arrival: r.Arrival}
 		aggregate := false
 		if unpack {
@@ -70,14 +70,14 @@ func (p *Page) Each(unpack bool, visit func(*Item) bool) bool {
 		case aggregate:
 			for sub := consumed; sub < len(inner); sub++ {
 				item.Data, item.Key, item.Sub, item.Partial = inner[sub].Data, inner[sub].Key, sub, sub < len(inner)-1
-				item.Left = len(inner) - sub + len(p.Records) - i - 1
+				item.Left = len(inner) - sub + n - i - 1
 				if !visit(&item) {
 					return false
 				}
 			}
 		// A half-read aggregate that is no longer unpacked comes whole: repeat rather than skip.
 		case consumed == 0 || kpl.IsAggregate(r.Data):
-			item.Data, item.Key, item.Left = r.Data, r.Key, len(p.Records)-i
+			item.Data, item.Key, item.Left = r.Data, r.Key, n-i
 			if !visit(&item) {
 				return false
 			}
@@ -89,16 +89,9 @@ func (p *Page) Each(unpack bool, visit func(*Item) bool) bool {
 
 // Done gives the page's bytes back to the budget.
 func (p *Page) Done() {
-	if p.done != nil && len(p.Records) > 0 && !p.opened.IsZero() {
-		p.done(time.Since(p.opened) / time.Duration(len(p.Records)))
+	if p.done != nil && p.Records.Len() > 0 && !p.opened.IsZero() {
+		p.done(time.Since(p.opened) / time.Duration(p.Records.Len()))
 	}
-	p.Records, p.done = nil, nil
+	p.Records, p.done = reply.List{}, nil
 	p.hold.Release()
-}
-
-func quotaBytes(records []reply.Record) (n int) {
-	for i := range records {
-		n += len(records[i].Data) + len(records[i].Key)
-	}
-	return n
 }

@@ -36,7 +36,7 @@ type poller struct {
 	pacer    pacer
 	sizer    sizer
 	target   awscall.Target
-	spare    chan []reply.Record
+	spare    chan reply.List
 	iterator string
 	lastGood time.Time // the last reply
 	failures int       // in a row
@@ -53,7 +53,7 @@ type poller struct {
 func Poll(shard Shard, polling Polling) Reader {
 	p := &poller{
 		cursor: cursor{Shard: shard}, Polling: polling, pacer: newPacer(shard.ID, time.Now()),
-		target: shard.Stream.target("GetRecords", shard.ID), spare: make(chan []reply.Record, 1),
+		target: shard.Stream.target("GetRecords", shard.ID), spare: make(chan reply.List, 1),
 	}
 	if polling.FitToHandler {
 		p.sizer.horizon = 2 * p.window()
@@ -149,20 +149,16 @@ func (p *poller) fetch(ctx context.Context, limit int, hold *budget.Hold) (*Page
 
 	page.done = func(perRecord time.Duration) {
 		p.sizer.perRecord.Store(1 + int64(perRecord))
-		clear(r.Records)
 		select {
-		case p.spare <- r.Records:
+		case p.spare <- r.Records.Emptied():
 		default:
 		}
 	}
 	hold.Resize(body.read)
-	bytes := page.Bytes
-	if len(page.Records) != len(r.Records) {
-		bytes = quotaBytes(r.Records)
-	}
-	p.sizer.replied(len(r.Records), body.read, bytes)
+	bytes := r.Records.Bytes()
+	p.sizer.replied(r.Records.Len(), body.read, bytes)
 	p.pacer.replied(sent, body.answered, bytes)
-	p.schedule(began, len(r.Records), limit, page.Lag)
+	p.schedule(began, r.Records.Len(), limit, page.Lag)
 	p.iterator, p.lastGood, p.failures = r.NextIterator, sent, 0
 	return page, nil
 }
@@ -188,25 +184,23 @@ func (p *poller) get(ctx context.Context, limit int, body *chargedBody) (reply.R
 	defer watch.stop()
 	in := &kinesis.GetRecordsInput{ShardIterator: &p.iterator, StreamARN: p.Stream.arn, Limit: aws.Int32(int32(limit))}
 	r, err := reply.Get(watch.ctx, p.Stream.client, in, p.buffer(limit), p.Stream.perCall, watch.perCall)
-	if err == nil && r.NextIterator == "" && !r.HasChildren && len(r.Records) == 0 {
+	if err == nil && r.NextIterator == "" && !r.HasChildren && r.Records.Len() == 0 {
 		return r, errFalseEnd
 	}
 	return r, watch.explain(err)
 }
 
-// buffer reuses the last page's list of records for as long as there is a
-// backlog. Replies that come in bursts would otherwise leave the heap so small
-// between them that the collector ran for each.
-func (p *poller) buffer(limit int) (records []reply.Record) {
+// buffer reuses the last page's list for as long as there is a backlog.
+func (p *poller) buffer(limit int) (records reply.List) {
 	select {
 	case records = <-p.spare:
 	default:
 	}
 	switch {
 	case !p.hungry:
-		return nil
-	case cap(records) < limit || cap(records) > 4*limit:
-		return make([]reply.Record, 0, min(limit+limit/4, p.MaxRecords))
+		return reply.List{}
+	case records.Cap() < limit:
+		return reply.NewList(min(2*limit, p.MaxRecords))
 	}
 	return records
 }

@@ -87,7 +87,7 @@ func (s *subscriber) receive(ctx context.Context) (*Page, error) {
 			continue
 		}
 		page, err := s.page(reply.Reply{
-			Records:      reply.FromSDK(nil, event.Value.Records),
+			Records:      reply.FromSDK(event.Value.Records),
 			HasChildren:  len(event.Value.ChildShards) > 0,
 			MillisBehind: aws.ToInt64(event.Value.MillisBehindLatest), HasLag: event.Value.MillisBehindLatest != nil,
 		}, frame.awaited)

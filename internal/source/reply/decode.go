@@ -36,25 +36,24 @@ func findRecords(body []byte) (int, bool) {
 
 // decodeRecords consumes list elements up to the end of the list or the first
 // one it declines. It never consumes a comma without the record after it.
-func decodeRecords(dst []Record, w *window) []Record {
-	d := decoder{window: w}
+func decodeRecords(dst *builder, w *window) {
+	d := decoder{window: w, store: dst}
 	for first := true; ; {
 		next, ok := skipSpace(w.unread), true
 		if !first && len(next) > 0 {
 			next, ok = cutToken(next, ',')
 		}
 		if !ok || len(next) > 0 && next[0] != '{' {
-			return dst
+			return
 		}
-		record, size, result := d.record(next)
+		size, result := d.record(next)
 		switch {
 		case result == decoded:
-			dst = append(dst, record)
 			w.unread, first = next[size:], false
 		case result == incomplete && !w.ended():
 			w.fill()
 		default:
-			return dst
+			return
 		}
 	}
 }
@@ -76,59 +75,56 @@ type members struct {
 
 type decoder struct {
 	window *window
-	store  chunks
+	store  *builder
 	// These two are kept only to save allocations.
 	json      jx.Decoder
 	unescaped []byte
 }
 
-// record decodes the object that b starts with, and returns its size in b.
-func (d *decoder) record(b []byte) (Record, int, outcome) {
+// record adds the object that b starts with, and returns its size in b.
+func (d *decoder) record(b []byte) (int, outcome) {
 	var m members
 	if size, ok := m.scanUsual(b); ok {
-		record, ok := d.build(&m, size)
-		if !ok { // Some encoders escape every slash, and base64 is full of them.
-			d.unescaped = appendUnescapingSlashes(d.unescaped[:0], m.base64)
-			m.base64 = d.unescaped
-			record, ok = d.build(&m, size)
+		if d.build(&m, size) {
+			return size, decoded
 		}
-		if ok {
-			return record, size, decoded
+		// Some encoders escape every slash, and base64 is full of them.
+		d.unescaped = appendUnescapingSlashes(d.unescaped[:0], m.base64)
+		if m.base64 = d.unescaped; d.build(&m, size) {
+			return size, decoded
 		}
 	}
 	// This spares the slower scan for the record that each window cuts short.
 	if bytes.IndexByte(b, '}') < 0 {
-		return Record{}, 0, incomplete
+		return 0, incomplete
 	}
 	object, ok := firstValue(b)
 	if !ok {
-		return Record{}, 0, incomplete
+		return 0, incomplete
 	}
 	m = members{}
 	d.json.ResetBytes(object)
-	if d.unescaped, ok = m.scanGeneral(&d.json, d.unescaped[:0]); ok {
-		if record, ok := d.build(&m, len(object)); ok {
-			return record, len(object), decoded
-		}
+	if d.unescaped, ok = m.scanGeneral(&d.json, d.unescaped[:0]); ok && d.build(&m, len(object)) {
+		return len(object), decoded
 	}
-	return Record{}, 0, declined
+	return 0, declined
 }
 
 // build copies out a record that took up size bytes of the body.
-func (d *decoder) build(m *members, size int) (Record, bool) {
+func (d *decoder) build(m *members, size int) bool {
 	expected := math.MaxInt
 	if d.window.ended() {
 		expected = len(d.window.unread) / size
 	}
-	record := Record{Arrival: m.arrival}
+	var data []byte
 	if m.hasData {
 		var ok bool
-		if record.Data, ok = d.decodeData(m.base64, expected); !ok {
-			return Record{}, false
+		if data, ok = d.decodeData(m.base64, expected); !ok {
+			return false
 		}
 	}
-	record.Key, record.Sequence = d.store.text(m.key, m.sequence, expected)
-	return record, true
+	d.store.add(data, m.key, m.sequence, m.arrival, expected)
+	return true
 }
 
 // decodeData accepts nothing but the base64 alphabet and its padding.
@@ -151,7 +147,6 @@ func (d *decoder) decodeData(encoded []byte, expected int) ([]byte, bool) {
 	if n, err := base64.StdEncoding.Decode(data, encoded); err != nil || n != size {
 		return nil, false
 	}
-	d.store.claim(size)
 	return data, true
 }
 

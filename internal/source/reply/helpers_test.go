@@ -64,7 +64,7 @@ func requireSameAsSDK(t *testing.T, body []byte) {
 	t.Helper()
 	client := serving(body)
 	want, wantErr := client.GetRecords(t.Context(), input)
-	got, err := Get(t.Context(), client, input, nil)
+	got, err := Get(t.Context(), client, input, List{})
 	if wantErr != nil {
 		require.Error(t, err, "the SDK says: %v", wantErr)
 		require.Zero(t, got)
@@ -74,9 +74,9 @@ func requireSameAsSDK(t *testing.T, body []byte) {
 	require.Equal(t, aws.ToString(want.NextShardIterator), got.NextIterator)
 	require.Equal(t, aws.ToInt64(want.MillisBehindLatest), got.MillisBehind)
 	require.Equal(t, want.MillisBehindLatest != nil, got.HasLag)
-	require.Len(t, got.Records, len(want.Records))
+	require.Len(t, all(got.Records), len(want.Records))
 	for i, w := range want.Records {
-		r := got.Records[i]
+		r := got.Records.At(i)
 		require.Equal(t, w.Data, r.Data, "record %d", i)
 		require.Equal(t, len(r.Data), cap(r.Data), "record %d", i)
 		require.Equal(t, aws.ToString(w.PartitionKey), r.Key, "record %d", i)
@@ -89,5 +89,12 @@ func requireSameAsSDK(t *testing.T, body []byte) {
 func decodedHere(body []byte) int {
 	var c call
 	c.takeRecords(bytes.NewReader(body))
-	return len(c.records)
+	return c.records.Len()
+}
+
+func all(l List) (records []Record) {
+	for i := range l.Len() {
+		records = append(records, l.At(i))
+	}
+	return records
 }

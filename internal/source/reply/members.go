@@ -24,18 +24,21 @@ func (m *members) scanUsual(b []byte) (int, bool) {
 	for rest := b; len(rest) > 0; {
 		rest = rest[1:] // The brace or a comma.
 		var ok bool
-		switch {
-		case hasPrefix(rest, data) && !m.hasData:
+		if len(rest) < 2 {
+			break
+		}
+		switch initial := rest[1]; { // Comparing it first spares most calls.
+		case initial == data[1] && hasPrefix(rest, data) && !m.hasData:
 			// Decoding will find any escape or control character in it.
 			m.base64, rest, ok = cutAtQuote(rest[len(data):])
 			m.hasData = true
-		case hasPrefix(rest, key):
+		case initial == key[1] && hasPrefix(rest, key):
 			m.key, rest, ok = cutPlainString(rest[len(key):])
-		case hasPrefix(rest, sequence):
+		case initial == sequence[1] && hasPrefix(rest, sequence):
 			m.sequence, rest, ok = cutPlainString(rest[len(sequence):])
-		case hasPrefix(rest, arrival):
+		case initial == arrival[1] && hasPrefix(rest, arrival):
 			m.arrival, rest, ok = cutTimestamp(rest[len(arrival):])
-		case hasPrefix(rest, encryption):
+		case initial == encryption[1] && hasPrefix(rest, encryption):
 			_, rest, ok = cutPlainString(rest[len(encryption):])
 		}
 		if !ok || !hasPrefix(rest, ",") {
@@ -45,7 +48,6 @@ func (m *members) scanUsual(b []byte) (int, bool) {
 	return 0, false
 }
 
-// hasPrefix compiles to a few comparisons when prefix is a constant.
 func hasPrefix(b []byte, prefix string) bool {
 	return len(b) >= len(prefix) && string(b[:len(prefix)]) == prefix
 }

@@ -13,7 +13,6 @@ import (
 	"io"
 	"net/http"
 	"slices"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
@@ -22,30 +21,21 @@ import (
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 )
 
-// Record is a Kinesis record, with zero values where a field was absent. Its
-// memory is never reused, and is shared with only a few neighbours.
-type Record struct {
-	Data          []byte
-	Key, Sequence string
-	Arrival       time.Time
-}
-
 // Reply is the result of one GetRecords call.
 type Reply struct {
-	Records      []Record
+	Records      List
 	NextIterator string // Empty when absent or null.
 	HasChildren  bool   // There are child shards, and each names its parents.
 	MillisBehind int64
 	HasLag       bool // MillisBehind was present.
 }
 
-// Get calls GetRecords and appends the records to buf[:0]. It returns the SDK's
-// errors unchanged, and then leaves no records in buf.
-func Get(ctx context.Context, client *kinesis.Client, in *kinesis.GetRecordsInput, buf []Record, optFns ...func(*kinesis.Options)) (Reply, error) {
-	c := &call{buf: buf[:0], records: buf[:0]}
+// Get calls GetRecords, and uses the room of buf for the records. It returns the
+// SDK's errors unchanged.
+func Get(ctx context.Context, client *kinesis.Client, in *kinesis.GetRecordsInput, buf List, optFns ...func(*kinesis.Options)) (Reply, error) {
+	c := &call{records: builder{List: buf.Emptied()}}
 	out, err := client.GetRecords(ctx, in, append(slices.Clip(optFns), c.install)...)
 	if err != nil {
-		c.discard()
 		return Reply{}, err //nolint:wrapcheck // The SDK's error names the operation.
 	}
 	rest := out.Records
@@ -54,8 +44,9 @@ func Get(ctx context.Context, client *kinesis.Client, in *kinesis.GetRecordsInpu
 	} else {
 		c.discard() // A second Records member replaces the first.
 	}
+	c.records.addSDK(rest)
 	return Reply{
-		Records:      appendSDK(c.records, rest),
+		Records:      c.records.List,
 		NextIterator: aws.ToString(out.NextShardIterator),
 		HasChildren:  len(out.ChildShards) > 0 && !slices.ContainsFunc(out.ChildShards, lacksParents),
 		MillisBehind: aws.ToInt64(out.MillisBehindLatest),
@@ -65,27 +56,24 @@ func Get(ctx context.Context, client *kinesis.Client, in *kinesis.GetRecordsInpu
 
 func lacksParents(child types.ChildShard) bool { return len(child.ParentShards) == 0 }
 
-// FromSDK appends records that the SDK decoded to buf[:0]. It copies no data.
-func FromSDK(buf []Record, records []types.Record) []Record {
-	return appendSDK(buf[:0], records)
+// FromSDK lists records that the SDK decoded. It copies no data.
+func FromSDK(records []types.Record) List {
+	var b builder
+	b.addSDK(records)
+	return b.List
 }
 
-func appendSDK(dst []Record, records []types.Record) []Record {
-	dst = slices.Grow(dst, len(records))
-	for _, r := range records {
-		dst = append(dst, Record{
-			Data:     slices.Clip(r.Data),
-			Key:      aws.ToString(r.PartitionKey),
-			Sequence: aws.ToString(r.SequenceNumber),
-			Arrival:  aws.ToTime(r.ApproximateArrivalTimestamp),
-		})
+func (b *builder) addSDK(records []types.Record) {
+	b.entries, b.data = slices.Grow(b.entries, len(records)), slices.Grow(b.data, len(records))
+	for i, r := range records {
+		b.add(r.Data, []byte(aws.ToString(r.PartitionKey)), []byte(aws.ToString(r.SequenceNumber)),
+			aws.ToTime(r.ApproximateArrivalTimestamp), len(records)-i)
 	}
-	return dst
 }
 
 // call is the middleware of one Get, through all its attempts.
 type call struct {
-	buf, records []Record
+	records builder
 	// placeholder is the sequence number of the record that stands in for
 	// records. It is random so that no reply can contain it.
 	placeholder string
@@ -97,11 +85,7 @@ func (c *call) install(o *kinesis.Options) {
 	})
 }
 
-// discard drops the decoded records, so that the caller's buffer pins none.
-func (c *call) discard() {
-	clear(c.buf[:min(len(c.records), cap(c.buf))])
-	c.records = c.buf
-}
+func (c *call) discard() { c.records = builder{List: c.records.Emptied()} }
 
 // ID implements [middleware.DeserializeMiddleware].
 func (*call) ID() string { return "KinleaseRecordDecoder" }
@@ -124,9 +108,9 @@ func (c *call) takeRecords(body io.Reader) io.Reader {
 	if n, ok := findRecords(w.unread); ok {
 		kept = bytes.Clone(w.unread[:n])
 		w.unread = w.unread[n:]
-		c.records = decodeRecords(c.records, &w)
+		decodeRecords(&c.records, &w)
 	}
-	if len(c.records) > 0 {
+	if c.records.Len() > 0 {
 		if c.placeholder == "" {
 			c.placeholder = rand.Text()
 		}

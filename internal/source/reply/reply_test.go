@@ -29,20 +29,21 @@ var longBody = envelope(usualRecords(slices.Repeat([]int{1024}, 200)...))
 
 func TestGetFillsTheCallersBuffer(t *testing.T) {
 	body := envelope(`{"ApproximateArrivalTimestamp":1.7000000005E9,"Data":"aGk=","PartitionKey":"k","SequenceNumber":"42"}`)
-	buf := make([]Record, 3)
+	buf := NewList(3)
 	got, err := Get(t.Context(), serving(body), input, buf)
 	require.NoError(t, err)
+	assert.Equal(t, []Record{{Data: []byte("hi"), Key: "k", Sequence: "42", Arrival: time.UnixMilli(1700000000500).UTC()}}, all(got.Records))
 	assert.Equal(t, Reply{
-		Records:      []Record{{Data: []byte("hi"), Key: "k", Sequence: "42", Arrival: time.UnixMilli(1700000000500).UTC()}},
+		Records:      got.Records,
 		NextIterator: "next",
 		MillisBehind: 12,
 		HasLag:       true,
 	}, got)
-	assert.Same(t, &buf[0], &got.Records[0])
+	assert.Same(t, &buf.entries[:1][0], &got.Records.entries[0])
 }
 
 func TestEmptyBodyGivesEmptyReply(t *testing.T) {
-	got, err := Get(t.Context(), serving(nil), input, nil)
+	got, err := Get(t.Context(), serving(nil), input, List{})
 	require.NoError(t, err)
 	assert.Zero(t, got)
 }
@@ -55,7 +56,7 @@ func TestHasChildren(t *testing.T) {
 		`[{"ParentShards":["a"]},{"ParentShards":[]}]`:        false,
 		`[{"ParentShards":["a"]},{"ParentShards":["a","b"]}]`: true,
 	} {
-		got, err := Get(t.Context(), serving([]byte(`{"Records":[{}],"ChildShards":`+children+`}`)), input, nil)
+		got, err := Get(t.Context(), serving([]byte(`{"Records":[{}],"ChildShards":`+children+`}`)), input, List{})
 		require.NoError(t, err)
 		assert.Equal(t, want, got.HasChildren, children)
 	}
@@ -64,7 +65,7 @@ func TestHasChildren(t *testing.T) {
 func TestTruncatedBodyIsAnError(t *testing.T) {
 	body := envelope(usualRecords(3, 4))
 	for size := 1; size < len(body); size++ {
-		got, err := Get(t.Context(), serving(body[:size]), input, nil)
+		got, err := Get(t.Context(), serving(body[:size]), input, List{})
 		require.Error(t, err, "%s", body[:size])
 		require.Zero(t, got)
 	}
@@ -77,11 +78,9 @@ func TestReadErrorComesBackWithNoRecords(t *testing.T) {
 				client := newClient(doFunc(func(*http.Request) (*http.Response, error) {
 					return response(http.StatusOK, io.MultiReader(bytes.NewReader(body[:size]), iotest.ErrReader(cause))), nil
 				}))
-				buf := make([]Record, 10)
-				got, err := Get(t.Context(), client, input, buf)
+				got, err := Get(t.Context(), client, input, List{})
 				require.ErrorIs(t, err, cause)
 				require.Zero(t, got)
-				require.Equal(t, make([]Record, 10), buf)
 			}
 		}
 	}
@@ -112,9 +111,9 @@ func TestRetriesStartAfresh(t *testing.T) {
 				return reply, nil
 			})
 		}
-		got, err := Get(t.Context(), serving(nil), input, nil, perCall)
+		got, err := Get(t.Context(), serving(nil), input, List{}, perCall)
 		require.NoError(t, err)
-		assert.Equal(t, []Record{{Sequence: "1"}}, got.Records)
+		assert.Equal(t, []Record{{Sequence: "1"}}, all(got.Records))
 		assert.Equal(t, 3, closed)
 	})
 }
@@ -123,7 +122,7 @@ func TestServiceErrorsKeepTheirType(t *testing.T) {
 	client := newClient(doFunc(func(*http.Request) (*http.Response, error) {
 		return response(http.StatusBadRequest, strings.NewReader(`{"__type":"ExpiredIteratorException","message":"old"}`)), nil
 	}))
-	_, err := Get(t.Context(), client, input, nil)
+	_, err := Get(t.Context(), client, input, List{})
 	var expired *types.ExpiredIteratorException
 	require.ErrorAs(t, err, &expired)
 	assert.Equal(t, "old", expired.ErrorMessage())
@@ -139,38 +138,38 @@ func TestGzippedAndChunkedReply(t *testing.T) {
 		_, err := zipped.Write(body)
 		assert.NoError(t, errors.Join(err, zipped.Close()))
 	}))
-	got, err := Get(t.Context(), newClient(server.Client()), input, nil, func(o *kinesis.Options) { o.BaseEndpoint = &server.URL })
+	got, err := Get(t.Context(), newClient(server.Client()), input, List{}, func(o *kinesis.Options) { o.BaseEndpoint = &server.URL })
 	server.Close()
 	require.NoError(t, err)
 	want, err := serving(body).GetRecords(t.Context(), input)
 	require.NoError(t, err)
-	assert.Equal(t, FromSDK(nil, want.Records), got.Records)
+	assert.Equal(t, all(FromSDK(want.Records)), all(got.Records))
 	assert.Equal(t, 1, requests, "declining a record must not cost a second request")
 }
 
 func TestRecordsOutliveLaterCalls(t *testing.T) {
-	first, err := Get(t.Context(), serving(longBody), input, nil)
+	first, err := Get(t.Context(), serving(longBody), input, List{})
 	require.NoError(t, err)
-	kept := slices.Clone(first.Records)
+	kept := all(first.Records)
 	_, err = Get(t.Context(), serving(bytes.ReplaceAll(longBody, []byte("4"), []byte("5"))), input, first.Records)
 	require.NoError(t, err)
 	want, err := serving(longBody).GetRecords(t.Context(), input)
 	require.NoError(t, err)
-	assert.Equal(t, FromSDK(nil, want.Records), kept)
+	assert.Equal(t, all(FromSDK(want.Records)), kept)
 }
 
 func TestKeptRecordPinsOnlyItsNeighbours(t *testing.T) {
-	got, err := Get(t.Context(), serving(longBody), input, nil)
+	got, err := Get(t.Context(), serving(longBody), input, List{})
 	require.NoError(t, err)
 	var payloads []weak.Pointer[byte]
-	for _, r := range got.Records {
+	for _, r := range all(got.Records) {
 		payloads = append(payloads, weak.Make(&r.Data[0]))
 	}
-	record, sequence := got.Records[100], got.Records[0].Sequence
-	clear(got.Records)
+	record, sequence := got.Records.At(50), got.Records.At(0).Sequence
+	got.Records = got.Records.Emptied()
 	runtime.GC()
 	pinned := slices.DeleteFunc(payloads, func(p weak.Pointer[byte]) bool { return p.Value() == nil })
-	assert.Len(t, pinned, 64)
+	assert.Len(t, pinned, dataChunkSize/1024)
 	runtime.KeepAlive(record)
 	runtime.KeepAlive(sequence)
 }
@@ -178,8 +177,8 @@ func TestKeptRecordPinsOnlyItsNeighbours(t *testing.T) {
 func TestSmallReplyGetsSmallChunks(t *testing.T) {
 	w := openWindow(strings.NewReader(usualRecords(100) + `],"MillisBehindLatest":0}`))
 	defer w.close()
-	d := decoder{window: &w}
-	_, _, result := d.record(w.unread)
+	d := decoder{window: &w, store: &builder{}}
+	_, result := d.record(w.unread)
 	require.Equal(t, decoded, result)
 	assert.Empty(t, d.store.free)
 	assert.Less(t, d.store.strings.Cap(), 128)
@@ -187,27 +186,27 @@ func TestSmallReplyGetsSmallChunks(t *testing.T) {
 
 func TestDecodingSeldomAllocates(t *testing.T) {
 	const count = 2000
-	usual, buf := usualRecords(slices.Repeat([]int{1024}, count)...), make([]Record, 0, count)
+	usual, buf := usualRecords(slices.Repeat([]int{1024}, count)...), NewList(count)
 	for name, body := range map[string][]byte{
 		"usual":           envelope(usual),
 		"escaped slashes": envelope(strings.ReplaceAll(usual, `/`, `\/`)),
 		"white space":     envelope(strings.ReplaceAll(usual, `":`, `": `)),
 	} {
 		allocations := testing.AllocsPerRun(1, func() {
-			c := call{records: buf}
+			c := call{records: builder{List: buf}}
 			c.takeRecords(bytes.NewReader(body))
-			require.Len(t, c.records, count)
+			require.Equal(t, count, c.records.Len())
 		})
 		assert.Less(t, allocations/count, 0.05, name)
 	}
 }
 
 func TestFromSDK(t *testing.T) {
-	arrival := time.Unix(5, 0)
-	got := FromSDK(make([]Record, 1), []types.Record{
+	arrival := time.Unix(5, 0).UTC()
+	got := all(FromSDK([]types.Record{
 		{Data: make([]byte, 1, 8), PartitionKey: aws.String("k"), SequenceNumber: aws.String("1"), ApproximateArrivalTimestamp: &arrival},
 		{},
-	})
+	}))
 	require.Equal(t, []Record{{Data: []byte{0}, Key: "k", Sequence: "1", Arrival: arrival}, {}}, got)
 	assert.Equal(t, 1, cap(got[0].Data))
 }
@@ -228,7 +227,7 @@ func BenchmarkGet(b *testing.B) {
 		b.Run(c.name, func(b *testing.B) {
 			records := usualRecords(slices.Repeat([]int{c.size}, c.count)...)
 			client := serving(envelope(strings.ReplaceAll(records, "/", c.slash)))
-			var buf []Record
+			var buf List
 			b.ReportAllocs()
 			for b.Loop() {
 				got, err := Get(b.Context(), client, input, buf)

@@ -1,0 +1,139 @@
+package reply
+
+import (
+	"math"
+	"strings"
+	"time"
+)
+
+// Record is a Kinesis record, with zero values where a field was absent. Its
+// memory is never reused, and is shared with only a few neighbours.
+type Record struct {
+	Data          []byte
+	Key, Sequence string
+	Arrival       time.Time
+}
+
+// List is a reply's records. It holds offsets into a few chunks rather than
+// pointers, so the garbage collector has next to nothing in it to follow.
+type List struct {
+	entries []entry
+	data    [][]byte
+	text    []string // apart from data, because a checkpoint keeps a sequence number for long
+}
+
+type entry struct {
+	arrival                          int64 // Unix nanoseconds, or undated
+	data, dataStart, dataEnd         int32
+	text, keyStart, keyEnd, sequence int32 // the sequence number runs from keyEnd to sequence
+}
+
+const undated = math.MinInt64
+
+// NewList returns an empty List with room for n records.
+func NewList(n int) List { return List{entries: make([]entry, 0, n)} }
+
+// Emptied returns an empty List that takes over l's room. Records that were taken from l stay valid.
+func (l *List) Emptied() List { return List{entries: l.entries[:0]} }
+
+// Len returns the number of records.
+func (l *List) Len() int { return len(l.entries) }
+
+// Cap returns how many records there is room for.
+func (l *List) Cap() int { return cap(l.entries) }
+
+// Slice returns the records from i up to j.
+func (l *List) Slice(i, j int) List { return List{l.entries[i:j], l.data, l.text} }
+
+// At returns record i.
+func (l *List) At(i int) Record {
+	e := &l.entries[i]
+	text := l.text[e.text]
+	r := Record{Data: l.data[e.data][e.dataStart:e.dataEnd:e.dataEnd], Key: text[e.keyStart:e.keyEnd], Sequence: text[e.keyEnd:e.sequence]}
+	if e.arrival != undated {
+		r.Arrival = time.Unix(0, e.arrival).UTC()
+	}
+	return r
+}
+
+// Bytes counts data and partition keys, as Kinesis's quota does.
+func (l *List) Bytes() (n int) {
+	for i := range l.entries {
+		e := &l.entries[i]
+		n += int(e.dataEnd - e.dataStart + e.keyEnd - e.keyStart)
+	}
+	return n
+}
+
+// Numbered reports whether every record has a sequence number.
+func (l *List) Numbered() bool {
+	for i := range l.entries {
+		if l.entries[i].keyEnd == l.entries[i].sequence {
+			return false
+		}
+	}
+	return true
+}
+
+// The chunk sizes bound what one kept record pins.
+const (
+	dataChunkSize = 128 << 10
+	textChunkSize = 32 << 10
+)
+
+// builder packs neighbouring records into shared chunks. Its methods take the
+// number of records expected, this one included, so that a small reply gets
+// small chunks.
+type builder struct {
+	List
+	shared  int    // the data chunk being filled
+	free    []byte // the rest of it
+	strings strings.Builder
+}
+
+// room returns size bytes to decode into. Until they are added, it may offer them again.
+func (b *builder) room(size, expected int) []byte {
+	if size > len(b.free) {
+		if size > dataChunkSize/8 { // Sharing would waste too much of each chunk.
+			return make([]byte, size)
+		}
+		b.shared, b.free = len(b.data), make([]byte, chunkSize(size, expected, dataChunkSize))
+		b.data = append(b.data, b.free)
+	}
+	return b.free[:size:size]
+}
+
+// add appends a record. Its data is kept, and its strings are copied.
+func (b *builder) add(data, key, sequence []byte, arrival time.Time, expected int) {
+	e := entry{arrival: undated, data: int32(len(b.data)), dataEnd: int32(len(data))}
+	if len(data) > 0 && len(b.free) > 0 && &data[0] == &b.free[0] {
+		start := int32(len(b.data[b.shared]) - len(b.free))
+		e.data, e.dataStart, e.dataEnd = int32(b.shared), start, start+int32(len(data))
+		b.free = b.free[len(data):]
+	} else {
+		b.data = append(b.data, data)
+	}
+
+	if size := len(key) + len(sequence); len(b.text) == 0 || size > b.strings.Cap()-b.strings.Len() {
+		b.strings.Reset()
+		b.strings.Grow(chunkSize(max(1, size), expected, textChunkSize))
+		b.text = append(b.text, "")
+	}
+	e.text, e.keyStart = int32(len(b.text)-1), int32(b.strings.Len())
+	b.strings.Write(key)
+	b.strings.Write(sequence)
+	e.keyEnd, e.sequence = e.keyStart+int32(len(key)), int32(b.strings.Len())
+	b.text[e.text] = b.strings.String()
+
+	if !arrival.IsZero() {
+		e.arrival = arrival.UnixNano()
+	}
+	b.entries = append(b.entries, e)
+}
+
+func chunkSize(size, expected, limit int) int {
+	if expected > limit/size {
+		return max(size, limit)
+	}
+	return size * expected
+}
