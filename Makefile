@@ -5,11 +5,30 @@ GO_BIN := $(or $(shell go env GOBIN),$(firstword $(subst :, ,$(shell go env GOPA
 export PATH := $(GO_BIN):$(PATH)
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: test lint lint-tools
+SEEDS ?= 5000
+FIRST ?= 1
+
+.PHONY: test lint lint-tools simulate mutate soak bench
 
 # The integration tests install and start their own servers, unless LOCALSTACK_ENDPOINT is set.
 test:
 	go test -race -tags integration ./...
+
+simulate:
+	go test ./internal/simulation -run TestSimulation -v -timeout 0 -seeds $(SEEDS) -first $(FIRST)
+
+mutate:
+	go test ./internal/simulation -run TestMutationsAreCaught -v -timeout 0 -mutate
+
+soak:
+	go test ./internal/soak -count 1 -v -timeout 30m -records 10000000
+
+bench:
+	go test . -count 1 -v -run TestFigure
+	go test ./internal/bench -count 1 -v -timeout 0 -full
+	go test ./internal/bench -run '^$$' -timeout 0 -bench CPU -benchtime 3x
+	go test ./internal/bench -run '^$$' -timeout 0 -bench Memory -benchtime 1x
+	go test ./internal/source/reply -run '^$$' -bench . -cpu 1
 
 # Without env, some versions of make search the PATH they were started with.
 lint: lint-tools

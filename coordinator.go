@@ -130,7 +130,7 @@ func (c *coordinator) watch(ctx context.Context) ([]store.Client, error) {
 	for _, client := range clients {
 		present[client.ID] = true
 		silence := c.observer.Silence(client.ID, client.Beat)
-		c.watchAll = c.watchAll || client.ID == c.seat.Holder && silence >= client.MaxAge/2
+		c.watchAll = c.watchAll || client.ID == c.seat.Holder && silence >= client.MaxAge/3
 		left := client.MaxAge + client.CheckEvery - silence
 		if client.ID != c.id && left <= 0 {
 			if evicted, err := c.store.Evict(ctx, client); err != nil {
