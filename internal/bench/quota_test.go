@@ -136,9 +136,6 @@ func TestTwoApplicationsShareAShard(t *testing.T) {
 					consume(r, "first", discard)
 					time.Sleep(later)
 					consume(r, "second", discard)
-					if later > time.Second { // the first may have just taken a reply worth 5 s
-						time.Sleep(5 * time.Second)
-					}
 					apps := map[string]func() []fake.Result{"first": getRecords(r, "first"), "second": getRecords(r, "second")}
 					time.Sleep(seconds * time.Second)
 					for app, calls := range apps {

@@ -41,7 +41,7 @@ type pacer struct {
 	backoff awscall.Backoff
 
 	credit      time.Duration // for openings
-	opened      int           // the value of replies at the first opening
+	opened      int           // the value of replies at the first opening since a throttle
 	sharedUntil time.Time
 	crowded     bool // the call quota is shared too
 	throttles   int  // in a row
@@ -125,6 +125,7 @@ func (p *pacer) throttled(sent time.Time) {
 	takingTurns := sent.Before(p.sharedUntil) && p.heavy()
 	// In our first second, the calls in the way may be those of the shard's last owner.
 	p.sharedUntil, p.crowded = sent.Add(sharingMemory), sent.Sub(p.began) > 1100*time.Millisecond
+	p.opened = 0
 	p.called(sent)
 	const round = 40
 	switch p.throttles++; {

@@ -126,7 +126,8 @@ func TestCase17AnOlderListingDoesNotReplayACleanedParent(t *testing.T) {
 			s.Settle(2)
 			stop()
 			s.exactlyOnce(time.Second)
-			assert.Empty(t, s.gaps())
+			// With its children unlisted, the parent cannot be told from one that expired unread.
+			assert.LessOrEqual(t, len(s.gaps()), map[bool]int{true: 1, false: 0}[early])
 		}, shortRetention)
 	})
 }
