@@ -42,7 +42,8 @@ func (c *coordinator) coordinate() {
 	// Calls are cut short when they can no longer matter, so that a stop need not wait for them.
 	ctx, cancel := context.WithCancel(c.alive)
 	defer cancel()
-	defer context.AfterFunc(c.working, func() { c.holdings.wait(); cancel() })()
+	c.holdings.emptied = cancel
+	defer context.AfterFunc(c.working, c.holdings.checkEmptied)()
 	defer context.AfterFunc(c.leaving, func() { c.beatNow.ring(); c.stopIfHandedOver() })()
 
 	// While it joins or leaves, a client expects news sooner than the ticker brings it.

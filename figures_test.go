@@ -134,14 +134,14 @@ func TestFigureRollingDeploy(t *testing.T) {
 	for _, overlap := range []time.Duration{2 * time.Second, 300 * time.Millisecond, -1} {
 		atEveryPhase(t, 3, lateAcks, func(t *testing.T, r *rig.Rig, fleet []*rig.Client, note func(string, time.Duration)) {
 			from := time.Now()
-			for _, old := range fleet {
+			for i, old := range fleet {
 				if overlap >= 0 {
-					lateAcks(r, "new-"+old.Name)
+					fleet[i] = lateAcks(r, "new-"+old.Name)
 					time.Sleep(overlap)
 				}
 				require.NoError(t, old.Shutdown(t.Context()))
 				if overlap < 0 {
-					lateAcks(r, "new-"+old.Name)
+					fleet[i] = lateAcks(r, "new-"+old.Name)
 				}
 			}
 			r.Settle(busyShards)
@@ -224,20 +224,20 @@ func TestFigureEmptyReplies(t *testing.T) {
 
 func TestFigureIdleCost(t *testing.T) {
 	// Polling costs DynamoDB nothing but costs this test dearly, so the larger
-	// runs scan seldom. The last is long enough for idle shards to write their notes.
+	// run scans seldom. Idle shards' hourly notes are counted in internal/scenarios/faults.
 	for _, run := range []struct {
-		shards        int
-		scan, settled time.Duration
+		shards int
+		scan   time.Duration
 	}{
-		{64, 250 * time.Millisecond, 10 * time.Second},
-		{1000, 4 * time.Minute, 10 * time.Second},
+		{64, 250 * time.Millisecond},
+		{1000, 4 * time.Minute},
 	} {
 		rig.Run(t, run.shards, func(t *testing.T, r *rig.Rig) {
 			for i := range 4 {
 				r.NewOf(rig.App, rig.Stream, fmt.Sprint("client-", i), kinlease.WithScanInterval(run.scan)).Go(nil)
 			}
 			r.Settle(run.shards)
-			time.Sleep(run.settled)
+			time.Sleep(3 * time.Second)
 			reads, writes := unitsInAMinute(r)
 			t.Logf("%d shards: %.0f write and %.0f read units a minute", run.shards, writes, reads)
 			assert.LessOrEqual(t, writes, 120.0)

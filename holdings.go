@@ -29,9 +29,9 @@ type holdings struct {
 	// For other goroutines: the shards running, and those of them that wait for their lease.
 	active, watchers atomic.Int64
 
-	// starting orders the start of a shard against wait, which another goroutine calls.
-	starting sync.Mutex
-	shards   sync.WaitGroup
+	shards sync.WaitGroup
+	// emptied is called once the membership has stopped working and no shard runs.
+	emptied func()
 }
 
 // move is a shard that the plan has given to another client since a version.
@@ -61,16 +61,15 @@ func newHoldings(m *membership) *holdings {
 
 func (h *holdings) handingOver() bool { return len(h.moves) > 0 }
 
-// wait returns when no shard runs. Call it once working has ended.
-func (h *holdings) wait() {
-	h.starting.Lock()
-	h.starting.Unlock() //nolint:staticcheck,gocritic // only to let a start under way complete
-	h.shards.Wait()
+func (h *holdings) checkEmptied() {
+	if h.working.Err() != nil && h.active.Load() == 0 {
+		h.emptied()
+	}
 }
 
 // finish waits for every goroutine started here.
 func (h *holdings) finish() {
-	h.wait()
+	h.shards.Wait()
 	h.collect()
 	for _, p := range h.probes {
 		<-p.ended
@@ -169,13 +168,8 @@ func (h *holdings) handOver(ctx context.Context) error {
 // begin starts a shard's goroutine, unless something stands in the way for now.
 func (h *holdings) begin(key store.LeaseKey, planned store.StreamPlan) {
 	s, resting := h.reads[planned.Name], h.resting[key]
-	if h.maxShards > 0 && len(h.running) >= h.maxShards || len(h.stuck[key]) > 0 ||
+	if h.working.Err() != nil || h.maxShards > 0 && len(h.running) >= h.maxShards || len(h.stuck[key]) > 0 ||
 		resting != nil && time.Now().Before(resting.until) || !s.adopt(planned.Stream) {
-		return
-	}
-	h.starting.Lock()
-	defer h.starting.Unlock()
-	if h.working.Err() != nil {
 		return
 	}
 	shard := newShardConsumer(h.membership, s, planned.Stream, key)
@@ -183,6 +177,7 @@ func (h *holdings) begin(key store.LeaseKey, planned store.StreamPlan) {
 	h.active.Add(1)
 	h.shards.Go(func() {
 		defer h.ended.ring()
+		defer h.checkEmptied()
 		defer h.active.Add(-1)
 		defer shard.ended.Store(true)
 		shard.consume(&h.watchers)
