@@ -11,8 +11,10 @@ FIRST ?= 1
 .PHONY: test lint lint-tools simulate mutate soak bench
 
 # The integration tests install and start their own servers, unless LOCALSTACK_ENDPOINT is set.
+# The second line has the sizes that are too slow under the race detector.
 test:
 	go test -race -tags integration ./...
+	go test ./internal/scenarios/faults -run 'Case23|Case33|IdleNotes'
 
 simulate:
 	go test ./internal/simulation -run TestSimulation -v -timeout 0 -seeds $(SEEDS) -first $(FIRST)

@@ -24,6 +24,7 @@ type checkpointer struct {
 	storedRecords int64
 	storedAt      time.Time
 	noteAt        time.Time // the turn reserved for an idle note
+	failures      int       // in a row
 	fenced        bool
 
 	windowBegan  time.Time
@@ -99,6 +100,9 @@ func (c *checkpointer) release(finished bool, drainBy time.Time) error {
 		return store.ErrFenced
 	}
 	for pace, began := retryPace(), time.Now(); ; time.Sleep(pace.Next()) {
+		if c.stopping.Err() != nil && c.lapsed.Load() != nil {
+			c.failures = 0 // no time to be patient
+		}
 		err := c.save(c.base, true, finished)
 		if err == nil || c.fenced {
 			return err
@@ -115,13 +119,14 @@ func (c *checkpointer) save(ctx context.Context, release, finished bool) error {
 	c.lease.Writes++
 	next := c.lease
 	next.Progress = store.Progress{Checkpoint: progress.Checkpoint, ReadUntil: progress.ReadUntil, Finished: finished, Load: c.load.Load()}
-	err := c.store.Save(ctx, next, release)
+	err := c.store.Patient(c.failures).Save(ctx, next, release)
 	if c.fenced = errors.Is(err, store.ErrFenced); err != nil {
-		if !c.fenced && ctx.Err() == nil {
+		if c.failures++; !c.fenced && ctx.Err() == nil {
 			c.observe(&c.health.leaseWrites, c.describe(), err)
 		}
 		return err
 	}
+	c.failures = 0
 	c.health.leaseWrites.succeeded()
 	advance := progress.Records - c.storedRecords
 	c.lease, c.storedRecords, c.storedAt, c.noteAt = next, progress.Records, time.Now(), time.Time{}

@@ -58,8 +58,8 @@ func (s *shardConsumer) acquire(watchers *atomic.Int64) (store.Lease, bool) {
 // a claim that landed unknown to us would strand the lease under a live client.
 // When the membership is ending, deleting its row frees such a lease instead.
 func (s *shardConsumer) claim(seen store.Lease) (store.Lease, bool) {
-	for pace := retryPace(); s.trusted(s.now()); {
-		held, err := s.store.Claim(s.alive, seen, s.id)
+	for pace, failures := retryPace(), 0; s.trusted(s.now()); failures++ {
+		held, err := s.store.Patient(failures).Claim(s.alive, seen, s.id)
 		if err == nil || errors.Is(err, store.ErrFenced) {
 			s.health.leaseWrites.succeeded()
 			return held, err == nil

@@ -156,8 +156,8 @@ func (m *membership) heartbeat(ctx context.Context) {
 			return
 		case <-timer.C:
 		case <-m.beatNow:
-			// News from many shards at once shares a beat.
-			due, lastSent = min(due, lastSent+m.watchEvery()/4), m.now()
+			// News from many shards at once shares a beat. No beat sent so far has it.
+			due, lastSent = min(due, lastSent+m.watchEvery()/4), m.now()+1
 		case o := <-outcomes:
 			switch {
 			case errors.Is(o.err, store.ErrEvicted):

@@ -95,7 +95,7 @@ func (c *coordinator) pass(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	c.coordinated.Store(int64(c.now()))
+	c.gotThrough()
 	if c.leadership != nil {
 		err = c.lead(ctx, clients)
 	}
@@ -105,6 +105,9 @@ func (c *coordinator) pass(ctx context.Context) error {
 	}
 	return err
 }
+
+// gotThrough tells the heartbeat that the loop is not stuck, however slow DynamoDB may be.
+func (c *coordinator) gotThrough() { c.coordinated.Store(int64(c.now())) }
 
 func (c *coordinator) readPlan(ctx context.Context) error {
 	plan, err := c.store.Plan(ctx)

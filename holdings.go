@@ -172,7 +172,7 @@ func (h *holdings) begin(key store.LeaseKey, planned store.StreamPlan) {
 		resting != nil && time.Now().Before(resting.until) || !s.adopt(planned.Stream) {
 		return
 	}
-	shard := newShardConsumer(h.membership, s, planned.Stream, key)
+	shard := newShardConsumer(h.membership, s, planned.Start, key)
 	h.running[key] = shard
 	h.active.Add(1)
 	h.shards.Go(func() {

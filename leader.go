@@ -129,6 +129,7 @@ func (c *coordinator) replan(ctx context.Context, view *survey) error {
 	if err != nil {
 		return err
 	}
+	c.gotThrough()
 	l := c.leadership
 	next, homeless := view.makePlan(c.plan, leases)
 	if !next.SameAs(c.plan) {
@@ -137,6 +138,7 @@ func (c *coordinator) replan(ctx context.Context, view *survey) error {
 			return err
 		}
 		c.plan = next
+		c.gotThrough()
 	}
 	if homeless > 0 && l.homeless == 0 {
 		// A fleet that is starting has too little room for a moment.
@@ -245,6 +247,7 @@ func (c *coordinator) tidy(ctx context.Context, view *survey, leases map[store.L
 			if err := c.store.DeleteLease(ctx, lease); err != nil {
 				return err
 			}
+			c.gotThrough()
 		}
 		for shardID := range c.plan.Streams[name].Shards {
 			key := store.LeaseKey{StreamID: id, ShardID: shardID}

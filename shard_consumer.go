@@ -32,9 +32,9 @@ const (
 // write holds up the rest.
 type shardConsumer struct {
 	*membership
-	stream  *stream
-	planned store.Stream
-	key     store.LeaseKey
+	stream *stream
+	start  time.Time // the application's start position
+	key    store.LeaseKey
 
 	// draining ends when the shard is to be given up.
 	draining context.Context
@@ -48,6 +48,7 @@ type shardConsumer struct {
 
 	claimed, ended     atomic.Bool
 	refused, gone      atomic.Bool // the application, or Kinesis, would have no more of it
+	pageWaits          atomic.Bool // for the handler to be ready
 	fetchedBytes, load atomic.Int64
 
 	mu        sync.Mutex
@@ -60,8 +61,8 @@ type shardConsumer struct {
 	stuckCalls []<-chan struct{}
 }
 
-func newShardConsumer(m *membership, s *stream, planned store.Stream, key store.LeaseKey) *shardConsumer {
-	shard := &shardConsumer{membership: m, stream: s, planned: planned, key: key}
+func newShardConsumer(m *membership, s *stream, start time.Time, key store.LeaseKey) *shardConsumer {
+	shard := &shardConsumer{membership: m, stream: s, start: start, key: key}
 	shard.draining, shard.drain = context.WithCancel(m.working)
 	return shard
 }
@@ -234,9 +235,12 @@ func (s *shardConsumer) scan(lease store.Lease, d *delivery) {
 		}
 		s.fetched(page)
 		last := page.Ended || page.Stopped
+		s.pageWaits.Store(true)
 		select {
 		case d.pages <- page:
+			s.pageWaits.Store(false)
 		case <-ctx.Done():
+			s.pageWaits.Store(false)
 			page.Done()
 			return
 		}
@@ -249,8 +253,15 @@ func (s *shardConsumer) scan(lease store.Lease, d *delivery) {
 func (s *shardConsumer) newReader(lease store.Lease) source.Reader {
 	shard := source.Shard{
 		Stream: s.stream.Stream, ID: s.key.ShardID, Checkpoint: lease.Checkpoint, ReadUntil: lease.ReadUntil,
-		Start: s.planned.Start, Stop: s.stopAt, Retention: s.planned.Retention,
-		Budget: s.consumer.budget, Ready: s.consumer.pause.pass,
+		Start: s.start, Stop: s.stopAt, Budget: s.consumer.budget,
+		Retention: func() time.Duration { return s.stream.identity().Retention },
+		Ready: func(ctx context.Context) error {
+			if s.consumer.pause.isShut() { // a pause is no outage
+				s.stream.reading.forget()
+				s.health.reading.forget()
+			}
+			return s.consumer.pause.pass(ctx)
+		},
 		SameStream: func(ctx context.Context, after time.Time) (bool, error) {
 			err := s.stream.describe(ctx, after)
 			return s.stream.identity().ID() == s.key.StreamID, err
@@ -258,7 +269,7 @@ func (s *shardConsumer) newReader(lease store.Lease) source.Reader {
 		Gap: func(since time.Time) {
 			s.report("records may have expired unread", s.describe(), fmt.Errorf(
 				"%w: %s of stream %q was last read up to %s, beyond its retention of %s; it goes on from its oldest record",
-				ErrPossibleGap, s.key.ShardID, s.stream.Name, since.UTC().Format(time.RFC3339), s.planned.Retention))
+				ErrPossibleGap, s.key.ShardID, s.stream.Name, since.UTC().Format(time.RFC3339), s.stream.identity().Retention))
 		},
 	}
 	if lease.HasStart {
@@ -268,7 +279,9 @@ func (s *shardConsumer) newReader(lease store.Lease) source.Reader {
 		return source.Subscribe(shard, s.stream.registration)
 	}
 	polling := s.polling
-	polling.FitToHandler = !s.batched // a batch's cost says little about a record's
+	if !s.batched { // a batch's cost says little about a record's
+		polling.Handlers = s.keyConcurrency
+	}
 	return source.Poll(shard, polling)
 }
 
@@ -291,10 +304,10 @@ func (s *shardConsumer) describe() Shard {
 	s.mu.Lock()
 	shard.LeaseEpoch, shard.Lag, shard.LastFetch = s.epoch, s.lag, s.lastFetch
 	s.mu.Unlock()
-	if progress := s.ledger.Progress(); progress.Outstanding && progress.OldestArrival.IsZero() {
-		shard.Lag += time.Since(shard.LastFetch)
-	} else if progress.Outstanding {
+	if progress := s.ledger.Progress(); !progress.OldestArrival.IsZero() {
 		shard.Lag = max(shard.Lag, s.stream.Clock.Now().Sub(progress.OldestArrival))
+	} else if progress.Outstanding || s.pageWaits.Load() { // a call may hang on a record that has its answer
+		shard.Lag += time.Since(shard.LastFetch)
 	}
 	return shard
 }

@@ -20,6 +20,8 @@ type stream struct {
 	registration *source.Registration // nil when polling
 	reading      dependency
 	describing   chan struct{} // held by the one goroutine that describes
+	refused      time.Time     // guarded by describing
+	refusal      error
 
 	mu         sync.Mutex
 	known      store.Stream
@@ -66,7 +68,8 @@ func (s *stream) identity() store.Stream {
 func (s *stream) adopt(theirs store.Stream) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if theirs.Created.After(s.known.Created) {
+	// The leader describes the stream often, so a follower takes its word for the retention.
+	if theirs.Created.After(s.known.Created) || theirs.Created.Equal(s.known.Created) && time.Since(s.described) > 2*describeEvery {
 		s.known = theirs
 	}
 	return theirs.Created.Equal(s.known.Created)
@@ -87,9 +90,16 @@ func (s *stream) describe(ctx context.Context, since time.Time) error {
 		return nil
 	}
 
+	// One refusal serves every shard that asks, or they would use up the account's quota.
+	if time.Since(s.refused) < time.Second {
+		return s.refusal
+	}
 	asked := time.Now()
 	d, err := s.Describe(ctx)
 	if err != nil {
+		if awscall.KindOf(err) != awscall.Transient {
+			s.refused, s.refusal = asked, err
+		}
 		return err
 	}
 	stored, recreated, err := s.run.store.EnsureStream(ctx, store.Stream{

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/source"
 	"github.com/kinlease/kinlease/internal/store"
 )
 
@@ -30,6 +31,13 @@ func (d *dependency) succeeded() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.worked, d.since, d.until = true, time.Time{}, time.Now()
+}
+
+// forget ends a run of failures without a success.
+func (d *dependency) forget() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.since = time.Time{}
 }
 
 // failed returns how long calls have done nothing but fail, and whether any ever worked.
@@ -79,6 +87,10 @@ func (r *run) observe(d *dependency, shard Shard, err error) {
 
 // observeRead is observe for reading a shard.
 func (r *run) observeRead(s *stream, shard Shard, err error) {
+	if errors.Is(err, source.ErrSilent) {
+		r.report(retrying, shard, err)
+		return
+	}
 	if kind := awscall.KindOf(err); err == nil || kind == awscall.Throttled || kind == awscall.InUse {
 		// Kinesis is there and would let us read: another client would fare no better.
 		s.reading.succeeded()

@@ -226,7 +226,7 @@ func (in *Inspector) addShardTrouble(status *Status, s *Stream, shards []*ShardS
 // can tell a shard that is idle from one that is stuck.
 func (s *Stream) lag(ctx context.Context, r rows, shardID string, now time.Time) (*float64, error) {
 	lease := r.leases[shardID]
-	from := source.Shard{ID: shardID, Checkpoint: lease.Checkpoint, Start: r.start(lease), Retention: s.identity.Retention}
+	from := source.Shard{ID: shardID, Checkpoint: lease.Checkpoint, Start: r.start(lease), Retention: func() time.Duration { return s.identity.Retention }}
 	if lease.ReadUntil.After(lease.Checkpoint.Arrival) && lease.ReadUntil.After(from.Start) {
 		from = source.Shard{ID: shardID, Start: lease.ReadUntil} // saves crossing a long idle stretch
 	}

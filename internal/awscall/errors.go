@@ -105,10 +105,15 @@ func classify(err error) Kind {
 		"Throttling", "RequestLimitExceeded", "KMSThrottlingException":
 		return Throttled
 	case "AccessDeniedException", "AccessDenied", "UnrecognizedClientException", "InvalidClientTokenId",
-		"ExpiredTokenException", "ExpiredToken", "MissingAuthenticationTokenException",
+		"ExpiredTokenException", "ExpiredToken", "MissingAuthenticationTokenException", "SignatureDoesNotMatch",
 		"KMSAccessDeniedException", "KMSDisabledException", "KMSInvalidStateException",
 		"KMSNotFoundException", "KMSOptInRequired":
 		return Denied
+	case "InvalidSignatureException":
+		// A skewed clock has the same code, and the SDK corrects for that by the next call.
+		if strings.Contains(err.Error(), "does not match") {
+			return Denied
+		}
 	case "ResourceNotFoundException":
 		return Missing
 	case "InvalidArgumentException", "ValidationException":

@@ -71,11 +71,11 @@ func (b *Budget) Pressure() <-chan struct{} {
 func (b *Budget) Reserve(ctx context.Context, size int64) (*Hold, error) {
 	h := &Hold{budget: b, size: size}
 	b.mu.Lock()
+	if !slices.ContainsFunc(b.waiting, b.holdsUpOthers) && b.admit(h) {
+		b.mu.Unlock()
+		return h, nil
+	}
 	if len(b.waiting) == 0 {
-		if b.admit(h) {
-			b.mu.Unlock()
-			return h, nil
-		}
 		close(b.pressure)
 	}
 	h.granted = make(chan struct{})
@@ -91,8 +91,8 @@ func (b *Budget) Reserve(ctx context.Context, size int64) (*Hold, error) {
 	defer b.mu.Unlock()
 	if i := slices.Index(b.waiting, h); i < 0 {
 		b.withdraw(h)
-	} else if b.waiting = slices.Delete(b.waiting, i, i+1); len(b.waiting) == 0 {
-		b.pressure = make(chan struct{})
+	} else {
+		b.dequeue(i)
 	}
 	b.wake()
 	return nil, ctx.Err()
@@ -145,11 +145,26 @@ func (b *Budget) withdraw(h *Hold) {
 	}
 }
 
+// holdsUpOthers is false of a waiter whose turn comes with the place outside the
+// limit: its own shard may be sitting there, with a handler that is stuck.
+func (b *Budget) holdsUpOthers(h *Hold) bool { return h.size <= b.limit/2 }
+
 func (b *Budget) wake() {
-	for len(b.waiting) > 0 && b.admit(b.waiting[0]) {
-		close(b.waiting[0].granted)
-		if b.waiting = b.waiting[1:]; len(b.waiting) == 0 {
-			b.pressure = make(chan struct{})
+	for i := 0; i < len(b.waiting); {
+		switch h := b.waiting[i]; {
+		case b.admit(h):
+			close(h.granted)
+			b.dequeue(i)
+		case b.holdsUpOthers(h):
+			return
+		default:
+			i++
 		}
+	}
+}
+
+func (b *Budget) dequeue(i int) {
+	if b.waiting = slices.Delete(b.waiting, i, i+1); len(b.waiting) == 0 {
+		b.pressure = make(chan struct{})
 	}
 }

@@ -22,11 +22,12 @@ type Shard struct {
 	Start      time.Time // where to begin without a checkpoint; zero for the oldest record
 	Stop       time.Time // records from this time on are not read; zero for never
 	ReadUntil  time.Time // what an earlier reader last noted
-	Retention  time.Duration
 	Budget     *budget.Budget
 
 	// The functions are optional.
 
+	// Retention returns the stream's, which may change.
+	Retention func() time.Duration
 	// Ready blocks while fetching is paused.
 	Ready func(context.Context) error
 	// SameStream reports, from a description made after the given moment, whether
@@ -36,15 +37,21 @@ type Shard struct {
 	Gap func(since time.Time)
 }
 
-// arrivalSlack allows for records that have an arrival time but are not readable yet.
-const arrivalSlack = time.Second
+const (
+	// arrivalSlack allows for records that have an arrival time but are not readable yet.
+	arrivalSlack = time.Second
+	// nearHorizon is how close to expiring a record must be for its forerunner to be in doubt.
+	nearHorizon = time.Hour
+)
 
 // cursor is a reader's place in its shard, which outlives iterators and subscriptions.
 type cursor struct {
 	Shard
 	doubted  time.Time // when Kinesis last disowned our place; zero once it has answered
+	away     bool      // the doubt is only that our iterator expired
 	refusals int       // of our place, in a row
 	early    bool      // reading began before Start
+	gapAt    time.Time // when a gap was last reported
 }
 
 func (c *cursor) ready(ctx context.Context) error {
@@ -60,21 +67,17 @@ func (c *cursor) locate(ctx context.Context) (types.StartingPosition, error) {
 		return types.StartingPosition{}, err
 	}
 	now, at := c.Stream.Clock.Now(), c.Checkpoint
-	expired := func(t time.Time) bool { return c.Retention > 0 && !t.IsZero() && now.Sub(t) > c.Retention }
-	if known := position.Later(at.Arrival, c.ReadUntil); expired(known) && c.Gap != nil {
-		c.Gap(known)
-		c.ReadUntil = now // only so as not to say it again
-	}
+	c.checkGap(now)
 	switch {
 	// What Kinesis does with a trimmed sequence number is not documented. From the
 	// oldest record nothing can be missed, and page drops what would be repeated.
-	case c.refusals >= 2 || expired(at.Arrival):
+	case c.refusals >= 2 || c.expired(at.Arrival, now):
 		c.early = true
 		return fromOldest, nil
 	case at.Partial:
-		return types.StartingPosition{Type: types.ShardIteratorTypeAtSequenceNumber, SequenceNumber: &at.Sequence}, nil
+		return atSequence(at.Sequence), nil
 	case !at.IsZero():
-		return afterSequence(at.Sequence), nil
+		return types.StartingPosition{Type: types.ShardIteratorTypeAfterSequenceNumber, SequenceNumber: &at.Sequence}, nil
 	case c.Start.IsZero():
 		return fromOldest, nil
 	case c.Start.After(now): // Kinesis refuses a time in its future
@@ -84,8 +87,22 @@ func (c *cursor) locate(ctx context.Context) (types.StartingPosition, error) {
 	return atTime(c.Start), nil
 }
 
-func afterSequence(sequence string) types.StartingPosition {
-	return types.StartingPosition{Type: types.ShardIteratorTypeAfterSequenceNumber, SequenceNumber: &sequence}
+func (c *cursor) expired(t, now time.Time) bool {
+	return c.Retention != nil && c.Retention() > 0 && !t.IsZero() && now.Sub(t) > c.Retention()
+}
+
+// checkGap reports if our place is beyond the retention as of the given time. A
+// reader that stays there is reported now and then, not at each call.
+func (c *cursor) checkGap(now time.Time) {
+	known := position.Later(c.Checkpoint.Arrival, c.ReadUntil)
+	if c.Gap != nil && c.expired(known, now) && now.Sub(c.gapAt) > 10*time.Minute {
+		c.gapAt = now
+		c.Gap(known)
+	}
+}
+
+func atSequence(sequence string) types.StartingPosition {
+	return types.StartingPosition{Type: types.ShardIteratorTypeAtSequenceNumber, SequenceNumber: &sequence}
 }
 
 func atTime(t time.Time) types.StartingPosition {
@@ -101,6 +118,9 @@ func (c *cursor) verify(ctx context.Context) error {
 	if c.SameStream != nil {
 		present, err = c.SameStream(ctx, c.doubted)
 	}
+	if err != nil && c.away { // too slight a doubt to wait on the account's describe quota
+		return nil
+	}
 	if present && err == nil && c.refusals >= 2 {
 		present, err = c.Stream.Exists(ctx, c.ID)
 	}
@@ -115,14 +135,14 @@ func (c *cursor) disowned(err error) bool {
 	if kind := awscall.KindOf(err); kind != awscall.Invalid && kind != awscall.Missing {
 		return false
 	}
-	c.doubted = time.Now()
+	c.doubted, c.away = time.Now(), false
 	return true
 }
 
 var errNoSequence = errors.New("a record in the reply has no sequence number")
 
-// page moves the cursor over a reply that was asked for at the given moment.
-// A zero moment means that the reply may be old.
+// page moves the cursor over a reply. If that is empty and at the tip, it proves
+// that nothing is unread from before the given moment, which may be zero.
 func (c *cursor) page(r reply.Reply, asked time.Time) (*Page, error) {
 	if !r.Records.Numbered() {
 		return nil, errNoSequence
@@ -130,7 +150,12 @@ func (c *cursor) page(r reply.Reply, asked time.Time) (*Page, error) {
 	first, end := 0, r.Records.Len()
 	c.doubted, c.refusals = time.Time{}, 0
 	page := &Page{Lag: time.Duration(r.MillisBehind) * time.Millisecond, Ended: r.HasChildren && r.NextIterator == ""}
-	if end == 0 && r.HasLag && r.MillisBehind == 0 && !asked.IsZero() {
+	// A reader that falls behind the retention is moved up to the oldest record without a word.
+	if now := c.Stream.Clock.Now(); end > 0 && c.expired(r.Records.At(0).Arrival, now.Add(nearHorizon)) {
+		c.checkGap(now)
+	}
+	// The end of a shard says nothing about the times of its children's records.
+	if end == 0 && !page.Ended && r.HasLag && r.MillisBehind == 0 && !asked.IsZero() {
 		earliest, _ := c.Stream.Clock.At(asked)
 		page.ReadUntil = earliest.Add(-arrivalSlack).Truncate(time.Millisecond)
 		c.ReadUntil = page.ReadUntil

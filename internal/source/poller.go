@@ -21,8 +21,9 @@ type Polling struct {
 	Interval   time.Duration
 	Rescan     bool // do not wait while further behind than Interval
 	MaxRecords int
-	// FitToHandler keeps replies small when their records are handled slowly.
-	FitToHandler bool
+	// Handlers is how many records are handled at once. If it is set, replies are
+	// kept small when that is slow.
+	Handlers int
 }
 
 var (
@@ -39,6 +40,7 @@ type poller struct {
 	spare    chan reply.List
 	iterator string
 	lastGood time.Time // the last reply
+	atTip    time.Time // the last reply, if it had no lag
 	failures int       // in a row
 
 	// A scan reads up to MaxRecords, in several calls if our own Limit cuts it short.
@@ -55,8 +57,8 @@ func Poll(shard Shard, polling Polling) Reader {
 		cursor: cursor{Shard: shard}, Polling: polling, pacer: newPacer(shard.ID, time.Now()),
 		target: shard.Stream.target("GetRecords", shard.ID), spare: make(chan reply.List, 1),
 	}
-	if polling.FitToHandler {
-		p.sizer.horizon = 2 * p.window()
+	if polling.Handlers > 0 {
+		p.sizer.horizon, p.sizer.handlers = 2*p.window(), polling.Handlers
 	}
 	p.setHungry(true)
 	return p
@@ -139,7 +141,11 @@ func (p *poller) fetch(ctx context.Context, limit int, hold *budget.Hold) (*Page
 	r, err := p.get(ctx, limit, body)
 	var page *Page
 	if err == nil {
-		page, err = p.page(r, sent)
+		asked := sent
+		if !p.Stop.IsZero() { // a closed shard may look caught up just before it ends, so a stop takes two replies
+			asked = p.atTip
+		}
+		page, err = p.page(r, asked)
 	}
 	if err != nil {
 		err = p.target.Failed(sent, err)
@@ -159,6 +165,9 @@ func (p *poller) fetch(ctx context.Context, limit int, hold *budget.Hold) (*Page
 	p.sizer.replied(r.Records.Len(), body.read, bytes)
 	p.pacer.replied(sent, body.answered, bytes)
 	p.schedule(began, r.Records.Len(), limit, page.Lag)
+	if p.atTip = (time.Time{}); r.MillisBehind == 0 {
+		p.atTip = sent
+	}
 	p.iterator, p.lastGood, p.failures = r.NextIterator, sent, 0
 	return page, nil
 }
@@ -213,10 +222,13 @@ func (p *poller) failed(err error, sent time.Time, limit int, body *chargedBody)
 	case errors.Is(err, errNoRoom):
 		p.sizer.dropped(limit, body.wanted)
 		p.setHungry(true)
+		// Kinesis has charged for it all the same: three bytes for every four of base64.
+		p.pacer.replied(sent, body.answered, int(max(body.read, body.length)/4*3))
+		return
 	default:
 		p.failures++
-		if kind == awscall.Expired && time.Since(p.lastGood) > time.Minute {
-			p.doubted = time.Now() // away for long enough to have missed the stream's deletion
+		if kind == awscall.Expired && time.Since(p.lastGood) > time.Minute && p.doubted.IsZero() {
+			p.doubted, p.away = time.Now(), true // away for long enough to have missed the stream's deletion
 		}
 		// Whatever keeps failing may be the iterator's fault.
 		if p.disowned(err) || kind == awscall.Expired || p.failures%3 == 0 {
@@ -249,12 +261,14 @@ type chargedBody struct {
 	io.ReadCloser
 	hold         *budget.Hold
 	answered     time.Time
+	length       int64 // as announced, if it was
 	read, wanted int64
 }
 
 func (b *chargedBody) accept(response *http.Response) error {
 	b.answered, b.ReadCloser, response.Body = time.Now(), response.Body, b
-	if b.wanted = response.ContentLength; b.wanted > b.hold.Size() && !b.hold.Resize(b.wanted) {
+	b.length, b.wanted = response.ContentLength, response.ContentLength
+	if b.wanted > b.hold.Size() && !b.hold.Resize(b.wanted) {
 		return errNoRoom
 	}
 	return nil

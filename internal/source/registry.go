@@ -32,6 +32,8 @@ type Registration struct {
 	stream               *Stream
 	streamARN, nameOrARN string
 	turn                 chan struct{} // one look-up at a time serves all shards
+	failed               time.Time     // and so does its failure, for a second
+	failure              error
 
 	mu  sync.Mutex
 	arn string
@@ -53,12 +55,18 @@ func (r *Registration) ARN(ctx context.Context) (string, error) {
 	r.mu.Lock()
 	arn := r.arn
 	r.mu.Unlock()
+	if arn == "" && time.Since(r.failed) < time.Second {
+		return "", r.failure
+	}
 	for backoff := (awscall.Backoff{Min: 100 * time.Millisecond, Max: time.Second}); arn == ""; {
 		var err error
 		if arn, err = r.Find(ctx); err == nil && arn == "" {
 			err = awscall.Sleep(ctx, backoff.Next())
 		}
 		if err != nil {
+			if ctx.Err() == nil {
+				r.failed, r.failure = time.Now(), err
+			}
 			return "", err
 		}
 	}

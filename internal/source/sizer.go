@@ -22,6 +22,7 @@ const (
 type sizer struct {
 	// horizon is how much of the handler's time one reply should be worth; 0 for any.
 	horizon   time.Duration
+	handlers  int
 	perRecord atomic.Int64 // the handler's nanoseconds; 0 until a page is done
 
 	wireSize, quotaSize float64 // per record
@@ -43,7 +44,7 @@ func (s *sizer) fit(most int, window time.Duration, room *budget.Budget, hungry 
 			share = max(share, spare)
 		}
 		if s.horizon > 0 {
-			records = min(records, float64(s.horizon)/float64(perRecord))
+			records = min(records, max(float64(s.horizon)/float64(perRecord), float64(s.handlers)))
 		}
 	}
 	limit = max(1, int(min(records, float64(share)/size, float64(most))))

@@ -3,6 +3,7 @@ package source
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -21,6 +22,10 @@ const (
 	// For 5 s after a subscription, the next is refused: routine after a handover.
 	routineInUse = 7
 )
+
+// ErrSilent marks a subscription that was accepted and then fell silent. Whether
+// Kinesis can be reached shows when it is renewed.
+var ErrSilent = errors.New("the subscription will be renewed")
 
 var errRenew = errors.New("the subscription has run its course")
 
@@ -98,7 +103,9 @@ func (s *subscriber) receive(ctx context.Context) (*Page, error) {
 		page.hold, s.continuation = frame.hold, aws.ToString(event.Value.ContinuationSequenceNumber)
 		return page, nil
 	}
-	if err := s.watch.explain(s.events.Err()); err != nil {
+	if err := s.watch.explain(s.events.Err()); errors.Is(err, context.DeadlineExceeded) {
+		return nil, s.failed(began, fmt.Errorf("%w; %w", err, ErrSilent))
+	} else if err != nil {
 		return nil, s.failed(began, err)
 	}
 	if ctx.Err() != nil {
@@ -117,7 +124,8 @@ func (s *subscriber) subscribe(ctx context.Context) error {
 		return err
 	}
 	if s.continuation != "" && !s.Checkpoint.Partial {
-		from = afterSequence(s.continuation) // it advances on an idle shard too
+		// It advances on an idle shard too. At it, nothing can be missed, and page drops a repeat.
+		from, s.early = atSequence(s.continuation), true
 	}
 	if s.consumerARN, err = s.registration.ARN(ctx); err != nil {
 		return err

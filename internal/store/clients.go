@@ -73,8 +73,10 @@ func (s *Store) Register(ctx context.Context, c Client) error {
 	}
 	var e expression
 	e.requireAbsent(SortKey)
+	t := s.clients
+	t.effort.Timeout = max(t.effort.Timeout, c.MaxAge/2) // as long as a heartbeat gets
 	// Ids are random, so a row that is in the way is an earlier attempt's.
-	return unlessRefused(s.clients.put(ctx, clientPrefix+c.ID, "client", row, &e))
+	return unlessRefused(t.put(ctx, clientPrefix+c.ID, "client", row, &e))
 }
 
 // Heartbeat makes one attempt to raise a client's beat.

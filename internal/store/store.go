@@ -42,6 +42,14 @@ func New(c Config) *Store {
 	}
 }
 
+// Patient returns a Store for a lease write that has failed so many times in a
+// row. It waits longer, since DynamoDB may be slow rather than silent.
+func (s *Store) Patient(failures int) *Store {
+	patient := *s
+	patient.leases.effort.Timeout <<= min(failures, 2)
+	return &patient
+}
+
 // DefaultTables returns the table names of an application that chose none.
 func DefaultTables(app string) (clients, leases string) { return app + "-clients", app + "-leases" }
 

@@ -158,8 +158,8 @@ func TestADoubleCrashDoesNotWaitTwice(t *testing.T) {
 				second.Kill()
 				took := s.Settle(3)
 				t.Log(took)
-				// Followers time a follower's silence only once the leader is half a max age late.
-				assert.LessOrEqual(t, took, takeover+rig.MaxAge/2)
+				// Followers time a follower's silence only once the leader has been silent for a third of a max age.
+				assert.LessOrEqual(t, took, takeover+rig.MaxAge/3)
 				stop()
 				s.AwaitAll(2 * time.Second)
 			})
