@@ -47,20 +47,16 @@ type hookSet struct {
 }
 
 func (s *hookSet) add(h Hooks) {
-	for list, hook := range map[*[]func(context.Context, Event) error]func(context.Context, Event) error{
-		&s.acquired: h.Acquired, &s.draining: h.Draining,
-	} {
-		if hook != nil {
-			*list = append(*list, hook)
-		}
+	s.acquired, s.draining = appendHook(s.acquired, h.Acquired), appendHook(s.draining, h.Draining)
+	s.released, s.errors = appendHook(s.released, h.Released), appendHook(s.errors, h.Error)
+	s.fetched, s.checkpointed = appendHook(s.fetched, h.Fetched), appendHook(s.checkpointed, h.Checkpointed)
+}
+
+func appendHook[F func(context.Context, Event) | func(context.Context, Event) error](hooks []F, hook F) []F {
+	if hook == nil {
+		return hooks
 	}
-	for list, hook := range map[*[]func(context.Context, Event)]func(context.Context, Event){
-		&s.released: h.Released, &s.fetched: h.Fetched, &s.checkpointed: h.Checkpointed, &s.errors: h.Error,
-	} {
-		if hook != nil {
-			*list = append(*list, hook)
-		}
-	}
+	return append(hooks, hook)
 }
 
 // ask runs hooks until one fails.

@@ -26,8 +26,6 @@ func (s *Store) EnsureTables(ctx context.Context, create bool) error {
 }
 
 func (t table) ensure(ctx context.Context, create bool) error {
-	// Describing and creating tables is slower than reading rows.
-	t.effort.Timeout = max(t.effort.Timeout, 5*time.Second)
 	backoff := awscall.Backoff{Min: 20 * time.Millisecond, Max: 250 * time.Millisecond}
 	for {
 		out, err := call(ctx, t, "DescribeTable", &dynamodb.DescribeTableInput{TableName: &t.name}, t.db.DescribeTable)
@@ -52,6 +50,8 @@ func (t table) ensure(ctx context.Context, create bool) error {
 }
 
 func (t table) create(ctx context.Context) error {
+	t = t.once()
+	t.effort.Timeout = max(t.effort.Timeout, 3*time.Second) // it is slower than any call on rows
 	_, err := call(ctx, t, "CreateTable", &dynamodb.CreateTableInput{
 		TableName:   &t.name,
 		BillingMode: types.BillingModePayPerRequest,
