@@ -50,7 +50,8 @@ type pacer struct {
 func newPacer(shardID string, now time.Time) pacer {
 	return pacer{
 		began: now, phase: time.Duration(crc32.ChecksumIEEE([]byte(shardID))) % beat, credit: 2 * openingTail,
-		backoff: awscall.Backoff{Min: 100 * time.Millisecond, Max: time.Second},
+		// The first six failures in a row may be bad luck, and wait no longer than the quota asks.
+		backoff: awscall.Backoff{Min: 5 * time.Millisecond, Max: time.Second},
 	}
 }
 

@@ -109,7 +109,8 @@ func TestCase29AThrottledLeaseTableDelaysOnlyCheckpoints(t *testing.T) {
 		}
 		assert.Len(t, s.Deliveries(), 3*shards)
 		assert.Greater(t, behind(), shards/3)
-		assert.Less(t, behind(), shards)
+		time.Sleep(15 * time.Second)
+		assert.Zero(t, behind(), "ten writes a second must store them all in the end")
 		assert.Empty(t, s.Moves(from))
 		assert.Empty(t, s.deletions(""))
 		require.NotEmpty(t, s.troubles("throttled: raise the table's capacity"))
