@@ -27,10 +27,10 @@ type leadership struct {
 	planned        time.Time
 	planning       dependency
 
-	disagreeing map[string]time.Time    // stream -> since when only some clients can read it
-	reported    map[store.LeaseKey]bool // gaps
-	homeless    int                     // shards without room
-	homelessAt  time.Time               // when that was last reported
+	evacuateAt map[string]time.Time    // stream -> when clients that cannot read it lose its shards
+	reported   map[store.LeaseKey]bool // gaps
+	homeless   int                     // shards without room
+	homelessAt time.Time               // when that was last reported
 }
 
 // elect takes the leader's seat if it is empty, and starts or ends this client's term.
@@ -60,7 +60,7 @@ func (c *coordinator) elect(ctx context.Context, clients []store.Client) error {
 		c.leading.Store(true)
 		c.leadership = &leadership{
 			term: c.seat.Term, listers: map[string]*lister{},
-			disagreeing: map[string]time.Time{}, reported: map[store.LeaseKey]bool{},
+			evacuateAt: map[string]time.Time{}, reported: map[store.LeaseKey]bool{},
 		}
 	}
 	return nil

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kinlease/kinlease/internal/lineage"
 	"github.com/kinlease/kinlease/internal/plan"
+	"github.com/kinlease/kinlease/internal/source"
 	"github.com/kinlease/kinlease/internal/store"
 )
 
@@ -38,19 +39,26 @@ func (c *coordinator) survey(clients []store.Client) *survey {
 		}
 	}
 	for name, lister := range l.listers {
-		var some, others bool
+		var cannot, can int
 		for _, client := range s.active {
-			cannot := slices.Contains(client.CannotRead, name)
-			some, others = some || cannot, others || !cannot && readsStream(client, name)
+			if slices.Contains(client.CannotRead, name) {
+				cannot++
+			} else if readsStream(client, name) {
+				can++
+			}
 		}
-		if !some || !others {
-			delete(l.disagreeing, name)
-		} else if l.disagreeing[name].IsZero() {
-			l.disagreeing[name] = time.Now()
+		// When Kinesis fails for all, they do not all notice at the same moment. They
+		// recover further apart still, since each must wait out a silent call.
+		settle := max(2*c.checkEvery, 2*time.Second)
+		switch {
+		case cannot == 0:
+			delete(l.evacuateAt, name)
+		case can == 0 && cannot > 1:
+			l.evacuateAt[name] = time.Now().Add(settle + source.SilenceLimit)
+		case can == 0 || l.evacuateAt[name].IsZero():
+			l.evacuateAt[name] = time.Now().Add(settle)
 		}
-		// When Kinesis fails for all, they do not all notice, or recover, at the same moment.
-		since, ok := l.disagreeing[name]
-		s.streams[name] = streamView{lister.latest(), ok && time.Since(since) >= max(2*c.checkEvery, 2*time.Second)}
+		s.streams[name] = streamView{lister.latest(), cannot > 0 && !time.Now().Before(l.evacuateAt[name])}
 	}
 	return s
 }

@@ -189,7 +189,7 @@ func (p *poller) open(ctx context.Context) error {
 func (p *poller) get(ctx context.Context, limit int, body *chargedBody) (reply.Reply, error) {
 	ctx, cancel := context.WithTimeout(ctx, transferLimit)
 	defer cancel()
-	watch := newWatchdog(ctx, silenceLimit, body.accept)
+	watch := newWatchdog(ctx, SilenceLimit, body.accept)
 	defer watch.stop()
 	in := &kinesis.GetRecordsInput{ShardIterator: &p.iterator, StreamARN: p.Stream.arn, Limit: aws.Int32(int32(limit))}
 	r, err := reply.Get(watch.ctx, p.Stream.client, in, p.buffer(limit), p.Stream.perCall, watch.perCall)

@@ -80,7 +80,7 @@ func (s *Stream) target(operation, shardID string) awscall.Target {
 func call[In, Out any](ctx context.Context, s *Stream, target awscall.Target, in In,
 	method func(context.Context, In, ...func(*kinesis.Options)) (Out, error),
 ) (Out, error) {
-	return awscall.Do(ctx, target, awscall.Effort{Attempts: 1, Timeout: silenceLimit},
+	return awscall.Do(ctx, target, awscall.Effort{Attempts: 1, Timeout: SilenceLimit},
 		func(ctx context.Context) (Out, error) { return method(ctx, in, s.perCall) })
 }
 
@@ -124,7 +124,7 @@ func (s *Stream) List(ctx context.Context) ([]lineage.Shard, error) {
 	in := &kinesis.ListShardsInput{StreamName: s.name, StreamARN: s.arn}
 	for {
 		// Each page is retried, or a long listing might never get through.
-		out, err := awscall.Do(ctx, s.target("ListShards", ""), awscall.Effort{Attempts: 3, Timeout: silenceLimit / 2},
+		out, err := awscall.Do(ctx, s.target("ListShards", ""), awscall.Effort{Attempts: 3, Timeout: SilenceLimit / 2},
 			func(ctx context.Context) (*kinesis.ListShardsOutput, error) {
 				return s.client.ListShards(ctx, in, s.perCall)
 			})

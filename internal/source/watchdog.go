@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// silenceLimit is how long Kinesis may send nothing during a call.
-	silenceLimit = 5 * time.Second
+	// SilenceLimit is how long Kinesis may send nothing during a call.
+	SilenceLimit = 5 * time.Second
 	// transferLimit bounds a reply that keeps trickling. It is an iterator's life.
 	transferLimit = 5 * time.Minute
 )
@@ -33,7 +33,7 @@ type watchdog struct {
 func newWatchdog(ctx context.Context, limit time.Duration, accept func(*http.Response) error) *watchdog {
 	w := &watchdog{limit: limit, accept: accept}
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
-	w.timer = time.AfterFunc(silenceLimit, func() {
+	w.timer = time.AfterFunc(SilenceLimit, func() {
 		w.cancel(fmt.Errorf("timed out: the connection fell silent: %w", context.DeadlineExceeded))
 	})
 	return w
