@@ -120,6 +120,10 @@ func (c *checkpointer) save(ctx context.Context, release, finished bool) error {
 	next := c.lease
 	next.Progress = store.Progress{Checkpoint: progress.Checkpoint, ReadUntil: progress.ReadUntil, Finished: finished, Load: c.load.Load()}
 	err := c.store.Patient(c.failures).Save(ctx, next, release)
+	// Nobody takes a lease from a trusted client, so an unanswered release of ours has landed.
+	if release && c.failures > 0 && errors.Is(err, store.ErrFenced) && c.trusted(c.now()) {
+		err = nil
+	}
 	if c.fenced = errors.Is(err, store.ErrFenced); err != nil {
 		if c.failures++; !c.fenced && ctx.Err() == nil {
 			c.observe(&c.health.leaseWrites, c.describe(), err)

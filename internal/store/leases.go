@@ -127,7 +127,7 @@ func (s *Store) Save(ctx context.Context, held Lease, release bool) error {
 	switch {
 	case readErr != nil:
 		return readErr
-	case release && now.releasedEpoch >= held.Epoch:
+	case release && now.releasedEpoch == held.Epoch:
 		return nil
 	case now.Epoch != held.Epoch || now.Owner != held.Owner:
 		return ErrFenced
