@@ -13,5 +13,11 @@ net.Server.prototype.listen = function (wanted, ...rest) {
   return listen.call(this, { host: '127.0.0.1', port: 0 }, ...callbacks);
 };
 
+// dynalite throws when a client hangs up in mid-request, as any cancelled call may. Every other
+// exception still ends the server.
+process.on('uncaughtException', (error) => {
+  if (error?.code !== 'ECONNRESET' && error?.code !== 'EPIPE') throw error;
+});
+
 // Standard input is a pipe from the test binary, and closes however that binary ends.
 process.stdin.on('close', () => process.exit()).resume();
