@@ -47,14 +47,18 @@ func Do[T any](ctx context.Context, target Target, effort Effort, call func(cont
 	}
 }
 
-// Kinesis is the per-call option for every Kinesis call.
-func Kinesis(o *kinesis.Options) {
-	o.Retryer, o.HTTPClient, o.Logger = aws.NopRetryer{}, nonEmpty{o.HTTPClient}, logger(o.Logger, o.ClientLogMode)
+// Kinesis returns the option for every Kinesis call: one attempt, through the given client.
+func Kinesis(via aws.HTTPClient) func(*kinesis.Options) {
+	return func(o *kinesis.Options) {
+		o.Retryer, o.HTTPClient, o.Logger = aws.NopRetryer{}, via, logger(o.Logger, o.ClientLogMode)
+	}
 }
 
-// DynamoDB is the per-call option for every DynamoDB call.
-func DynamoDB(o *dynamodb.Options) {
-	o.Retryer, o.HTTPClient, o.Logger = aws.NopRetryer{}, nonEmpty{o.HTTPClient}, logger(o.Logger, o.ClientLogMode)
+// DynamoDB returns the option for every DynamoDB call: one attempt, through the given client.
+func DynamoDB(via aws.HTTPClient) func(*dynamodb.Options) {
+	return func(o *dynamodb.Options) {
+		o.Retryer, o.HTTPClient, o.Logger = aws.NopRetryer{}, via, logger(o.Logger, o.ClientLogMode)
+	}
 }
 
 // logger silences the SDK, which warns of every call that is cancelled in
@@ -68,8 +72,10 @@ func logger(configured logging.Logger, mode aws.ClientLogMode) logging.Logger {
 
 var errEmptyReply = errors.New("the reply had no body")
 
-// nonEmpty refuses an HTTP 200 without a body. The SDK would take it for
-// "written", "no such row" or "end of shard".
+// NonEmpty returns a client that refuses an HTTP 200 without a body. The SDK
+// would take it for "written", "no such row" or "end of shard".
+func NonEmpty(next aws.HTTPClient) aws.HTTPClient { return nonEmpty{next} }
+
 type nonEmpty struct{ next aws.HTTPClient }
 
 func (c nonEmpty) Do(request *http.Request) (*http.Response, error) {

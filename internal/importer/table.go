@@ -67,7 +67,7 @@ func (r row) malformed(name string) error {
 // scan reads a whole table, whose partition key must be the one named.
 func (s *Source) scan(ctx context.Context, table, key string) ([]row, error) {
 	return s.pages(ctx, table, key, func(ctx context.Context, after item) ([]item, item, error) {
-		out, err := s.DB.Scan(ctx, &dynamodb.ScanInput{TableName: &table, ConsistentRead: aws.Bool(true), ExclusiveStartKey: after}, awscall.DynamoDB)
+		out, err := s.DB.Scan(ctx, &dynamodb.ScanInput{TableName: &table, ConsistentRead: aws.Bool(true), ExclusiveStartKey: after}, s.perCall())
 		if err != nil {
 			return nil, nil, err
 		}
@@ -83,7 +83,7 @@ func (s *Source) query(ctx context.Context, table, namespace string) ([]row, err
 			KeyConditionExpression:    aws.String("#n = :n"),
 			ExpressionAttributeNames:  map[string]string{"#n": "namespace"},
 			ExpressionAttributeValues: item{":n": &types.AttributeValueMemberS{Value: namespace}},
-		}, awscall.DynamoDB)
+		}, s.perCall())
 		if err != nil {
 			return nil, nil, err
 		}
@@ -115,4 +115,8 @@ func (s *Source) pages(ctx context.Context, table, key string, page func(ctx con
 			return rows, nil
 		}
 	}
+}
+
+func (s *Source) perCall() func(*dynamodb.Options) {
+	return awscall.DynamoDB(awscall.NonEmpty(s.DB.Options().HTTPClient))
 }

@@ -7,9 +7,6 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/service/kinesis"
-
 	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/budget"
 	"github.com/kinlease/kinlease/internal/position"
@@ -189,10 +186,9 @@ func (p *poller) open(ctx context.Context) error {
 func (p *poller) get(ctx context.Context, limit int, body *chargedBody) (reply.Reply, error) {
 	ctx, cancel := context.WithTimeout(ctx, transferLimit)
 	defer cancel()
-	watch := newWatchdog(ctx, SilenceLimit, body.accept)
+	watch := newWatchdog(ctx, p.Stream.http, SilenceLimit, body.accept)
 	defer watch.stop()
-	in := &kinesis.GetRecordsInput{ShardIterator: &p.iterator, StreamARN: p.Stream.arn, Limit: aws.Int32(int32(limit))}
-	r, err := reply.Get(watch.ctx, p.Stream.client, in, p.buffer(limit), p.Stream.perCall, watch.perCall)
+	r, err := p.Stream.records.Get(watch.ctx, watch, p.iterator, int32(limit), p.buffer(limit))
 	if err == nil && r.NextIterator == "" && !r.HasChildren && r.Records.Len() == 0 {
 		return r, errFalseEnd
 	}

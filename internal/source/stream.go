@@ -15,6 +15,7 @@ import (
 
 	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/lineage"
+	"github.com/kinlease/kinlease/internal/source/reply"
 )
 
 // Ref is a stream as the user named it.
@@ -51,6 +52,8 @@ type Stream struct {
 	Ref
 	Clock     *Clock
 	client    *kinesis.Client
+	http      aws.HTTPClient
+	records   *reply.Client
 	name, arn *string // exactly one is sent
 }
 
@@ -60,12 +63,8 @@ func NewStream(client *kinesis.Client, ref Ref) *Stream {
 	if ref.ARN != "" {
 		s.name, s.arn = nil, &ref.ARN
 	}
+	s.http, s.records = awscall.NonEmpty(dated{s.Clock, client.Options().HTTPClient}), reply.NewClient(client, s.arn)
 	return s
-}
-
-func (s *Stream) perCall(o *kinesis.Options) {
-	o.HTTPClient = dated{s.Clock, o.HTTPClient}
-	awscall.Kinesis(o)
 }
 
 func (s *Stream) target(operation, shardID string) awscall.Target {
@@ -81,7 +80,7 @@ func call[In, Out any](ctx context.Context, s *Stream, target awscall.Target, in
 	method func(context.Context, In, ...func(*kinesis.Options)) (Out, error),
 ) (Out, error) {
 	return awscall.Do(ctx, target, awscall.Effort{Attempts: 1, Timeout: SilenceLimit},
-		func(ctx context.Context) (Out, error) { return method(ctx, in, s.perCall) })
+		func(ctx context.Context) (Out, error) { return method(ctx, in, awscall.Kinesis(s.http)) })
 }
 
 // Description is what DescribeStreamSummary says of a stream.
@@ -126,7 +125,7 @@ func (s *Stream) List(ctx context.Context) ([]lineage.Shard, error) {
 		// Each page is retried, or a long listing might never get through.
 		out, err := awscall.Do(ctx, s.target("ListShards", ""), awscall.Effort{Attempts: 3, Timeout: SilenceLimit / 2},
 			func(ctx context.Context) (*kinesis.ListShardsOutput, error) {
-				return s.client.ListShards(ctx, in, s.perCall)
+				return s.client.ListShards(ctx, in, awscall.Kinesis(s.http))
 			})
 		if err != nil {
 			return nil, err

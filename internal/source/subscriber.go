@@ -132,11 +132,11 @@ func (s *subscriber) subscribe(ctx context.Context) error {
 	}
 	s.subscribed = time.Now()
 	s.frames = &frames{budget: s.Budget}
-	s.watch = newWatchdog(ctx, subscriptionSilence, s.frames.accept)
+	s.watch = newWatchdog(ctx, s.Stream.http, subscriptionSilence, s.frames.accept)
 	s.frames.ctx = s.watch.ctx
 	out, err := s.Stream.client.SubscribeToShard(s.watch.ctx,
 		&kinesis.SubscribeToShardInput{ConsumerARN: &s.consumerARN, ShardId: &s.ID, StartingPosition: &from},
-		s.Stream.perCall, s.watch.perCall, ownCodec)
+		awscall.Kinesis(s.watch), ownCodec)
 	if err != nil {
 		return s.failed(s.subscribed, s.watch.explain(err))
 	}

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 )
 
 const (
@@ -30,16 +29,14 @@ type watchdog struct {
 	accept func(*http.Response) error
 }
 
-func newWatchdog(ctx context.Context, limit time.Duration, accept func(*http.Response) error) *watchdog {
-	w := &watchdog{limit: limit, accept: accept}
+func newWatchdog(ctx context.Context, next aws.HTTPClient, limit time.Duration, accept func(*http.Response) error) *watchdog {
+	w := &watchdog{next: next, limit: limit, accept: accept}
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
 	w.timer = time.AfterFunc(SilenceLimit, func() {
 		w.cancel(fmt.Errorf("timed out: the connection fell silent: %w", context.DeadlineExceeded))
 	})
 	return w
 }
-
-func (w *watchdog) perCall(o *kinesis.Options) { w.next, o.HTTPClient = o.HTTPClient, w }
 
 func (w *watchdog) Do(request *http.Request) (*http.Response, error) {
 	response, err := w.next.Do(request)

@@ -35,11 +35,14 @@ type Store struct {
 
 // New returns a Store. It does no I/O.
 func New(c Config) *Store {
-	effort := awscall.Effort{Attempts: 3, Timeout: c.Timeout}
-	return &Store{
-		clients: table{db: c.Clients, name: c.ClientsTable, app: c.App, effort: effort},
-		leases:  table{db: c.Leases, name: c.LeaseTable, app: c.App, effort: effort},
+	open := func(db *dynamodb.Client, name string) table {
+		options := db.Options()
+		return table{
+			db: db, http: awscall.NonEmpty(options.HTTPClient), updates: awscall.DynamoDBShortcut(&options),
+			name: name, app: c.App, effort: awscall.Effort{Attempts: 3, Timeout: c.Timeout},
+		}
 	}
+	return &Store{clients: open(c.Clients, c.ClientsTable), leases: open(c.Leases, c.LeaseTable)}
 }
 
 // Patient returns a Store for a lease write that has failed so many times in a
@@ -64,6 +67,8 @@ func ValidTable(name string) bool { return tablePattern.MatchString(name) }
 // table is one application's partition of a table. All reads are consistent.
 type table struct {
 	db        *dynamodb.Client
+	http      aws.HTTPClient
+	updates   *awscall.Shortcut
 	name, app string
 	effort    awscall.Effort
 }
@@ -77,10 +82,13 @@ func (t table) once() table {
 func call[In, Out any](ctx context.Context, t table, operation string, in In,
 	method func(context.Context, In, ...func(*dynamodb.Options)) (Out, error),
 ) (Out, error) {
-	target := awscall.Target{Action: "dynamodb:" + operation, Resource: t.String()}
-	return awscall.Do(ctx, target, t.effort, func(ctx context.Context) (Out, error) {
-		return method(ctx, in, awscall.DynamoDB)
+	return awscall.Do(ctx, t.target(operation), t.effort, func(ctx context.Context) (Out, error) {
+		return method(ctx, in, awscall.DynamoDB(t.http))
 	})
+}
+
+func (t table) target(operation string) awscall.Target {
+	return awscall.Target{Action: "dynamodb:" + operation, Resource: t.String()}
 }
 
 func (t table) String() string { return fmt.Sprintf("table %q", t.name) }
@@ -118,18 +126,6 @@ func (t table) query(ctx context.Context, prefix string) ([]item, error) {
 		}
 		in.ExclusiveStartKey = out.LastEvaluatedKey
 	}
-}
-
-// update returns the row as the write left it.
-func (t table) update(ctx context.Context, id string, e *expression) (item, error) {
-	out, err := call(ctx, t, "UpdateItem", &dynamodb.UpdateItemInput{
-		TableName: &t.name, Key: t.key(id), UpdateExpression: e.updateText(), ConditionExpression: e.conditionText(),
-		ExpressionAttributeNames: e.names, ExpressionAttributeValues: e.values, ReturnValues: e.returns,
-	}, t.db.UpdateItem)
-	if err != nil {
-		return nil, err
-	}
-	return out.Attributes, nil
 }
 
 func (t table) put(ctx context.Context, id, kind string, row item, e *expression) error {

@@ -64,6 +64,9 @@ var oddBodies = []string{
 	`{"Records":[{"SequenceNumber":""}],"NextShardIterator":null,"MillisBehindLatest":null}`,
 	`{"Other":{"Records":[{"Data":"QQ=="}]},"Records":[{}],"NextShardIterator":"a\/b"}`,
 	`{"Records":[{}],"MillisBehindLatest":1.5}`,
+	`{"Records":[],"MillisBehindLatest":9223372036854775808}`, `{"Records":[],"MillisBehindLatest":-0}`,
+	`{"Records":[],"NextShardIterator":"a","NextShardIterator":null}`, `{"Records":[],"NextShardIterator":"\ud800"}`,
+	`{"Records":[{}],"Rec\u006frds":[]}`, `{"Records":[],"ChildShards":[]}`, `{"Records":[],"ChildShards":7}`,
 	`{"ChildShards":[{"ShardId":"b","ParentShards":["a"]}],"Records":[{}]}`,
 }
 

@@ -7,6 +7,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -33,6 +34,32 @@ func newClient(transport kinesis.HTTPClient) *kinesis.Client {
 
 func response(status int, body io.Reader) *http.Response {
 	return &http.Response{StatusCode: status, Header: http.Header{}, ContentLength: -1, Body: io.NopCloser(body)}
+}
+
+// get makes a call twice: the first goes through the SDK's middleware, and the second takes the shortcut.
+func get(t testing.TB, sdk *kinesis.Client, buf List, check func(Reply, error)) {
+	t.Helper()
+	client := NewClient(sdk, nil)
+	check(client.Get(t.Context(), sdk.Options().HTTPClient, "iterator", 10_000, buf))
+
+	_, err := client.Get(t.Context(), serving(envelope()).Options().HTTPClient, "iterator", 10_000, List{})
+	require.NoError(t, err)
+	check(client.Get(t.Context(), doFunc(func(r *http.Request) (*http.Response, error) {
+		require.Empty(t, r.Header.Get("Amz-Sdk-Invocation-Id"), "the SDK made this request")
+		return sdk.Options().HTTPClient.Do(r)
+	}), "iterator", 10_000, buf))
+}
+
+// mustGet returns what both ways of calling make of a body.
+func mustGet(t *testing.T, body []byte, buf List) Reply {
+	t.Helper()
+	var replies []Reply
+	get(t, serving(body), buf, func(r Reply, err error) {
+		require.NoError(t, err)
+		replies = append(replies, r)
+	})
+	require.Equal(t, replies[0], replies[1])
+	return replies[1]
 }
 
 // serving returns a client that gets body in reply to every request.
@@ -64,13 +91,20 @@ func requireSameAsSDK(t *testing.T, body []byte) {
 	t.Helper()
 	client := serving(body)
 	want, wantErr := client.GetRecords(t.Context(), input)
-	got, err := Get(t.Context(), client, input, List{})
-	if wantErr != nil {
-		require.Error(t, err, "the SDK says: %v", wantErr)
-		require.Zero(t, got)
-		return
-	}
-	require.NoError(t, err)
+	get(t, client, List{}, func(got Reply, err error) {
+		if wantErr != nil {
+			require.Error(t, err, "the SDK says: %v", wantErr)
+			require.Zero(t, got)
+			return
+		}
+		require.NoError(t, err)
+		requireSame(t, want, got)
+	})
+}
+
+func requireSame(t *testing.T, want *kinesis.GetRecordsOutput, got Reply) {
+	t.Helper()
+	require.Equal(t, len(want.ChildShards) > 0 && !slices.ContainsFunc(want.ChildShards, lacksParents), got.HasChildren)
 	require.Equal(t, aws.ToString(want.NextShardIterator), got.NextIterator)
 	require.Equal(t, aws.ToInt64(want.MillisBehindLatest), got.MillisBehind)
 	require.Equal(t, want.MillisBehindLatest != nil, got.HasLag)
@@ -87,7 +121,7 @@ func requireSameAsSDK(t *testing.T, body []byte) {
 
 // decodedHere counts the records of a body that are not left to the SDK.
 func decodedHere(body []byte) int {
-	var c call
+	var c decoding
 	c.takeRecords(bytes.NewReader(body))
 	return c.records.Len()
 }

@@ -1,9 +1,9 @@
 // Package reply calls GetRecords with a decoder that is cheaper than the SDK's.
 //
-// It decodes the records while the body streams in, and hands the SDK the same
-// body with one placeholder where they stood. So the SDK still judges the
-// envelope, the end of the body and any read error, and if this package
-// declines a record, the SDK simply carries on from there.
+// It decodes the records while the body streams in. Unless the whole reply is
+// of the usual kind, the SDK gets the same body with one placeholder where they
+// stood. So the SDK still judges an odd envelope and any read error, and if this
+// package declines a record, the SDK simply carries on from there.
 package reply
 
 import (
@@ -17,8 +17,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
-	"github.com/aws/smithy-go/middleware"
-	smithyhttp "github.com/aws/smithy-go/transport/http"
+	"github.com/go-faster/jx"
+
+	"github.com/kinlease/kinlease/internal/awscall"
 )
 
 // Reply is the result of one GetRecords call.
@@ -30,31 +31,61 @@ type Reply struct {
 	HasLag       bool // MillisBehind was present.
 }
 
-// Get calls GetRecords, and uses the room of buf for the records. It returns the
-// SDK's errors unchanged.
-func Get(ctx context.Context, client *kinesis.Client, in *kinesis.GetRecordsInput, buf List, optFns ...func(*kinesis.Options)) (Reply, error) {
-	c := &call{records: builder{List: buf.Emptied()}}
-	out, err := client.GetRecords(ctx, in, append(slices.Clip(optFns), c.install)...)
-	if err != nil {
-		return Reply{}, err //nolint:wrapcheck // The SDK's error names the operation.
-	}
-	rest := out.Records
-	if len(rest) > 0 && c.placeholder != "" && aws.ToString(rest[0].SequenceNumber) == c.placeholder {
-		rest = rest[1:]
-	} else {
-		c.discard() // A second Records member replaces the first.
-	}
-	c.records.addSDK(rest)
-	return Reply{
-		Records:      c.records.List,
-		NextIterator: aws.ToString(out.NextShardIterator),
-		HasChildren:  len(out.ChildShards) > 0 && !slices.ContainsFunc(out.ChildShards, lacksParents),
-		MillisBehind: aws.ToInt64(out.MillisBehindLatest),
-		HasLag:       out.MillisBehindLatest != nil,
-	}, nil
+// Client calls GetRecords on one stream. It is safe for concurrent use.
+type Client struct {
+	sdk       *kinesis.Client
+	shortcut  *awscall.Shortcut
+	streamARN *string
+	// placeholder is the sequence number of the record that stands in for those
+	// decoded here. It is random so that no reply can contain it.
+	placeholder string
 }
 
-func lacksParents(child types.ChildShard) bool { return len(child.ParentShards) == 0 }
+// NewClient returns a Client. streamARN may be nil.
+func NewClient(sdk *kinesis.Client, streamARN *string) *Client {
+	return &Client{sdk: sdk, shortcut: awscall.KinesisShortcut(new(sdk.Options())), streamARN: streamARN, placeholder: rand.Text()}
+}
+
+// Get makes one attempt through the given HTTP client, and uses the room of buf
+// for the records. It returns the SDK's errors unchanged.
+func (c *Client) Get(ctx context.Context, via aws.HTTPClient, iterator string, limit int32, buf List) (Reply, error) {
+	d := &decoding{next: via, placeholder: c.placeholder, records: builder{List: buf.Emptied()}}
+	var r Reply
+	err := c.shortcut.Do(ctx, awscall.Call{
+		Client: d, Body: c.encode(iterator, limit),
+		Accept: func(*http.Response) (ok bool) {
+			r, ok = decodeEnvelope(d.envelope)
+			return ok
+		},
+		SDK: func(via aws.HTTPClient) error {
+			in := &kinesis.GetRecordsInput{ShardIterator: new(iterator), StreamARN: c.streamARN, Limit: new(limit)}
+			out, err := c.sdk.GetRecords(ctx, in, awscall.Kinesis(via))
+			if err == nil {
+				r = d.complete(out)
+			}
+			return err //nolint:wrapcheck // The SDK's error names the operation.
+		},
+	})
+	if err != nil {
+		return Reply{}, err
+	}
+	r.Records = d.records.List
+	return r, nil
+}
+
+func (c *Client) encode(iterator string, limit int32) []byte {
+	w := jx.Writer{Buf: make([]byte, 0, len(iterator)+len(aws.ToString(c.streamARN))+64)}
+	w.RawStr(`{"Limit":`)
+	w.Int32(limit)
+	w.RawStr(`,"ShardIterator":`)
+	w.Str(iterator)
+	if c.streamARN != nil {
+		w.RawStr(`,"StreamARN":`)
+		w.Str(*c.streamARN)
+	}
+	w.ObjEnd()
+	return w.Buf
+}
 
 // FromSDK lists records that the SDK decoded. It copies no data.
 func FromSDK(records []types.Record) List {
@@ -63,60 +94,71 @@ func FromSDK(records []types.Record) List {
 	return b.List
 }
 
+// decoding is the HTTP client of one Get. It takes the records out of the reply.
+type decoding struct {
+	next        aws.HTTPClient
+	placeholder string
+	records     builder
+	// envelope is the body without its records, if all were decoded and it ended well.
+	envelope []byte
+}
+
+func (d *decoding) Do(request *http.Request) (*http.Response, error) {
+	response, err := d.next.Do(request)
+	if err == nil && response.StatusCode == http.StatusOK {
+		response.Body, response.ContentLength = readCloser{d.takeRecords(response.Body), response.Body}, -1
+	}
+	return response, err //nolint:wrapcheck // The SDK wraps it.
+}
+
+// takeRecords decodes what records it can, and returns the body with the placeholder in their stead.
+func (d *decoding) takeRecords(body io.Reader) io.Reader {
+	w := openWindow(body)
+	defer w.close()
+	n, ok := findRecords(w.unread)
+	if !ok {
+		return w.remainder(nil)
+	}
+	head := bytes.Clone(w.unread[:n])
+	w.unread = w.unread[n:]
+	decodeRecords(&d.records, &w)
+	if !w.ended() && hasPrefix(skipSpace(w.unread), "]") {
+		w.fill()
+	}
+	if w.whole() && hasPrefix(skipSpace(w.unread), "]") {
+		d.envelope = slices.Concat(head, w.unread)
+	}
+	if d.records.Len() > 0 {
+		head = append(head, `{"SequenceNumber":"`+d.placeholder+`"}`...)
+	}
+	return w.remainder(head)
+}
+
+// complete adds what the SDK made of the rest of the body.
+func (d *decoding) complete(out *kinesis.GetRecordsOutput) Reply {
+	rest := out.Records
+	if len(rest) > 0 && aws.ToString(rest[0].SequenceNumber) == d.placeholder {
+		rest = rest[1:]
+	} else {
+		d.records = builder{List: d.records.Emptied()} // A second Records member replaces the first.
+	}
+	d.records.addSDK(rest)
+	return Reply{
+		NextIterator: aws.ToString(out.NextShardIterator),
+		HasChildren:  len(out.ChildShards) > 0 && !slices.ContainsFunc(out.ChildShards, lacksParents),
+		MillisBehind: aws.ToInt64(out.MillisBehindLatest),
+		HasLag:       out.MillisBehindLatest != nil,
+	}
+}
+
+func lacksParents(child types.ChildShard) bool { return len(child.ParentShards) == 0 }
+
 func (b *builder) addSDK(records []types.Record) {
 	b.entries, b.data = slices.Grow(b.entries, len(records)), slices.Grow(b.data, len(records))
 	for i, r := range records {
 		b.add(r.Data, []byte(aws.ToString(r.PartitionKey)), []byte(aws.ToString(r.SequenceNumber)),
 			aws.ToTime(r.ApproximateArrivalTimestamp), len(records)-i)
 	}
-}
-
-// call is the middleware of one Get, through all its attempts.
-type call struct {
-	records builder
-	// placeholder is the sequence number of the record that stands in for
-	// records. It is random so that no reply can contain it.
-	placeholder string
-}
-
-func (c *call) install(o *kinesis.Options) {
-	o.APIOptions = append(o.APIOptions, func(stack *middleware.Stack) error {
-		return stack.Deserialize.Insert(c, "OperationDeserializer", middleware.After)
-	})
-}
-
-func (c *call) discard() { c.records = builder{List: c.records.Emptied()} }
-
-// ID implements [middleware.DeserializeMiddleware].
-func (*call) ID() string { return "KinleaseRecordDecoder" }
-
-// HandleDeserialize implements [middleware.DeserializeMiddleware].
-func (c *call) HandleDeserialize(ctx context.Context, in middleware.DeserializeInput, next middleware.DeserializeHandler) (middleware.DeserializeOutput, middleware.Metadata, error) {
-	c.discard() // An earlier attempt may have failed halfway.
-	out, metadata, err := next.HandleDeserialize(ctx, in)
-	if resp, ok := out.RawResponse.(*smithyhttp.Response); ok && err == nil && resp.StatusCode == http.StatusOK {
-		resp.Body = readCloser{c.takeRecords(resp.Body), resp.Body}
-	}
-	return out, metadata, err //nolint:wrapcheck // Middleware passes errors on.
-}
-
-// takeRecords decodes what records it can, and returns the body without them.
-func (c *call) takeRecords(body io.Reader) io.Reader {
-	w := openWindow(body)
-	defer w.close()
-	var kept []byte
-	if n, ok := findRecords(w.unread); ok {
-		kept = bytes.Clone(w.unread[:n])
-		w.unread = w.unread[n:]
-		decodeRecords(&c.records, &w)
-	}
-	if c.records.Len() > 0 {
-		if c.placeholder == "" {
-			c.placeholder = rand.Text()
-		}
-		kept = append(kept, `{"SequenceNumber":"`+c.placeholder+`"}`...)
-	}
-	return w.remainder(kept)
 }
 
 type readCloser struct {

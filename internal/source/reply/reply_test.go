@@ -11,9 +11,9 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/iotest"
-	"testing/synctest"
 	"time"
 	"weak"
 
@@ -24,14 +24,13 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// longBody holds 200 records and spans several windows.
-var longBody = envelope(usualRecords(slices.Repeat([]int{1024}, 200)...))
+// longBody holds 600 records and spans several windows.
+var longBody = envelope(usualRecords(slices.Repeat([]int{1024}, 600)...))
 
 func TestGetFillsTheCallersBuffer(t *testing.T) {
 	body := envelope(`{"ApproximateArrivalTimestamp":1.7000000005E9,"Data":"aGk=","PartitionKey":"k","SequenceNumber":"42"}`)
 	buf := NewList(3)
-	got, err := Get(t.Context(), serving(body), input, buf)
-	require.NoError(t, err)
+	got := mustGet(t, body, buf)
 	assert.Equal(t, []Record{{Data: []byte("hi"), Key: "k", Sequence: "42", Arrival: time.UnixMilli(1700000000500).UTC()}}, all(got.Records))
 	assert.Equal(t, Reply{
 		Records:      got.Records,
@@ -43,9 +42,7 @@ func TestGetFillsTheCallersBuffer(t *testing.T) {
 }
 
 func TestEmptyBodyGivesEmptyReply(t *testing.T) {
-	got, err := Get(t.Context(), serving(nil), input, List{})
-	require.NoError(t, err)
-	assert.Zero(t, got)
+	assert.Zero(t, mustGet(t, nil, List{}))
 }
 
 func TestHasChildren(t *testing.T) {
@@ -56,8 +53,7 @@ func TestHasChildren(t *testing.T) {
 		`[{"ParentShards":["a"]},{"ParentShards":[]}]`:        false,
 		`[{"ParentShards":["a"]},{"ParentShards":["a","b"]}]`: true,
 	} {
-		got, err := Get(t.Context(), serving([]byte(`{"Records":[{}],"ChildShards":`+children+`}`)), input, List{})
-		require.NoError(t, err)
+		got := mustGet(t, []byte(`{"Records":[{}],"ChildShards":`+children+`}`), List{})
 		assert.Equal(t, want, got.HasChildren, children)
 	}
 }
@@ -65,9 +61,10 @@ func TestHasChildren(t *testing.T) {
 func TestTruncatedBodyIsAnError(t *testing.T) {
 	body := envelope(usualRecords(3, 4))
 	for size := 1; size < len(body); size++ {
-		got, err := Get(t.Context(), serving(body[:size]), input, List{})
-		require.Error(t, err, "%s", body[:size])
-		require.Zero(t, got)
+		get(t, serving(body[:size]), List{}, func(got Reply, err error) {
+			require.Error(t, err, "%s", body[:size])
+			require.Zero(t, got)
+		})
 	}
 }
 
@@ -78,9 +75,10 @@ func TestReadErrorComesBackWithNoRecords(t *testing.T) {
 				client := newClient(doFunc(func(*http.Request) (*http.Response, error) {
 					return response(http.StatusOK, io.MultiReader(bytes.NewReader(body[:size]), iotest.ErrReader(cause))), nil
 				}))
-				got, err := Get(t.Context(), client, input, List{})
-				require.ErrorIs(t, err, cause)
-				require.Zero(t, got)
+				get(t, client, List{}, func(got Reply, err error) {
+					require.ErrorIs(t, err, cause)
+					require.Zero(t, got)
+				})
 			}
 		}
 	}
@@ -93,74 +91,78 @@ type closeCounter struct {
 
 func (c closeCounter) Close() error { *c.count++; return nil }
 
-func TestRetriesStartAfresh(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		//nolint:bodyclose // The test checks that Get closes them.
-		replies := []*http.Response{
-			response(http.StatusInternalServerError, strings.NewReader(`{"__type":"InternalFailureException"}`)),
-			response(http.StatusOK, io.MultiReader(bytes.NewReader(longBody[:100_000]), iotest.ErrReader(errors.New("connection reset")))),
-			response(http.StatusOK, iotest.DataErrReader(iotest.OneByteReader(bytes.NewReader(envelope(`{"SequenceNumber":"1"}`))))),
-		}
+func TestEveryBodyIsClosedOnce(t *testing.T) {
+	for name, c := range map[string]struct {
+		status int
+		body   func() io.Reader
+		want   []Record
+	}{
+		"refused": {http.StatusInternalServerError, func() io.Reader { return strings.NewReader(`{"__type":"InternalFailureException"}`) }, nil},
+		"broken": {http.StatusOK, func() io.Reader {
+			return io.MultiReader(bytes.NewReader(longBody[:100_000]), iotest.ErrReader(errors.New("connection reset")))
+		}, nil},
+		"byte by byte": {http.StatusOK, func() io.Reader {
+			return iotest.DataErrReader(iotest.OneByteReader(bytes.NewReader(envelope(`{"SequenceNumber":"1"}`))))
+		}, []Record{{Sequence: "1"}}},
+	} {
 		var requests, closed int
-		perCall := func(o *kinesis.Options) {
-			o.HTTPClient = doFunc(func(r *http.Request) (*http.Response, error) {
-				assert.Contains(t, r.Header.Get("Authorization"), "Signature=")
-				reply := replies[requests]
-				reply.Body = closeCounter{reply.Body, &closed}
-				requests++
-				return reply, nil
-			})
-		}
-		got, err := Get(t.Context(), serving(nil), input, List{}, perCall)
-		require.NoError(t, err)
-		assert.Equal(t, []Record{{Sequence: "1"}}, all(got.Records))
-		assert.Equal(t, 3, closed)
-	})
+		client := newClient(doFunc(func(r *http.Request) (*http.Response, error) {
+			assert.Contains(t, r.Header.Get("Authorization"), "Signature=", name)
+			requests++
+			return &http.Response{StatusCode: c.status, Header: http.Header{}, Body: closeCounter{c.body(), &closed}}, nil
+		}))
+		get(t, client, List{}, func(got Reply, err error) {
+			assert.Equal(t, c.want == nil, err != nil, "%s: %v", name, err)
+			assert.Equal(t, c.want, all(got.Records), name)
+		})
+		assert.Equal(t, 2, requests, name)
+		assert.Equal(t, 2, closed, name)
+	}
 }
 
 func TestServiceErrorsKeepTheirType(t *testing.T) {
 	client := newClient(doFunc(func(*http.Request) (*http.Response, error) {
 		return response(http.StatusBadRequest, strings.NewReader(`{"__type":"ExpiredIteratorException","message":"old"}`)), nil
 	}))
-	_, err := Get(t.Context(), client, input, List{})
-	var expired *types.ExpiredIteratorException
-	require.ErrorAs(t, err, &expired)
-	assert.Equal(t, "old", expired.ErrorMessage())
+	get(t, client, List{}, func(_ Reply, err error) {
+		var expired *types.ExpiredIteratorException
+		require.ErrorAs(t, err, &expired)
+		assert.Equal(t, "old", expired.ErrorMessage())
+	})
 }
 
 func TestGzippedAndChunkedReply(t *testing.T) {
 	body := envelope(usualRecords(slices.Repeat([]int{1024}, 100)...), "null")
-	requests := 0
+	var requests atomic.Int64
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		requests++
+		requests.Add(1)
 		w.Header().Set("Content-Encoding", "gzip")
 		zipped := gzip.NewWriter(w)
 		_, err := zipped.Write(body)
 		assert.NoError(t, errors.Join(err, zipped.Close()))
 	}))
-	got, err := Get(t.Context(), newClient(server.Client()), input, List{}, func(o *kinesis.Options) { o.BaseEndpoint = &server.URL })
-	server.Close()
-	require.NoError(t, err)
+	defer server.Close()
 	want, err := serving(body).GetRecords(t.Context(), input)
 	require.NoError(t, err)
-	assert.Equal(t, all(FromSDK(want.Records)), all(got.Records))
-	assert.Equal(t, 1, requests, "declining a record must not cost a second request")
+	client := kinesis.New(newClient(server.Client()).Options(), func(o *kinesis.Options) { o.BaseEndpoint = &server.URL })
+	get(t, client, List{}, func(got Reply, err error) {
+		require.NoError(t, err)
+		assert.Equal(t, all(FromSDK(want.Records)), all(got.Records))
+	})
+	assert.EqualValues(t, 2, requests.Load(), "declining a record must not cost a second request")
 }
 
 func TestRecordsOutliveLaterCalls(t *testing.T) {
-	first, err := Get(t.Context(), serving(longBody), input, List{})
-	require.NoError(t, err)
+	first := mustGet(t, longBody, List{})
 	kept := all(first.Records)
-	_, err = Get(t.Context(), serving(bytes.ReplaceAll(longBody, []byte("4"), []byte("5"))), input, first.Records)
-	require.NoError(t, err)
+	mustGet(t, bytes.ReplaceAll(longBody, []byte("4"), []byte("5")), first.Records)
 	want, err := serving(longBody).GetRecords(t.Context(), input)
 	require.NoError(t, err)
 	assert.Equal(t, all(FromSDK(want.Records)), kept)
 }
 
 func TestKeptRecordPinsOnlyItsNeighbours(t *testing.T) {
-	got, err := Get(t.Context(), serving(longBody), input, List{})
-	require.NoError(t, err)
+	got := mustGet(t, longBody, List{})
 	var payloads []weak.Pointer[byte]
 	for _, r := range all(got.Records) {
 		payloads = append(payloads, weak.Make(&r.Data[0]))
@@ -193,7 +195,7 @@ func TestDecodingSeldomAllocates(t *testing.T) {
 		"white space":     envelope(strings.ReplaceAll(usual, `":`, `": `)),
 	} {
 		allocations := testing.AllocsPerRun(1, func() {
-			c := call{records: builder{List: buf}}
+			c := decoding{records: builder{List: buf}}
 			c.takeRecords(bytes.NewReader(body))
 			require.Equal(t, count, c.records.Len())
 		})
@@ -227,10 +229,10 @@ func BenchmarkGet(b *testing.B) {
 		b.Run(c.name, func(b *testing.B) {
 			records := usualRecords(slices.Repeat([]int{c.size}, c.count)...)
 			client := serving(envelope(strings.ReplaceAll(records, "/", c.slash)))
-			var buf List
+			own, via, buf := NewClient(client, nil), client.Options().HTTPClient, List{}
 			b.ReportAllocs()
 			for b.Loop() {
-				got, err := Get(b.Context(), client, input, buf)
+				got, err := own.Get(b.Context(), via, "iterator", 10_000, buf)
 				require.NoError(b, err)
 				buf = got.Records
 			}

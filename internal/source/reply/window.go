@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"io"
 	"sync"
+
+	"github.com/kinlease/kinlease/internal/awscall"
 )
 
 // windowSize trades system calls against cache misses and memory per open reply.
@@ -32,6 +34,9 @@ func (w *window) close() { windowPool.Put(w.pooled) }
 
 func (w *window) ended() bool { return w.err != nil }
 
+// whole reports whether the body has been read to its proper end.
+func (w *window) whole() bool { return w.err == io.EOF } //nolint:errorlint // An error that wraps io.EOF is a failure.
+
 // fill reads until the window is full or the body ends. Stopping sooner would
 // mean scanning a large record again after every short read.
 func (w *window) fill() {
@@ -50,8 +55,8 @@ func (w *window) fill() {
 // remainder returns a reader of prefix and then all that was not consumed. It
 // stays valid after close.
 func (w *window) remainder(prefix []byte) io.Reader {
-	if w.ended() && w.err != io.EOF { //nolint:errorlint // An error that wraps io.EOF is a failure.
-		return failedReader{w.err}
+	if w.ended() && !w.whole() {
+		return awscall.Reread(nil, w.err)
 	}
 	held := bytes.NewReader(append(prefix, w.unread...))
 	if w.ended() {
@@ -59,7 +64,3 @@ func (w *window) remainder(prefix []byte) io.Reader {
 	}
 	return io.MultiReader(held, w.body)
 }
-
-type failedReader struct{ err error }
-
-func (r failedReader) Read([]byte) (int, error) { return 0, r.err }
