@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -18,29 +20,45 @@ const (
 )
 
 // watchdog cancels a call that falls silent, but not one that is merely slow.
-// It runs only while we wait on the network, so back-pressure is not silence.
+// It counts only while we wait on the network, so back-pressure is not silence.
 type watchdog struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
-	timer  *time.Timer
 	limit  time.Duration
 	next   aws.HTTPClient
 	// accept sees each successful response before the SDK does.
 	accept func(*http.Response) error
+
+	// Reads move the deadline and not the timer, since setting that wakes a thread.
+	began    time.Time
+	deadline atomic.Int64 // after began; 0 while nothing is awaited
+	timer    *time.Timer
 }
 
 func newWatchdog(ctx context.Context, next aws.HTTPClient, limit time.Duration, accept func(*http.Response) error) *watchdog {
-	w := &watchdog{next: next, limit: limit, accept: accept}
+	w := &watchdog{next: next, limit: limit, accept: accept, began: time.Now()}
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
-	w.timer = time.AfterFunc(SilenceLimit, func() {
-		w.cancel(fmt.Errorf("timed out: the connection fell silent: %w", context.DeadlineExceeded))
-	})
+	w.deadline.Store(int64(SilenceLimit))
+	w.timer = time.AfterFunc(math.MaxInt64, w.check)
+	w.timer.Reset(min(SilenceLimit, limit)) // only now, since check uses w.timer
 	return w
+}
+
+func (w *watchdog) check() {
+	left := w.limit
+	if deadline := w.deadline.Load(); deadline != 0 {
+		left = min(left, time.Duration(deadline)-time.Since(w.began))
+	}
+	if left <= 0 {
+		w.cancel(fmt.Errorf("timed out: the connection fell silent: %w", context.DeadlineExceeded))
+	} else if w.ctx.Err() == nil {
+		w.timer.Reset(left)
+	}
 }
 
 func (w *watchdog) Do(request *http.Request) (*http.Response, error) {
 	response, err := w.next.Do(request)
-	w.timer.Stop()
+	w.deadline.Store(0)
 	if err != nil {
 		return nil, err
 	}
@@ -63,8 +81,8 @@ func (w *watchdog) explain(err error) error {
 }
 
 func (w *watchdog) stop() {
-	w.timer.Stop()
 	w.cancel(nil)
+	w.timer.Stop()
 }
 
 type watchedBody struct {
@@ -73,7 +91,8 @@ type watchedBody struct {
 }
 
 func (b watchedBody) Read(p []byte) (int, error) {
-	b.watchdog.timer.Reset(b.watchdog.limit)
-	defer b.watchdog.timer.Stop()
+	w := b.watchdog
+	w.deadline.Store(int64(time.Since(w.began) + w.limit))
+	defer w.deadline.Store(0)
 	return b.ReadCloser.Read(p)
 }

@@ -3,7 +3,6 @@ package reply
 import (
 	"bytes"
 	"math"
-	"time"
 
 	"github.com/go-faster/jx"
 	"github.com/segmentio/asm/base64"
@@ -70,7 +69,7 @@ const (
 type members struct {
 	base64, key, sequence []byte
 	hasData               bool
-	arrival               time.Time
+	arrival               int64 // as in an entry
 }
 
 type decoder struct {
@@ -83,7 +82,7 @@ type decoder struct {
 
 // record adds the object that b starts with, and returns its size in b.
 func (d *decoder) record(b []byte) (int, outcome) {
-	var m members
+	m := members{arrival: undated}
 	if size, ok := m.scanUsual(b); ok {
 		if d.build(&m, size) {
 			return size, decoded
@@ -102,7 +101,7 @@ func (d *decoder) record(b []byte) (int, outcome) {
 	if !ok {
 		return 0, incomplete
 	}
-	m = members{}
+	m = members{arrival: undated}
 	d.json.ResetBytes(object)
 	if d.unescaped, ok = m.scanGeneral(&d.json, d.unescaped[:0]); ok && d.build(&m, len(object)) {
 		return len(object), decoded

@@ -146,7 +146,7 @@ func TestTimestampsRoundLikeTheSDK(t *testing.T) {
 			got, rest, ok := cutTimestamp([]byte(number + ","))
 			require.True(t, ok, number)
 			require.Equal(t, ",", string(rest))
-			require.Equal(t, smithytime.ParseEpochSeconds(seconds), got, number)
+			require.Equal(t, smithytime.ParseEpochSeconds(seconds).UnixNano(), got, number)
 		}
 	})
 }

@@ -2,6 +2,7 @@ package reply
 
 import (
 	"math"
+	"slices"
 	"strings"
 	"time"
 )
@@ -20,6 +21,9 @@ type List struct {
 	entries []entry
 	data    [][]byte
 	text    []string // apart from data, because a checkpoint keeps a sequence number for long
+
+	bytes      int
+	unnumbered bool
 }
 
 type entry struct {
@@ -43,7 +47,14 @@ func (l *List) Len() int { return len(l.entries) }
 func (l *List) Cap() int { return cap(l.entries) }
 
 // Slice returns the records from i up to j.
-func (l *List) Slice(i, j int) List { return List{l.entries[i:j], l.data, l.text} }
+func (l *List) Slice(i, j int) List {
+	part := *l
+	part.entries = l.entries[i:j]
+	for _, e := range slices.Concat(l.entries[:i], l.entries[j:]) {
+		part.bytes -= int(e.dataEnd - e.dataStart + e.keyEnd - e.keyStart)
+	}
+	return part
+}
 
 // At returns record i.
 func (l *List) At(i int) Record {
@@ -57,23 +68,10 @@ func (l *List) At(i int) Record {
 }
 
 // Bytes counts data and partition keys, as Kinesis's quota does.
-func (l *List) Bytes() (n int) {
-	for i := range l.entries {
-		e := &l.entries[i]
-		n += int(e.dataEnd - e.dataStart + e.keyEnd - e.keyStart)
-	}
-	return n
-}
+func (l *List) Bytes() int { return l.bytes }
 
-// Numbered reports whether every record has a sequence number.
-func (l *List) Numbered() bool {
-	for i := range l.entries {
-		if l.entries[i].keyEnd == l.entries[i].sequence {
-			return false
-		}
-	}
-	return true
-}
+// Numbered reports whether every record of the reply has a sequence number.
+func (l *List) Numbered() bool { return !l.unnumbered }
 
 // The chunk sizes bound what one kept record pins.
 const (
@@ -104,8 +102,8 @@ func (b *builder) room(size, expected int) []byte {
 }
 
 // add appends a record. Its data is kept, and its strings are copied.
-func (b *builder) add(data, key, sequence []byte, arrival time.Time, expected int) {
-	e := entry{arrival: undated, data: int32(len(b.data)), dataEnd: int32(len(data))}
+func (b *builder) add(data, key, sequence []byte, arrival int64, expected int) {
+	e := entry{arrival: arrival, data: int32(len(b.data)), dataEnd: int32(len(data))}
 	if len(data) > 0 && len(b.free) > 0 && &data[0] == &b.free[0] {
 		start := int32(len(b.data[b.shared]) - len(b.free))
 		e.data, e.dataStart, e.dataEnd = int32(b.shared), start, start+int32(len(data))
@@ -125,9 +123,8 @@ func (b *builder) add(data, key, sequence []byte, arrival time.Time, expected in
 	e.keyEnd, e.sequence = e.keyStart+int32(len(key)), int32(b.strings.Len())
 	b.text[e.text] = b.strings.String()
 
-	if !arrival.IsZero() {
-		e.arrival = arrival.UnixNano()
-	}
+	b.bytes += len(data) + len(key)
+	b.unnumbered = b.unnumbered || len(sequence) == 0
 	b.entries = append(b.entries, e)
 }
 

@@ -156,8 +156,11 @@ func lacksParents(child types.ChildShard) bool { return len(child.ParentShards) 
 func (b *builder) addSDK(records []types.Record) {
 	b.entries, b.data = slices.Grow(b.entries, len(records)), slices.Grow(b.data, len(records))
 	for i, r := range records {
-		b.add(r.Data, []byte(aws.ToString(r.PartitionKey)), []byte(aws.ToString(r.SequenceNumber)),
-			aws.ToTime(r.ApproximateArrivalTimestamp), len(records)-i)
+		arrival := int64(undated)
+		if t := aws.ToTime(r.ApproximateArrivalTimestamp); !t.IsZero() {
+			arrival = t.UnixNano()
+		}
+		b.add(r.Data, []byte(aws.ToString(r.PartitionKey)), []byte(aws.ToString(r.SequenceNumber)), arrival, len(records)-i)
 	}
 }
 
