@@ -182,14 +182,16 @@ type replay struct {
 
 func (r replay) Do(*http.Request) (*http.Response, error) { return r.response, r.err }
 
-// Reread returns a reader of a body that has been read once: its bytes, or the error that it gave.
-func Reread(body []byte, err error) io.Reader {
-	if err != nil {
-		return failedReader{err}
+// PeekBody reads a response's body, and leaves the SDK the same bytes or the same error.
+func PeekBody(response *http.Response) ([]byte, error) {
+	body, err := io.ReadAll(response.Body)
+	if response.Body = io.NopCloser(bytes.NewReader(body)); err != nil {
+		response.Body = io.NopCloser(FailedReader{err})
 	}
-	return bytes.NewReader(body)
+	return body, err
 }
 
-type failedReader struct{ err error }
+// FailedReader stands in for a body whose reading has failed.
+type FailedReader struct{ Err error }
 
-func (r failedReader) Read([]byte) (int, error) { return 0, r.err }
+func (r FailedReader) Read([]byte) (int, error) { return 0, r.Err }

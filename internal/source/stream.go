@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -14,7 +15,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 
 	"github.com/kinlease/kinlease/internal/awscall"
-	"github.com/kinlease/kinlease/internal/lineage"
 	"github.com/kinlease/kinlease/internal/source/reply"
 )
 
@@ -50,11 +50,13 @@ func (r Ref) String() string {
 // Stream makes the calls for one stream. It is safe for concurrent use.
 type Stream struct {
 	Ref
-	Clock     *Clock
-	client    *kinesis.Client
-	http      aws.HTTPClient
-	records   *reply.Client
-	name, arn *string // exactly one is sent
+	Clock       *Clock
+	client      *kinesis.Client
+	http        aws.HTTPClient
+	records     *reply.Client
+	listings    *awscall.Shortcut
+	lastListing atomic.Pointer[listingPage]
+	name, arn   *string // exactly one is sent
 }
 
 // NewStream returns a Stream. It does no I/O.
@@ -63,7 +65,9 @@ func NewStream(client *kinesis.Client, ref Ref) *Stream {
 	if ref.ARN != "" {
 		s.name, s.arn = nil, &ref.ARN
 	}
-	s.http, s.records = awscall.NonEmpty(dated{s.Clock, client.Options().HTTPClient}), reply.NewClient(client, s.arn)
+	options := client.Options()
+	s.http = awscall.NonEmpty(dated{s.Clock, options.HTTPClient})
+	s.records, s.listings = reply.NewClient(client, s.arn), awscall.KinesisShortcut(&options)
 	return s
 }
 
@@ -115,48 +119,6 @@ func (s *Stream) Ping(ctx context.Context) error {
 	_, err := call(ctx, s, s.target("ListShards", ""),
 		&kinesis.ListShardsInput{StreamName: s.name, StreamARN: s.arn, MaxResults: aws.Int32(1)}, s.client.ListShards)
 	return err
-}
-
-// List returns every shard that has not expired.
-func (s *Stream) List(ctx context.Context) ([]lineage.Shard, error) {
-	var shards []lineage.Shard
-	in := &kinesis.ListShardsInput{StreamName: s.name, StreamARN: s.arn}
-	for {
-		// Each page is retried, or a long listing might never get through.
-		out, err := awscall.Do(ctx, s.target("ListShards", ""), awscall.Effort{Attempts: 3, Timeout: SilenceLimit / 2},
-			func(ctx context.Context) (*kinesis.ListShardsOutput, error) {
-				return s.client.ListShards(ctx, in, awscall.Kinesis(s.http))
-			})
-		if err != nil {
-			return nil, err
-		}
-		for _, shard := range out.Shards {
-			if shard.ShardId != nil {
-				shards = append(shards, fromListing(shard))
-			}
-		}
-		if aws.ToString(out.NextToken) == "" {
-			return shards, nil
-		}
-		in = &kinesis.ListShardsInput{NextToken: out.NextToken}
-	}
-}
-
-func fromListing(listed types.Shard) lineage.Shard {
-	shard := lineage.Shard{ID: *listed.ShardId}
-	for _, parent := range []*string{listed.ParentShardId, listed.AdjacentParentShardId} {
-		if aws.ToString(parent) != "" {
-			shard.Parents = append(shard.Parents, *parent)
-		}
-	}
-	if keys := listed.HashKeyRange; keys != nil {
-		shard.FirstKey, shard.LastKey = aws.ToString(keys.StartingHashKey), aws.ToString(keys.EndingHashKey)
-	}
-	if sequences := listed.SequenceNumberRange; sequences != nil {
-		shard.FirstSequence = aws.ToString(sequences.StartingSequenceNumber)
-		shard.LastSequence = aws.ToString(sequences.EndingSequenceNumber)
-	}
-	return shard
 }
 
 var fromOldest = types.StartingPosition{Type: types.ShardIteratorTypeTrimHorizon}

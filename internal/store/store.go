@@ -108,10 +108,12 @@ func (t table) get(ctx context.Context, id string) (item, error) {
 
 func (t table) query(ctx context.Context, prefix string) ([]item, error) {
 	var e expression
-	in := &dynamodb.QueryInput{TableName: &t.name, ConsistentRead: aws.Bool(true)}
-	in.KeyConditionExpression = aws.String(e.compare(PartitionKey, "=", text(t.app)) +
-		" AND begins_with(" + e.name(SortKey) + ", " + e.value(text(prefix)) + ")")
-	in.ExpressionAttributeNames, in.ExpressionAttributeValues = e.names, e.values
+	e.require(PartitionKey, "=", text(t.app))
+	e.requirePrefix(SortKey, prefix)
+	in := &dynamodb.QueryInput{
+		TableName: &t.name, ConsistentRead: aws.Bool(true), KeyConditionExpression: e.conditionText(),
+		ExpressionAttributeNames: e.names, ExpressionAttributeValues: e.values,
+	}
 	var rows []item
 	for {
 		out, err := call(ctx, t, "Query", in, t.db.Query)

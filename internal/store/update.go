@@ -3,8 +3,8 @@ package store
 import (
 	"bytes"
 	"context"
-	"io"
 	"net/http"
+	"slices"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
@@ -37,20 +37,20 @@ func (t table) update(ctx context.Context, id string, e *expression) (item, erro
 	})
 }
 
-// encodeUpdate returns nil for an update that returns a row, or has values other than scalars.
+// encodeUpdate returns nil for an update that returns a row, or has a value that encodeValue does not know.
 func encodeUpdate(in *dynamodb.UpdateItemInput) []byte {
 	if in.ReturnValues != "" {
 		return nil
 	}
 	var e jx.Encoder
 	e.Grow(1 << 10)
-	scalars := true
+	known := true
 	values := func(field string, values item) {
 		e.FieldStart(field)
 		e.ObjStart()
 		for name, value := range values {
 			e.FieldStart(name)
-			scalars = encodeScalar(&e, value) && scalars
+			known = encodeValue(&e, value) && known
 		}
 		e.ObjEnd()
 	}
@@ -74,13 +74,13 @@ func encodeUpdate(in *dynamodb.UpdateItemInput) []byte {
 	if in.ExpressionAttributeValues != nil {
 		values("ExpressionAttributeValues", in.ExpressionAttributeValues)
 	}
-	if e.ObjEnd(); !scalars {
+	if e.ObjEnd(); !known {
 		return nil
 	}
 	return e.Bytes()
 }
 
-func encodeScalar(e *jx.Encoder, value types.AttributeValue) bool {
+func encodeValue(e *jx.Encoder, value types.AttributeValue) bool {
 	e.ObjStart()
 	defer e.ObjEnd()
 	switch value := value.(type) {
@@ -93,6 +93,11 @@ func encodeScalar(e *jx.Encoder, value types.AttributeValue) bool {
 	case *types.AttributeValueMemberBOOL:
 		e.FieldStart("BOOL")
 		e.Bool(value.Value)
+	case *types.AttributeValueMemberL:
+		e.FieldStart("L")
+		e.ArrStart()
+		defer e.ArrEnd()
+		return !slices.ContainsFunc(value.Value, func(element types.AttributeValue) bool { return !encodeValue(e, element) })
 	default:
 		return false
 	}
@@ -100,7 +105,6 @@ func encodeScalar(e *jx.Encoder, value types.AttributeValue) bool {
 }
 
 func isEmptyObject(response *http.Response) bool {
-	body, err := io.ReadAll(response.Body)
-	response.Body = io.NopCloser(awscall.Reread(body, err))
+	body, err := awscall.PeekBody(response)
 	return err == nil && string(bytes.TrimSpace(body)) == "{}"
 }

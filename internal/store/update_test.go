@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
@@ -54,7 +55,8 @@ func TestUpdatesAreEncodedAsByTheSDK(t *testing.T) {
 			e.require("epoch", "=", number(-7))
 		}, true},
 		"no values or condition": {func(e *expression) { e.remove("gone") }, true},
-		"a list":                 {func(e *expression) { e.set("list", texts([]string{"a"})) }, false},
+		"lists":                  {func(e *expression) { e.set("none", texts(nil)); e.set("two", texts([]string{"a", "b"})) }, true},
+		"a map":                  {func(e *expression) { e.set("map", &types.AttributeValueMemberM{Value: item{"a": number(1)}}) }, false},
 		"the row is wanted":      {func(e *expression) { e.remove("gone"); e.returns = wholeRow }, false},
 	} {
 		var sent recorder
