@@ -8,6 +8,7 @@ import (
 
 	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/budget"
+	"github.com/kinlease/kinlease/internal/recycle"
 )
 
 // Consumer is one client of an application's fleet. It runs once. Its methods
@@ -35,6 +36,7 @@ func New(app, stream string, opts ...Option) (*Consumer, error) {
 	}
 	// The rest is left to the garbage collector, which lets the heap reach twice what is live.
 	usable := max(1, s.maxBuffered/5*3)
+	s.polling.Chunks = recycle.New(s.maxBuffered - usable)
 	return &Consumer{
 		settings: s, budget: budget.New(usable), done: make(chan struct{}), held: map[*shardConsumer]struct{}{},
 	}, nil

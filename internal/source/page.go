@@ -58,13 +58,13 @@ func (p *Page) Each(unpack bool, visit func(*Item) bool) bool {
 	p.opened = time.Now()
 	var item Item
 	var inner []kpl.Record
-	consumed := p.consumed
+	consumed, unpack := p.consumed, unpack && p.Records.MayHoldAggregates()
 	for i, n := 0, p.Records.Len(); i < n; i++ {
-		r := p.Records.At(i)
-		item.Position = position.Position{Sequence: r.Sequence, Arrival: r.Arrival}
+		data, key := p.Records.Content(i)
+		item.Sequence, item.Arrival = p.Records.Place(i)
 		aggregate := false
 		if unpack {
-			inner, aggregate = kpl.Unpack(inner[:0], r.Data)
+			inner, aggregate = kpl.Unpack(inner[:0], data)
 		}
 		switch {
 		case aggregate:
@@ -76,8 +76,8 @@ func (p *Page) Each(unpack bool, visit func(*Item) bool) bool {
 				}
 			}
 		// A half-read aggregate that is no longer unpacked comes whole: repeat rather than skip.
-		case consumed == 0 || kpl.IsAggregate(r.Data):
-			item.Data, item.Key, item.Left = r.Data, r.Key, n-i
+		case consumed == 0 || kpl.IsAggregate(data):
+			item.Data, item.Key, item.Sub, item.Partial, item.Left = data, key, 0, false, n-i
 			if !visit(&item) {
 				return false
 			}

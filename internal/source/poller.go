@@ -10,6 +10,7 @@ import (
 	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/budget"
 	"github.com/kinlease/kinlease/internal/position"
+	"github.com/kinlease/kinlease/internal/recycle"
 	"github.com/kinlease/kinlease/internal/source/reply"
 )
 
@@ -21,6 +22,8 @@ type Polling struct {
 	// Handlers is how many records are handled at once. If it is set, replies are
 	// kept small when that is slow.
 	Handlers int
+	// Chunks, if set, is used while a quick handler works off a backlog.
+	Chunks *recycle.Pool
 }
 
 var (
@@ -46,6 +49,7 @@ type poller struct {
 	due       time.Time
 	hurry     bool // the next call need not be evenly spaced
 	hungry    bool
+	recycling bool
 }
 
 // Poll returns a Reader that uses GetRecords.
@@ -94,6 +98,15 @@ func (p *poller) setHungry(hungry bool) {
 		p.Budget.AddHungry(-1)
 	}
 	p.hungry = hungry
+
+	// With a slow handler the budget is in use, and collections are rare anyway.
+	recycling := hungry && p.Chunks != nil && p.sizer.quick()
+	if recycling && !p.recycling {
+		p.Chunks.AddUsers(1)
+	} else if !recycling && p.recycling {
+		p.Chunks.AddUsers(-1)
+	}
+	p.recycling = recycling
 }
 
 func (p *poller) Next(ctx context.Context) (*Page, error) {
@@ -188,26 +201,29 @@ func (p *poller) get(ctx context.Context, limit int, body *chargedBody) (reply.R
 	defer cancel()
 	watch := newWatchdog(ctx, p.Stream.http, SilenceLimit, body.accept)
 	defer watch.stop()
-	r, err := p.Stream.records.Get(watch.ctx, watch, p.iterator, int32(limit), p.buffer(limit))
+	r, err := p.Stream.records.Get(watch.ctx, watch, p.iterator, int32(limit), p.room(limit))
 	if err == nil && r.NextIterator == "" && !r.HasChildren && r.Records.Len() == 0 {
 		return r, errFalseEnd
 	}
 	return r, watch.explain(err)
 }
 
-// buffer reuses the last page's list for as long as there is a backlog.
-func (p *poller) buffer(limit int) (records reply.List) {
+// room reuses memory for as long as there is a backlog.
+func (p *poller) room(limit int) (room reply.Room) {
 	select {
-	case records = <-p.spare:
+	case room.List = <-p.spare:
 	default:
 	}
-	switch {
-	case !p.hungry:
-		return reply.List{}
-	case records.Cap() < limit:
-		return reply.NewList(min(2*limit, p.MaxRecords))
+	if !p.hungry {
+		return reply.Room{}
 	}
-	return records
+	if room.List.Cap() < limit {
+		room.List = reply.NewList(min(2*limit, p.MaxRecords))
+	}
+	if p.recycling {
+		room.Chunks = p.Chunks
+	}
+	return room
 }
 
 func (p *poller) failed(err error, sent time.Time, limit int, body *chargedBody) {

@@ -40,7 +40,7 @@ func (s *sizer) fit(most int, window time.Duration, room *budget.Budget, hungry 
 	} else if perRecord := s.perRecord.Load(); s.horizon == 0 || perRecord > 0 {
 		records = quotaBytesPerSecond * window.Seconds() / s.quotaSize
 		// Bytes that will be given back at once may be more than our share.
-		if perRecord > 0 && records*float64(perRecord) < float64(window)/4 {
+		if s.quick() {
 			share = max(share, spare)
 		}
 		if s.horizon > 0 {
@@ -57,6 +57,12 @@ func (s *sizer) fit(most int, window time.Duration, room *budget.Budget, hungry 
 		reserve += min(2*int64(s.wireSize), room.Limit()/16)
 	}
 	return limit, reserve
+}
+
+// quick reports whether the handler could take four times the quota.
+func (s *sizer) quick() bool {
+	perRecord := s.perRecord.Load()
+	return perRecord > 0 && 4*quotaBytesPerSecond*float64(perRecord) < s.quotaSize*float64(time.Second)
 }
 
 // replied learns from a reply. Estimates rise at once and fall by halves.

@@ -68,6 +68,7 @@ const (
 // members are the parts of a record before they are copied out of the window.
 type members struct {
 	base64, key, sequence []byte
+	data                  []byte // set instead of base64, if it has been decoded already
 	hasData               bool
 	arrival               int64 // as in an entry
 }
@@ -75,6 +76,7 @@ type members struct {
 type decoder struct {
 	window *window
 	store  *builder
+	times  timestamps
 	// These two are kept only to save allocations.
 	json      jx.Decoder
 	unescaped []byte
@@ -83,7 +85,7 @@ type decoder struct {
 // record adds the object that b starts with, and returns its size in b.
 func (d *decoder) record(b []byte) (int, outcome) {
 	m := members{arrival: undated}
-	if size, ok := m.scanUsual(b); ok {
+	if size, ok := m.scanUsual(b, d.store.free, &d.times); ok {
 		if d.build(&m, size) {
 			return size, decoded
 		}
@@ -115,8 +117,8 @@ func (d *decoder) build(m *members, size int) bool {
 	if d.window.ended() {
 		expected = len(d.window.unread) / size
 	}
-	var data []byte
-	if m.hasData {
+	data := m.data
+	if m.hasData && data == nil {
 		var ok bool
 		if data, ok = d.decodeData(m.base64, expected); !ok {
 			return false

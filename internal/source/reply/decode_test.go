@@ -14,6 +14,9 @@ import (
 	"pgregory.net/rapid"
 )
 
+// roomyRecord, ahead of others like it, leaves a chunk open for the next record's data.
+var roomyRecord = usualRecords(200)
+
 // acceptedRecords must be decoded without the SDK's help.
 var acceptedRecords = []string{
 	usualRecords(100),
@@ -74,6 +77,7 @@ func FuzzGet(f *testing.F) {
 	for _, record := range slices.Concat(acceptedRecords, declinedRecords) {
 		f.Add(envelope(record), uint8(0))
 		f.Add(envelope(`{"Data":"QQ=="}`, record, `{"Data":"Qg=="}`), uint8(90))
+		f.Add(envelope(roomyRecord, record, roomyRecord, roomyRecord), uint8(0))
 	}
 	for _, body := range oddBodies {
 		f.Add([]byte(body), uint8(0))
@@ -128,13 +132,24 @@ func TestLongReplies(t *testing.T) {
 
 // The usual form is checked by vector and word-wide code, so position matters.
 func TestEveryByteInAString(t *testing.T) {
-	for _, member := range []string{"Data", "PartitionKey"} {
+	for _, member := range []string{"Data", "PartitionKey", "SequenceNumber"} {
 		for c := range 256 {
-			text := bytes.Repeat([]byte("A"), 96)
+			text := bytes.Repeat([]byte("4"), 96)
 			text[c%40] = byte(c)
-			requireSameAsSDK(t, envelope(fmt.Sprintf(`{"%s":"%s"}`, member, text), `{"Data":"QQ=="}`))
+			record := fmt.Sprintf(`{"%s":"%s"}`, member, text)
+			requireSameAsSDK(t, envelope(record, `{"Data":"QQ=="}`))
+			requireSameAsSDK(t, envelope(roomyRecord, record, roomyRecord, roomyRecord))
 		}
 	}
+}
+
+func TestATimestampIsNotTakenForItsNeighbour(t *testing.T) {
+	var records []string
+	for _, number := range []string{"17", "17", "170", "17", "17.5", "17.5", "17.5e1", "17.5"} {
+		records = append(records, `{"ApproximateArrivalTimestamp":`+number+`}`, `{"ApproximateArrivalTimestamp":`+number+`,"Data":""}`)
+	}
+	requireSameAsSDK(t, envelope(records...))
+	requireSameAsSDK(t, envelope(slices.Sorted(slices.Values(records))...))
 }
 
 func TestTimestampsRoundLikeTheSDK(t *testing.T) {

@@ -40,14 +40,14 @@ func response(status int, body io.Reader) *http.Response {
 func get(t testing.TB, sdk *kinesis.Client, buf List, check func(Reply, error)) {
 	t.Helper()
 	client := NewClient(sdk, nil)
-	check(client.Get(t.Context(), sdk.Options().HTTPClient, "iterator", 10_000, buf))
+	check(client.Get(t.Context(), sdk.Options().HTTPClient, "iterator", 10_000, Room{List: buf}))
 
-	_, err := client.Get(t.Context(), serving(envelope()).Options().HTTPClient, "iterator", 10_000, List{})
+	_, err := client.Get(t.Context(), serving(envelope()).Options().HTTPClient, "iterator", 10_000, Room{})
 	require.NoError(t, err)
 	check(client.Get(t.Context(), doFunc(func(r *http.Request) (*http.Response, error) {
 		require.Empty(t, r.Header.Get("Amz-Sdk-Invocation-Id"), "the SDK made this request")
 		return sdk.Options().HTTPClient.Do(r)
-	}), "iterator", 10_000, buf))
+	}), "iterator", 10_000, Room{List: buf}))
 }
 
 // mustGet returns what both ways of calling make of a body.

@@ -5,6 +5,9 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/kinlease/kinlease/internal/recycle"
+	"github.com/kinlease/kinlease/internal/source/kpl"
 )
 
 // Record is a Kinesis record, with zero values where a field was absent. Its
@@ -24,6 +27,7 @@ type List struct {
 
 	bytes      int
 	unnumbered bool
+	aggregates bool
 }
 
 type entry struct {
@@ -37,8 +41,13 @@ const undated = math.MinInt64
 // NewList returns an empty List with room for n records.
 func NewList(n int) List { return List{entries: make([]entry, 0, n)} }
 
-// Emptied returns an empty List that takes over l's room. Records that were taken from l stay valid.
-func (l *List) Emptied() List { return List{entries: l.entries[:0]} }
+// Emptied returns an empty List that takes over l's room, which ends the use of l and
+// its slices. Records that were taken from them stay valid.
+func (l *List) Emptied() List {
+	clear(l.data)
+	clear(l.text)
+	return List{entries: l.entries[:0], data: l.data[:0], text: l.text[:0]}
+}
 
 // Len returns the number of records.
 func (l *List) Len() int { return len(l.entries) }
@@ -57,14 +66,25 @@ func (l *List) Slice(i, j int) List {
 }
 
 // At returns record i.
-func (l *List) At(i int) Record {
-	e := &l.entries[i]
-	text := l.text[e.text]
-	r := Record{Data: l.data[e.data][e.dataStart:e.dataEnd:e.dataEnd], Key: text[e.keyStart:e.keyEnd], Sequence: text[e.keyEnd:e.sequence]}
-	if e.arrival != undated {
-		r.Arrival = time.Unix(0, e.arrival).UTC()
-	}
+func (l *List) At(i int) (r Record) {
+	r.Data, r.Key = l.Content(i)
+	r.Sequence, r.Arrival = l.Place(i)
 	return r
+}
+
+// Content is half of At. The halves are returned in registers, which the path per record needs.
+func (l *List) Content(i int) (data []byte, key string) {
+	e := &l.entries[i]
+	return l.data[e.data][e.dataStart:e.dataEnd:e.dataEnd], l.text[e.text][e.keyStart:e.keyEnd]
+}
+
+// Place is the other half of At.
+func (l *List) Place(i int) (sequence string, arrival time.Time) {
+	e := &l.entries[i]
+	if e.arrival != undated {
+		arrival = time.Unix(0, e.arrival).UTC()
+	}
+	return l.text[e.text][e.keyEnd:e.sequence], arrival
 }
 
 // Bytes counts data and partition keys, as Kinesis's quota does.
@@ -73,10 +93,16 @@ func (l *List) Bytes() int { return l.bytes }
 // Numbered reports whether every record of the reply has a sequence number.
 func (l *List) Numbered() bool { return !l.unnumbered }
 
+// MayHoldAggregates is false if no record of the reply starts like a KPL aggregate.
+// It spares a look at data that has long left the processor's caches.
+func (l *List) MayHoldAggregates() bool { return l.aggregates }
+
 // The chunk sizes bound what one kept record pins.
 const (
-	dataChunkSize = 128 << 10
+	dataChunkSize = recycle.ChunkSize
 	textChunkSize = 32 << 10
+	// For a larger record, sharing would waste too much of each chunk.
+	maxSharedSize = dataChunkSize / 8
 )
 
 // builder packs neighbouring records into shared chunks. Its methods take the
@@ -84,19 +110,24 @@ const (
 // small chunks.
 type builder struct {
 	List
-	shared  int    // the data chunk being filled
-	free    []byte // the rest of it
+	chunks  *recycle.Pool // may be nil
+	shared  int           // the data chunk being filled
+	free    []byte        // the rest of it
 	strings strings.Builder
 }
 
 // room returns size bytes to decode into. Until they are added, it may offer them again.
 func (b *builder) room(size, expected int) []byte {
 	if size > len(b.free) {
-		if size > dataChunkSize/8 { // Sharing would waste too much of each chunk.
+		switch n := chunkSize(size, expected, dataChunkSize); {
+		case size > maxSharedSize:
 			return make([]byte, size)
+		case n == dataChunkSize && b.chunks != nil:
+			b.free = b.chunks.Get()
+		default:
+			b.free = make([]byte, n)
 		}
-		b.shared, b.free = len(b.data), make([]byte, chunkSize(size, expected, dataChunkSize))
-		b.data = append(b.data, b.free)
+		b.shared, b.data = len(b.data), append(b.data, b.free)
 	}
 	return b.free[:size:size]
 }
@@ -125,6 +156,7 @@ func (b *builder) add(data, key, sequence []byte, arrival int64, expected int) {
 
 	b.bytes += len(data) + len(key)
 	b.unnumbered = b.unnumbered || len(sequence) == 0
+	b.aggregates = b.aggregates || kpl.HasMagic(data)
 	b.entries = append(b.entries, e)
 }
 

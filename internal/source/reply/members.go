@@ -8,12 +8,16 @@ import (
 	"unicode/utf8"
 
 	"github.com/go-faster/jx"
+	"github.com/segmentio/asm/base64"
 )
+
+// ones, times a byte, has that byte in each of a word's eight.
+const ones = 0x0101010101010101
 
 // scanUsual reads a record in the usual form: known members in any order, no
 // white space, no nulls and no escapes. It returns the record's size in b,
-// which starts with the opening brace.
-func (m *members) scanUsual(b []byte) (int, bool) {
+// which starts with the opening brace. It may decode the data into free.
+func (m *members) scanUsual(b, free []byte, times *timestamps) (int, bool) {
 	const (
 		arrival    = `"ApproximateArrivalTimestamp":`
 		data       = `"Data":"`
@@ -29,15 +33,17 @@ func (m *members) scanUsual(b []byte) (int, bool) {
 		}
 		switch initial := rest[1]; { // Comparing it first spares most calls.
 		case initial == data[1] && hasPrefix(rest, data) && !m.hasData:
-			// Decoding will find any escape or control character in it.
-			m.base64, rest, ok = cutAtQuote(rest[len(data):])
+			if m.data, rest, ok = decodeToQuote(free, rest[len(data):]); !ok {
+				// Decoding will find any escape or control character in it.
+				m.base64, rest, ok = cutAtQuote(rest)
+			}
 			m.hasData = true
 		case initial == key[1] && hasPrefix(rest, key):
 			m.key, rest, ok = cutPlainString(rest[len(key):])
 		case initial == sequence[1] && hasPrefix(rest, sequence):
-			m.sequence, rest, ok = cutPlainString(rest[len(sequence):])
+			m.sequence, rest, ok = cutSequence(rest[len(sequence):])
 		case initial == arrival[1] && hasPrefix(rest, arrival):
-			m.arrival, rest, ok = cutTimestamp(rest[len(arrival):])
+			m.arrival, rest, ok = times.cut(rest[len(arrival):])
 		case initial == encryption[1] && hasPrefix(rest, encryption):
 			_, rest, ok = cutPlainString(rest[len(encryption):])
 		}
@@ -52,6 +58,18 @@ func hasPrefix(b []byte, prefix string) bool {
 	return len(b) >= len(prefix) && string(b[:len(prefix)]) == prefix
 }
 
+// decodeToQuote lets the decoder find the end of the base64, which saves a pass
+// over it. It fails if that is not a quote, or the data is empty or does not fit.
+func decodeToQuote(free, b []byte) (data, rest []byte, ok bool) {
+	// The error is the quote. Any skipped line break makes the result too short to reach it.
+	n, _ := base64.StdEncoding.Decode(free, b[:min(len(b), min(len(free), maxSharedSize)/3*4)])
+	end := (n + 2) / 3 * 4
+	if n == 0 || end >= len(b) || b[end] != '"' {
+		return nil, b, false
+	}
+	return free[:n:n], b[end+1:], true
+}
+
 func cutAtQuote(b []byte) (text, rest []byte, ok bool) {
 	end := bytes.IndexByte(b, '"')
 	if end < 0 {
@@ -63,7 +81,6 @@ func cutAtQuote(b []byte) (text, rest []byte, ok bool) {
 // cutPlainString is cutAtQuote for a string with no escape or control character.
 // It tests eight bytes at a time, and so gives up at the very end of b.
 func cutPlainString(b []byte) (text, rest []byte, ok bool) {
-	const ones = 0x0101010101010101
 	for i := 0; i+8 <= len(b); i += 8 {
 		word := binary.LittleEndian.Uint64(b[i:])
 		// Subtracting sets the top bit of the first byte that is a quote, a
@@ -75,6 +92,17 @@ func cutPlainString(b []byte) (text, rest []byte, ok bool) {
 		}
 	}
 	return nil, nil, false
+}
+
+// cutSequence is cutPlainString, but quicker over digits.
+func cutSequence(b []byte) (text, rest []byte, ok bool) {
+	rest = b
+	for len(rest) >= 8 && binary.LittleEndian.Uint64(rest)&(ones*0xf0) == ones*'0' { // "0" to "?"
+		rest = rest[8:]
+	}
+	skipped := len(b) - len(rest)
+	text, rest, ok = cutPlainString(rest)
+	return b[:skipped+len(text)], rest, ok
 }
 
 var errDeclined = errors.New("record left to the SDK")

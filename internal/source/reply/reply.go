@@ -20,6 +20,7 @@ import (
 	"github.com/go-faster/jx"
 
 	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/recycle"
 )
 
 // Reply is the result of one GetRecords call.
@@ -46,10 +47,15 @@ func NewClient(sdk *kinesis.Client, streamARN *string) *Client {
 	return &Client{sdk: sdk, shortcut: awscall.KinesisShortcut(new(sdk.Options())), streamARN: streamARN, placeholder: rand.Text()}
 }
 
-// Get makes one attempt through the given HTTP client, and uses the room of buf
-// for the records. It returns the SDK's errors unchanged.
-func (c *Client) Get(ctx context.Context, via aws.HTTPClient, iterator string, limit int32, buf List) (Reply, error) {
-	d := &decoding{next: via, placeholder: c.placeholder, records: builder{List: buf.Emptied()}}
+// Room is memory for a reply's records. The zero value allocates all of it.
+type Room struct {
+	List   List
+	Chunks *recycle.Pool
+}
+
+// Get makes one attempt through the given HTTP client. It returns the SDK's errors unchanged.
+func (c *Client) Get(ctx context.Context, via aws.HTTPClient, iterator string, limit int32, room Room) (Reply, error) {
+	d := &decoding{next: via, placeholder: c.placeholder, records: builder{List: room.List.Emptied(), chunks: room.Chunks}}
 	var r Reply
 	err := c.shortcut.Do(ctx, awscall.Call{
 		Client: d, Body: c.encode(iterator, limit),

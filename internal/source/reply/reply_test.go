@@ -232,7 +232,7 @@ func BenchmarkGet(b *testing.B) {
 			own, via, buf := NewClient(client, nil), client.Options().HTTPClient, List{}
 			b.ReportAllocs()
 			for b.Loop() {
-				got, err := own.Get(b.Context(), via, "iterator", 10_000, buf)
+				got, err := own.Get(b.Context(), via, "iterator", 10_000, Room{List: buf})
 				require.NoError(b, err)
 				buf = got.Records
 			}

@@ -1,6 +1,7 @@
 package reply
 
 import (
+	"bytes"
 	"math"
 	"strconv"
 	"time"
@@ -10,6 +11,23 @@ import (
 const exactDigits = 15
 
 var powersOfTen = [exactDigits + 1]float64{1, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15}
+
+// timestamps remembers the last one read: records that were put together mostly share theirs.
+type timestamps struct {
+	text  []byte // with the byte that ended it
+	nanos int64
+}
+
+// cut is cutTimestamp.
+func (t *timestamps) cut(b []byte) (nanos int64, rest []byte, ok bool) {
+	if len(t.text) > 0 && bytes.HasPrefix(b, t.text) {
+		return t.nanos, b[len(t.text)-1:], true
+	}
+	if nanos, rest, ok = cutTimestamp(b); ok && len(rest) > 0 {
+		t.text, t.nanos = append(t.text[:0], b[:len(b)-len(rest)+1]...), nanos
+	}
+	return nanos, rest, ok
+}
 
 // cutTimestamp reads the unsigned JSON number that b starts with as seconds
 // since the epoch, and returns nanoseconds. The result has to be the SDK's, which goes
@@ -58,11 +76,9 @@ func cutTimestamp(b []byte) (nanos int64, rest []byte, ok bool) {
 
 // readDigits appends the leading digits of b to value, and counts them.
 func readDigits(value int64, b []byte) (int64, int64) {
-	for i, c := range b {
-		if c < '0' || c > '9' {
-			return value, int64(i)
-		}
-		value = value*10 + int64(c-'0')
+	n := 0
+	for ; n < len(b) && b[n]-'0' <= 9; n++ {
+		value = value*10 + int64(b[n]-'0')
 	}
-	return value, int64(len(b))
+	return value, int64(n)
 }
