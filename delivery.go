@@ -14,7 +14,7 @@ import (
 )
 
 // Records are allocated in slabs, so one that is kept keeps its slab's others.
-const slabRecords, slabBytes = 160, 160 << 10
+const slabRecords, slabBytes = 176, 180 << 10
 
 // deliveryEnd is how a shard's delivery ended.
 type deliveryEnd int
@@ -105,55 +105,64 @@ func (d *delivery) next() *source.Page {
 
 // each enters a page's records in the ledger and visits them, until visit returns false.
 func (d *delivery) each(page *source.Page, visit func(*Record) bool) bool {
-	defer func() { d.slab = nil }()
-	behind := page.Lag.Milliseconds()
 	return page.Each(d.unpack, func(item *source.Item) bool {
-		size := len(item.Data) + 1
-		if d.slabRoom -= size; len(d.slab) == 0 || d.slabRoom < 0 {
-			d.slab, d.slabRoom = make([]Record, max(1, min(item.Left, slabRecords, slabBytes/size))), slabBytes-size
-		}
-		r := &d.slab[0]
-		d.slab = d.slab[1:]
-		r.Data, r.PartitionKey, r.SequenceNumber, r.SubSequenceNumber = item.Data, item.Key, item.Sequence, item.Sub
-		r.Stream, r.StreamID, r.ShardID, r.LeaseEpoch = d.stream.Name, d.key.StreamID, d.key.ShardID, d.epoch
-		r.ArrivalTime, r.MillisBehindLatest = item.Arrival, behind
+		r := d.newRecord(page, item)
 		r.ticket = d.ledger.Add(&item.Position, r)
 		return visit(r)
 	})
 }
 
+func (d *delivery) newRecord(page *source.Page, item *source.Item) *Record {
+	size := len(item.Data) + 1
+	if d.slabRoom -= size; len(d.slab) == 0 || d.slabRoom < 0 {
+		d.slab, d.slabRoom = make([]Record, max(1, min(item.Left, slabRecords, slabBytes/size))), slabBytes-size
+	}
+	r := &d.slab[0]
+	if d.slab = d.slab[1:]; item.Left == 1 { // a slab would pin its records while the shard is idle
+		d.slab = nil
+	}
+	r.Data, r.PartitionKey, r.SequenceNumber, r.SubSequenceNumber = item.Data, item.Key, item.Sequence, item.Sub
+	r.Stream, r.StreamID, r.ShardID, r.LeaseEpoch = d.stream.Name, d.key.StreamID, d.key.ShardID, d.epoch
+	r.ArrivalTime, r.MillisBehindLatest = item.Arrival, page.Lag.Milliseconds()
+	return r
+}
+
 var errGoexit = errors.New("the handler ended its goroutine without returning")
 
-// call gives consecutive records to the handler, with retries. It reports false
-// if they, and so all later ones, must not be delivered.
+// call gives consecutive records to the handler. It reports false if they, and
+// so all later ones, must not be delivered.
 func (d *delivery) call(records []*Record, tickets []ticket, flush bool) bool {
 	call, ok := d.admit(tickets, flush)
-	if !ok {
-		return false
+	if ok {
+		err := errGoexit
+		defer func() { d.ledger.Finish(call, tickets, err) }()
+		err = d.handle(call.Context(), records, tickets)
 	}
-	ctx, first, err := call.Context(), records[0], errGoexit
-	defer func() { d.ledger.Finish(call, tickets, err) }()
+	return ok
+}
+
+// handle runs the handler, with retries, and returns its last result.
+func (d *delivery) handle(ctx context.Context, records []*Record, tickets []ticket) error {
+	first := records[0]
 	for retries := d.retries; ; retries-- {
 		given := records
 		if d.batched && retries > 0 { // the handler may change its slice
 			given = slices.Clone(records)
 		}
-		if err = protect(func() error { return d.handler(ctx, given) }); err == nil {
-			return true
-		}
-		if errors.Is(err, ErrLeaseLost) || ctx.Err() != nil || d.draining.Err() != nil {
-			return true
+		err := protect(func() error { return d.handler(ctx, given) })
+		if err == nil || errors.Is(err, ErrLeaseLost) || ctx.Err() != nil || d.draining.Err() != nil {
+			return err
 		}
 		if !d.ledger.Unanswered(tickets) {
 			d.report("the handler failed after its record was answered", d.describe(), d.about(first, err))
-			return true
+			return err
 		}
 		if retries == 0 {
-			return true
+			return err
 		}
 		d.report("the handler failed and will be retried", d.describe(), d.about(first, err))
 		if !d.awaitRetry(ctx) {
-			return true
+			return err
 		}
 	}
 }
@@ -197,21 +206,3 @@ func (s *shardConsumer) about(r *Record, err error) error {
 	}
 	return fmt.Errorf("record %s on %s of stream %q: %w", place, s.key.ShardID, s.stream.Name, err)
 }
-
-// sequential makes one call for each record, with no goroutine, timer, channel or context of its own.
-type sequential struct {
-	*delivery
-	record [1]*Record
-	ticket [1]ticket
-}
-
-func (s *sequential) dispatch(page *source.Page) bool {
-	defer page.Done()
-	defer clear(s.record[:])
-	return s.each(page, func(r *Record) bool {
-		s.record[0], s.ticket[0] = r, r.ticket
-		return s.call(s.record[:], s.ticket[:], false)
-	})
-}
-
-func (*sequential) finish() {}

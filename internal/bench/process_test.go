@@ -48,6 +48,7 @@ func TestMain(m *testing.M) {
 	if spec == "" {
 		os.Exit(m.Run())
 	}
+	runtime.MemProfileRate = 0 // as in a program that is not a test, where the linker does this
 	if err := work(spec); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)

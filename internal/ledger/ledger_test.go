@@ -162,6 +162,72 @@ func TestTheCheckpointIsTheAcknowledgedPrefix(t *testing.T) {
 	})
 }
 
+func TestRelayIsFinishAddAndStart(t *testing.T) {
+	type side struct {
+		*Ledger[int]
+		call    Call
+		tickets []Ticket[int]
+		open    bool
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		draining, drain := context.WithCancel(t.Context())
+		defer drain()
+		config := Config{Context: t.Context(), Drain: draining, Manual: rapid.Bool().Draw(t, "manual"), Timeout: time.Minute, TimeoutErr: errTimeout}
+		relayed, plain := &side{Ledger: New[int](config, Progress{})}, &side{Ledger: New[int](config, Progress{})}
+		var now time.Duration
+		advance := func(s *side, relay bool) {
+			record := len(s.tickets)
+			at := positionOf(record)
+			if at.Arrival = time.Unix(int64(record), 0); s.open && relay {
+				if next, ok := s.Relay(s.call, s.tickets[record-1], &at, record, now); ok {
+					s.tickets = append(s.tickets, next)
+					return
+				}
+			}
+			if s.open {
+				s.Finish(s.call, s.tickets[record-1:], nil)
+			}
+			s.tickets = append(s.tickets, s.Add(&at, record))
+			s.call, _, s.open = s.Start(s.tickets[record:], now, false)
+		}
+		next := func(*rapid.T) { advance(relayed, true); advance(plain, false) }
+		next(t)
+		t.Repeat(map[string]func(*rapid.T){
+			"next": next, "three more": func(t *rapid.T) { next(t); next(t); next(t) },
+			"wait": func(t *rapid.T) {
+				now += rapid.SampledFrom([]time.Duration{time.Second, 40 * time.Second}).Draw(t, "for")
+				require.Equal(t, plain.Expire(now), relayed.Expire(now))
+			},
+			"fail": func(t *rapid.T) {
+				i := max(0, len(plain.tickets)-rapid.IntRange(1, 3).Draw(t, "back"))
+				plain.tickets[i].Fail(errFailed)
+				relayed.tickets[i].Fail(errFailed)
+			},
+			"skip": func(*rapid.T) {
+				if _, failed := plain.NextFailure(); failed {
+					plain.Judge(true)
+					relayed.Judge(true)
+				}
+			},
+			"drain": func(*rapid.T) {
+				if len(plain.tickets) > 10 {
+					drain()
+				}
+			},
+			"": func(t *rapid.T) {
+				require.Equal(t, plain.Progress(), relayed.Progress())
+				require.Equal(t, plain.open, relayed.open)
+				if plain.open {
+					require.Equal(t, context.Cause(plain.call.Context()), context.Cause(relayed.call.Context()))
+				}
+				want, _ := plain.NextFailure()
+				got, _ := relayed.NextFailure()
+				require.Equal(t, []any{want.Item, want.Err}, []any{got.Item, got.Err})
+			},
+		})
+	})
+}
+
 func TestToleranceAgreesWithCountingEveryWindow(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		window := rapid.IntRange(2, 10).Draw(t, "window")
