@@ -29,11 +29,12 @@ type checkpointer struct {
 
 	windowBegan  time.Time
 	emptyWindows int
+	smoothing    bool // not from the first window with bytes, in which they may have just begun
 }
 
 func newCheckpointer(s *shardConsumer, lease store.Lease) *checkpointer {
 	s.load.Store(lease.Load)
-	return &checkpointer{shardConsumer: s, lease: lease, storedAt: time.Now(), windowBegan: time.Now()}
+	return &checkpointer{shardConsumer: s, lease: lease, storedAt: time.Now(), windowBegan: time.Now(), smoothing: lease.Load > 0}
 }
 
 func (c *checkpointer) commitPeriodically(ctx context.Context) {
@@ -85,9 +86,10 @@ func (c *checkpointer) measureLoad() {
 	if c.emptyWindows++; rate > 0 {
 		c.emptyWindows = 0
 	}
-	if load > 0 && c.emptyWindows < idleWindows {
+	if c.smoothing && c.emptyWindows < idleWindows {
 		rate = (3*load + rate) / 4
 	}
+	c.smoothing = load > 0 && rate > 0
 	c.load.Store(rate)
 	c.windowBegan = time.Now()
 }

@@ -12,8 +12,13 @@ import (
 	"github.com/kinlease/kinlease/internal/store"
 )
 
-// loadEvery is how often a fleet that balances by load, and has any, is reviewed.
-const loadEvery = 30 * time.Second
+const (
+	// loadEvery is how often a fleet that balances by load, and has any, is reviewed.
+	loadEvery = 30 * time.Second
+	// loadSettles is how long after a change the loads are evened out once more. The
+	// first measurements are rough, and may leave a fleet where noise would tip it over.
+	loadSettles = 2 * time.Minute
+)
 
 // leadership is one term as leader. The leader only gives advice: two at once,
 // or none, can delay work but cannot lose, repeat or reorder a record.
@@ -26,6 +31,7 @@ type leadership struct {
 	basis, changes string
 	planned        time.Time
 	planning       dependency
+	unevenSince    time.Time // the last change of plan or start of load; zero once evened out
 
 	evacuateAt map[string]time.Time    // stream -> when clients that cannot read it lose its shards
 	reported   map[store.LeaseKey]bool // gaps
@@ -59,7 +65,7 @@ func (c *coordinator) elect(ctx context.Context, clients []store.Client) error {
 		c.log.DebugContext(c.base, "kinlease: leading", "term", c.seat.Term)
 		c.leading.Store(true)
 		c.leadership = &leadership{
-			term: c.seat.Term, listers: map[string]*lister{},
+			term: c.seat.Term, listers: map[string]*lister{}, unevenSince: time.Now(),
 			evacuateAt: map[string]time.Time{}, reported: map[store.LeaseKey]bool{},
 		}
 	}
@@ -103,7 +109,12 @@ func (c *coordinator) lead(ctx context.Context, fleet []store.Client) error {
 	}
 
 	view := c.survey(clients)
-	if basis := view.basis(); basis != l.basis || view.byLoad && view.loaded() && time.Since(l.planned) >= loadEvery {
+	weighed := view.byLoad && view.loaded()
+	if !weighed { // the first review waits until every shard has been measured
+		l.planned, l.unevenSince = time.Now(), time.Now()
+	}
+	view.evenOut = !l.unevenSince.IsZero() && time.Since(l.unevenSince) >= loadSettles
+	if basis := view.basis(); basis != l.basis || weighed && time.Since(l.planned) >= loadEvery {
 		if err := c.replan(ctx, view); errors.Is(err, store.ErrPlanChanged) {
 			l.planRead = false
 			return nil
@@ -137,8 +148,11 @@ func (c *coordinator) replan(ctx context.Context, view *survey) error {
 		if err := c.store.WritePlan(ctx, next, c.plan.Version, l.term); err != nil {
 			return err
 		}
-		c.plan = next
+		c.plan, l.unevenSince = next, time.Now()
 		c.gotThrough()
+	}
+	if view.evenOut {
+		l.unevenSince = time.Time{}
 	}
 	if homeless > 0 && l.homeless == 0 {
 		// A fleet that is starting has too little room for a moment.

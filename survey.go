@@ -15,10 +15,10 @@ import (
 
 // survey is what the leader knows in one pass, from which it makes the plan.
 type survey struct {
-	clients []store.Client
-	active  []store.Client
-	streams map[string]streamView
-	byLoad  bool
+	clients         []store.Client
+	active          []store.Client
+	streams         map[string]streamView
+	byLoad, evenOut bool
 	// unsettled asks for another look in the next pass, even if nothing changes.
 	unsettled bool
 }
@@ -91,7 +91,7 @@ func (s *survey) isLive(id string) bool {
 // client would take if it had room.
 func (s *survey) makePlan(last store.Plan, leases map[store.LeaseKey]store.Lease) (next store.Plan, homeless int) {
 	next.Streams = map[string]store.StreamPlan{}
-	in := plan.Input{ByLoad: s.byLoad}
+	in := plan.Input{ByLoad: s.byLoad, EvenOut: s.evenOut}
 	var placing []store.Lease
 	for _, name := range slices.Sorted(maps.Keys(s.streams)) {
 		before, view := last.Streams[name], s.streams[name].listing

@@ -5,11 +5,12 @@ import (
 	"slices"
 )
 
-// Shares of the mean burden. The distance between the two is what keeps noise
-// in the measurements from moving shards to and fro.
+// Shares of the mean burden. The distance between what starts moves and what they
+// aim for keeps noise in the measurements from moving shards to and fro.
 const (
-	intolerableGap = 0.14 // between two clients, to start moving shards
-	leastGain      = 0.05 // by which a move must leave the taker below where the giver was
+	intolerableExcess = 0.13 // of one client over the mean
+	intolerableGap    = 0.25 // between two clients
+	leastGain         = 0.05 // by which a move must leave the taker below where the giver was
 )
 
 // weigh gives each shard its load, plus a little so that idle shards spread too.
@@ -29,21 +30,27 @@ func weigh(in Input) (weights []float64, byLoad bool) {
 	return weights, true
 }
 
-// balanceLoad does nothing until some move would narrow an intolerable gap, and
-// then evens the burdens out as far as is worthwhile.
+// balanceLoad does nothing until some move would mend what is intolerable, or it
+// is told to, and then evens the burdens out as far as is worthwhile.
 func (p *placement) balanceLoad() {
 	var mean float64
 	for _, burden := range p.burden {
 		mean += burden / float64(len(p.burden))
 	}
-	for gap := intolerableGap; p.narrowGap(gap*mean, leastGain*mean); gap = leastGain {
+	for even := p.EvenOut; p.narrowGap(mean, even); even = true {
 	}
 }
 
-// narrowGap makes one move or swap between two clients further apart than least.
-func (p *placement) narrowGap(least, gain float64) bool {
-	clients := p.byBurden()
+// narrowGap makes one move or swap between two clients that are too far apart.
+func (p *placement) narrowGap(mean float64, even bool) bool {
+	clients, gain := p.byBurden(), leastGain*mean
 	for _, giver := range slices.Backward(clients) {
+		least := intolerableGap * mean
+		if even {
+			least = gain
+		} else if p.burden[giver] > (1+intolerableExcess)*mean {
+			least = intolerableExcess * mean
+		}
 		for _, taker := range clients {
 			gap := p.burden[giver] - p.burden[taker]
 			if gap <= least {

@@ -40,6 +40,8 @@ type Input struct {
 	// Fit takes indexes into Clients and Shards.
 	Fit    func(client, shard int) Fit
 	ByLoad bool
+	// EvenOut also moves shards for differences in load that would be tolerated.
+	EvenOut bool
 }
 
 // Place returns, for each shard, the id of the client that should hold it, or

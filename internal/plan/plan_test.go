@@ -153,7 +153,7 @@ func TestReplanningMovesNothing(t *testing.T) {
 
 func TestByLoadLeavesNoLargeGapThatOneMoveWouldClose(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		in := Input{ByLoad: true, Fit: func(int, int) Fit { return Good }}
+		in := Input{ByLoad: true, EvenOut: rapid.Bool().Draw(t, "even out"), Fit: func(int, int) Fit { return Good }}
 		for i := range rapid.IntRange(2, 5).Draw(t, "clients") {
 			in.Clients = append(in.Clients, Client{ID: fmt.Sprint(i)})
 		}
@@ -174,10 +174,12 @@ func TestByLoadLeavesNoLargeGapThatOneMoveWouldClose(t *testing.T) {
 		slack := 0.02 * mean * float64(len(in.Clients))
 		require.LessOrEqual(t, slices.Max(after), slices.Max(before)+slack, "the busiest client got busier")
 		for shard, id := range holders {
-			gap, load := after[indexOf(in, id)]-slices.Min(after), float64(in.Shards[shard].Load)
-			require.False(t, gap > 0.15*mean+slack && load < gap-0.06*mean-2*slack, "shard %d should move: %v", shard, after)
+			burden, load := after[indexOf(in, id)], float64(in.Shards[shard].Load)
+			gap := burden - slices.Min(after)
+			tooLarge := in.EvenOut || burden > 1.15*mean+slack || gap > 0.26*mean+slack
+			require.False(t, tooLarge && load < gap-0.06*mean-2*slack, "shard %d should move: %v", shard, after)
 		}
-		if slices.Max(before)-slices.Min(before) < 0.14*mean-slack {
+		if !in.EvenOut && slices.Max(before) < 1.13*mean-slack && slices.Max(before)-slices.Min(before) < 0.25*mean-slack {
 			require.Zero(t, c.Moves, "a small gap is not worth a move")
 		}
 	})

@@ -113,6 +113,41 @@ func TestBalanceByLoadEvensOutBytesAndThenRests(t *testing.T) {
 	})
 }
 
+func TestBalanceByLoadMendsASmallGapOnlyJustAfterAChange(t *testing.T) {
+	scenario(t, 10, func(t *testing.T, r *rig.Rig) {
+		opts := with(slowly, kinlease.WithScanInterval(5*second), kinlease.WithCommitFrequency(10*second), kinlease.WithBalanceByLoad())
+		a := r.Start("a", opts...)
+		r.Start("b", opts...)
+		r.Settle(10)
+		// The first client is a tenth above the mean, and has a shard of just that size.
+		sizes, data := map[string]int{}, make([]byte, kibibyte)
+		tilt := func() {
+			for i := range 10 {
+				sizes[kinesis.ShardID(i)] = 900 / (10 - a.Holds())
+			}
+			for i, shard := range a.Status().Shards {
+				if sizes[shard.ShardID] = 1000 / (a.Holds() - 1); i == 0 {
+					sizes[shard.ShardID] = 100
+				}
+			}
+		}
+		movesIn := func(d time.Duration) int {
+			began := time.Now()
+			for ; time.Since(began) < d; time.Sleep(5 * second) {
+				for shard, size := range sizes {
+					putData(r, shard, data[:size])
+				}
+			}
+			return len(r.Moves(began))
+		}
+		tilt()
+		assert.Zero(t, movesIn(2*time.Minute), "the loads are still rough")
+		assert.Equal(t, 1, movesIn(2*time.Minute))
+		tilt()
+		assert.Zero(t, movesIn(6*time.Minute), "the same gap is tolerated later")
+	})
+}
+
 func TestBalanceByLoadCostsNothingWhenIdle(t *testing.T) {
 	t.Parallel()
 	idleUnits := func(opts ...kinlease.Option) (read, written float64) {
