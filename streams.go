@@ -156,6 +156,5 @@ func (s *stream) probe(ctx context.Context, shardID string) error {
 	if s.registration == nil {
 		return s.Probe(ctx, shardID)
 	}
-	_, err := s.registration.Find(ctx) // subscribing would take the shard from its owner
-	return err
+	return s.registration.Probe(ctx)
 }

@@ -111,3 +111,23 @@ func (r *Registration) Find(ctx context.Context) (string, error) {
 	}
 	return "", err
 }
+
+// Probe learns whether this client could subscribe. It asks for a shard that does
+// not exist, since subscribing to a real one would take that from its owner.
+func (r *Registration) Probe(ctx context.Context) error {
+	arn, err := r.Find(ctx)
+	if arn == "" {
+		return err
+	}
+	s, in := r.stream, &kinesis.SubscribeToShardInput{ConsumerARN: &arn, ShardId: aws.String("shardId-999999999999"), StartingPosition: &fromOldest}
+	out, err := awscall.Do(ctx, s.target("SubscribeToShard", ""), awscall.Effort{Attempts: 1, Timeout: SilenceLimit},
+		func(ctx context.Context) (*kinesis.SubscribeToShardOutput, error) {
+			return s.client.SubscribeToShard(ctx, in, awscall.Kinesis(s.http), ownCodec)
+		})
+	if err == nil {
+		_ = out.GetStream().Close() // it has been cancelled already
+	} else if awscall.Code(err) == "" || awscall.KindOf(err) == awscall.Denied {
+		return err
+	}
+	return nil
+}

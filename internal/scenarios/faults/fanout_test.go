@@ -86,3 +86,22 @@ func TestCase32ASubscriptionInUseAfterAHandoverIsRoutine(t *testing.T) {
 		assert.Empty(t, s.troubles(""))
 	})
 }
+
+func TestAClientThatAloneCannotSubscribeIsGivenNothingUntilItCan(t *testing.T) {
+	each(t, map[string]fake.Fault{"silence": silence, "denied": refusal("AccessDeniedException")}, func(t *testing.T, fault fake.Fault) {
+		play(t, 2, func(t *testing.T, s *scene) {
+			s.options = []kinlease.Option{fanOut}
+			fleet, stop := s.busy(2, 2)
+			time.Sleep(takeover) // a denial just after the start would end Run
+			heal := s.Break(fault, func(c fake.Call) bool { return c.Caller == fleet[1].Name && reading(c) })
+			s.Until(40*time.Second, "the other has both shards", func() bool { return fleet[0].Holds() == 2 })
+			settled := time.Now()
+			time.Sleep(20 * time.Second)
+			assert.Empty(t, s.Moves(settled))
+			heal()
+			s.Settle(2)
+			stop()
+			s.exactlyOnce(7 * time.Second)
+		})
+	})
+}
