@@ -36,7 +36,7 @@ func New(app, stream string, opts ...Option) (*Consumer, error) {
 	}
 	// The rest is left to the garbage collector, which lets the heap reach twice what is live.
 	usable := max(1, s.maxBuffered/5*3)
-	s.polling.Chunks = recycle.New(s.maxBuffered - usable)
+	s.polling.Chunks = recycle.New(s.maxBuffered / 4) // out of that rest
 	return &Consumer{
 		settings: s, budget: budget.New(usable), done: make(chan struct{}), held: map[*shardConsumer]struct{}{},
 	}, nil
