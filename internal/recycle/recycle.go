@@ -3,7 +3,7 @@
 // Only the garbage collector knows when that is, since a handler may keep any
 // record's data. So a chunk comes back through a finalizer, once nothing points
 // into it. A reused chunk needs no clearing and no fresh pages, and does not bring
-// the next collection nearer: a quarter of the CPU of catching up went on those.
+// the next collection nearer: with a small heap, those take a quarter of the CPU.
 package recycle
 
 import (
