@@ -28,7 +28,7 @@ soak:
 bench:
 	go test . -count 1 -v -run TestFigure
 	go test ./internal/bench -count 1 -v -timeout 0 -full
-	go test ./internal/bench -run '^$$' -timeout 0 -bench CPU -benchtime 3x
+	go test ./internal/bench -run '^$$' -timeout 0 -bench CPU -benchtime 5x
 	go test ./internal/bench -run '^$$' -timeout 0 -bench Memory -benchtime 1x
 	go test ./internal/source/reply -run '^$$' -bench . -cpu 1
 
