@@ -120,10 +120,7 @@ func (r *Registration) Probe(ctx context.Context) error {
 		return err
 	}
 	s, in := r.stream, &kinesis.SubscribeToShardInput{ConsumerARN: &arn, ShardId: aws.String("shardId-999999999999"), StartingPosition: &fromOldest}
-	out, err := awscall.Do(ctx, s.target("SubscribeToShard", ""), awscall.Effort{Attempts: 1, Timeout: SilenceLimit},
-		func(ctx context.Context) (*kinesis.SubscribeToShardOutput, error) {
-			return s.client.SubscribeToShard(ctx, in, awscall.Kinesis(s.http), ownCodec)
-		})
+	out, err := call(ctx, s, s.target("SubscribeToShard", ""), in, s.client.SubscribeToShard, ownCodec)
 	if err == nil {
 		_ = out.GetStream().Close() // it has been cancelled already
 	} else if awscall.Code(err) == "" || awscall.KindOf(err) == awscall.Denied {

@@ -81,10 +81,11 @@ func (s *Stream) target(operation, shardID string) awscall.Target {
 
 // call makes one attempt: every caller repeats at a pace that suits its quota.
 func call[In, Out any](ctx context.Context, s *Stream, target awscall.Target, in In,
-	method func(context.Context, In, ...func(*kinesis.Options)) (Out, error),
+	method func(context.Context, In, ...func(*kinesis.Options)) (Out, error), options ...func(*kinesis.Options),
 ) (Out, error) {
+	options = append([]func(*kinesis.Options){awscall.Kinesis(s.http)}, options...)
 	return awscall.Do(ctx, target, awscall.Effort{Attempts: 1, Timeout: SilenceLimit},
-		func(ctx context.Context) (Out, error) { return method(ctx, in, awscall.Kinesis(s.http)) })
+		func(ctx context.Context) (Out, error) { return method(ctx, in, options...) })
 }
 
 // Description is what DescribeStreamSummary says of a stream.
