@@ -11,7 +11,7 @@ import (
 )
 
 // Record is a Kinesis record, with zero values where a field was absent. Its
-// memory is never reused, and is shared with only a few neighbours.
+// memory is shared with a few neighbours, and never reused while any of them is kept.
 type Record struct {
 	Data          []byte
 	Key, Sequence string
