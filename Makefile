@@ -11,9 +11,13 @@ FIRST ?= 1
 .PHONY: test lint lint-tools simulate mutate soak bench
 
 # The integration tests install and start their own servers, unless LOCALSTACK_ENDPOINT is set.
-# The second line has the sizes that are too slow under the race detector.
+# Go 1.26's race detector can crash when two threads fire timers of one synctest bubble, so the
+# packages with bubbles get one thread. The last two lines have what that leaves out: the
+# simulation on every core, and the sizes that are too slow under the race detector.
 test:
-	go test -race -tags integration ./...
+	go test -race -cpu 1 -tags integration $$(go list -tags integration ./... | grep -v '/internal/soak$$')
+	go test -race ./internal/soak
+	go test ./internal/simulation
 	go test ./internal/scenarios/faults -run 'Case23|Case33|IdleNotes'
 
 simulate:
