@@ -15,25 +15,25 @@ FIRST ?= 1
 # packages with bubbles get one thread. The last two lines have what that leaves out: the
 # simulation on every core, and the sizes that are too slow under the race detector.
 test:
-	go test -race -cpu 1 -tags integration $$(go list -tags integration ./... | grep -v '/internal/soak$$')
-	go test -race ./internal/soak
-	go test ./internal/simulation
-	go test ./internal/scenarios/faults -run 'Case23|Case33|IdleNotes'
+	go test -race -cpu 1 -tags integration $$(go list -tags integration ./... | grep -v '/internal/suites/soak$$')
+	go test -race ./internal/suites/soak
+	go test ./internal/suites/simulation
+	go test ./internal/suites/scenarios/faults -run 'Case23|Case33|IdleNotes'
 
 simulate:
-	go test ./internal/simulation -run TestSimulation -v -timeout 0 -seeds $(SEEDS) -first $(FIRST)
+	go test ./internal/suites/simulation -run TestSimulation -v -timeout 0 -seeds $(SEEDS) -first $(FIRST)
 
 mutate:
-	go test ./internal/simulation -run TestMutationsAreCaught -v -timeout 0 -mutate
+	go test ./internal/suites/simulation -run TestMutationsAreCaught -v -timeout 0 -mutate
 
 soak:
-	go test ./internal/soak -count 1 -v -timeout 30m -records 10000000
+	go test ./internal/suites/soak -count 1 -v -timeout 30m -records 10000000
 
 bench:
 	go test . -count 1 -v -run TestFigure
-	go test ./internal/bench -count 1 -v -timeout 0 -full
-	go test ./internal/bench -run '^$$' -timeout 0 -bench CPU -benchtime 5x
-	go test ./internal/bench -run '^$$' -timeout 0 -bench Memory -benchtime 1x
+	go test ./internal/suites/bench -count 1 -v -timeout 0 -full
+	go test ./internal/suites/bench -run '^$$' -timeout 0 -bench CPU -benchtime 5x
+	go test ./internal/suites/bench -run '^$$' -timeout 0 -bench Memory -benchtime 1x
 	go test ./internal/source/reply -run '^$$' -bench . -cpu 1
 
 # Without env, some versions of make search the PATH they were started with.

@@ -14,7 +14,7 @@ import (
 	"github.com/kinlease/kinlease"
 	"github.com/kinlease/kinlease/internal/fake"
 	"github.com/kinlease/kinlease/internal/fake/kinesis"
-	"github.com/kinlease/kinlease/internal/rig"
+	"github.com/kinlease/kinlease/internal/suites/rig"
 )
 
 // These tests hold the figures of docs/performance.md, and log them under -v.
@@ -224,7 +224,7 @@ func TestFigureEmptyReplies(t *testing.T) {
 
 func TestFigureIdleCost(t *testing.T) {
 	// Polling costs DynamoDB nothing but costs this test dearly, so the larger
-	// run scans seldom. Idle shards' hourly notes are counted in internal/scenarios/faults.
+	// run scans seldom. Idle shards' hourly notes are counted in internal/suites/scenarios/faults.
 	for _, run := range []struct {
 		shards int
 		scan   time.Duration

@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/kinlease/kinlease/internal/admin"
+	"github.com/kinlease/kinlease/cmd/kinlease/internal/admin"
 	"github.com/kinlease/kinlease/internal/store"
 )
 

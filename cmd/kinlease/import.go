@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kinlease/kinlease/internal/admin"
-	"github.com/kinlease/kinlease/internal/importer"
+	"github.com/kinlease/kinlease/cmd/kinlease/internal/admin"
+	"github.com/kinlease/kinlease/cmd/kinlease/internal/importer"
 )
 
 func (c *cli) importCheckpoints() *cobra.Command {

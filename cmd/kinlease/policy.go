@@ -10,7 +10,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
 	"github.com/spf13/cobra"
 
-	"github.com/kinlease/kinlease/internal/importer"
+	"github.com/kinlease/kinlease/cmd/kinlease/internal/importer"
 	"github.com/kinlease/kinlease/internal/source"
 )
 

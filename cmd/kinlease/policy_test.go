@@ -17,7 +17,7 @@ import (
 	"github.com/kinlease/kinlease"
 	"github.com/kinlease/kinlease/internal/fake"
 	"github.com/kinlease/kinlease/internal/fake/kinesis"
-	"github.com/kinlease/kinlease/internal/rig"
+	"github.com/kinlease/kinlease/internal/suites/rig"
 )
 
 const (

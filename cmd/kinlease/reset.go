@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kinlease/kinlease/internal/admin"
+	"github.com/kinlease/kinlease/cmd/kinlease/internal/admin"
 )
 
 func (c *cli) reset() *cobra.Command {

@@ -15,7 +15,7 @@ import (
 	"github.com/kinlease/kinlease"
 	"github.com/kinlease/kinlease/internal/fake"
 	"github.com/kinlease/kinlease/internal/fake/kinesis"
-	"github.com/kinlease/kinlease/internal/rig"
+	"github.com/kinlease/kinlease/internal/suites/rig"
 )
 
 // family reads a stream in which shard 0 (a) has split into 2 (c) and 3 (d),

@@ -19,8 +19,8 @@ import (
 	"github.com/kinlease/kinlease"
 	"github.com/kinlease/kinlease/internal/fake"
 	"github.com/kinlease/kinlease/internal/fake/kinesis"
-	"github.com/kinlease/kinlease/internal/rig"
 	"github.com/kinlease/kinlease/internal/source/kpl"
+	"github.com/kinlease/kinlease/internal/suites/rig"
 )
 
 // operator is the Caller of the command's calls.

@@ -11,9 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kinlease/kinlease"
-	"github.com/kinlease/kinlease/internal/admin"
+	"github.com/kinlease/kinlease/cmd/kinlease/internal/admin"
 	"github.com/kinlease/kinlease/internal/fake"
-	"github.com/kinlease/kinlease/internal/rig"
+	"github.com/kinlease/kinlease/internal/suites/rig"
 )
 
 func (w *world) status(args ...string) admin.Status {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kinlease/kinlease/internal/admin"
+	"github.com/kinlease/kinlease/cmd/kinlease/internal/admin"
 	"github.com/kinlease/kinlease/internal/source"
 )
 

@@ -1,6 +1,6 @@
 package dynamo_test
 
-// Expressions, paging and most errors are tested by the conformance suite in internal/integration.
+// Expressions, paging and most errors are tested by the conformance suite in internal/suites/integration.
 // These tests cover what no outside server can confirm.
 
 import (

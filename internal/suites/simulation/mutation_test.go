@@ -1,0 +1,116 @@
+package simulation
+
+import (
+	"encoding/json"
+	"flag"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+var mutate = flag.Bool("mutate", false, "build the library without each of its safeguards, and require the simulation to notice")
+
+// mutation takes one mechanism out of the library.
+type mutation struct {
+	name, removes string
+	// verdicts are the ones that the lack of this mechanism explains.
+	verdicts []string
+	edits    []edit
+}
+
+type edit struct{ file, old, new string }
+
+var mutations = []mutation{
+	{
+		name: "check before a handler call",
+		removes: "the comparison with the clock in membership.trusted, and the heartbeat's timer for the same moment, " +
+			"whose lapse would stop delivery by cancelling contexts",
+		verdicts: []string{"two readers"},
+		edits: []edit{
+			{"clients.go", "if now >= time.Duration(m.trustedUntil.Load()) {", "if false {"},
+			{"clients.go", "min(due, time.Duration(m.trustedUntil.Load()))", "due"},
+		},
+	},
+	{
+		name:     "epoch condition",
+		removes:  "the conditions on epoch and on owner from a lease's writes, since either alone fences an old owner",
+		verdicts: []string{"checkpoint backwards", "two readers"},
+		edits: []edit{
+			{"internal/store/leases.go", `e.require("epoch", "=", number(held.Epoch))`, ""},
+			{"internal/store/leases.go", `e.require("owner", "=", text(held.Owner))`, ""},
+		},
+	},
+	{
+		name:     "write number",
+		removes:  "the condition that a write's number is above the stored one",
+		verdicts: []string{"checkpoint backwards"},
+		edits:    []edit{{"internal/store/leases.go", `e.require("writes", "<", number(held.Writes))`, ""}},
+	},
+	{
+		name:     "drain",
+		removes:  "the wait for outstanding acknowledgements before a release",
+		verdicts: []string{"repeat"},
+		edits:    []edit{{"shard_consumer.go", "s.ledger.Settled()", "true"}},
+	},
+	{
+		name:     "wait for parents",
+		removes:  "the test of a shard's ancestors",
+		verdicts: []string{"key order"},
+		edits:    []edit{{"internal/lineage/lineage.go", "above := ancestors(id);", "above := done;"}},
+	},
+}
+
+// apply returns the changed files by absolute path.
+func (m mutation) apply(t *testing.T) map[string]string {
+	files := map[string]string{}
+	for _, e := range m.edits {
+		path, err := filepath.Abs(filepath.Join("..", "..", "..", e.file))
+		require.NoError(t, err)
+		if _, read := files[path]; !read {
+			source, err := os.ReadFile(path)
+			require.NoError(t, err)
+			files[path] = string(source)
+		}
+		require.Equal(t, 1, strings.Count(files[path], e.old),
+			"%s should have %q exactly once: bring the mutation %q up to date", e.file, e.old, m.name)
+		files[path] = strings.Replace(files[path], e.old, e.new, 1)
+	}
+	return files
+}
+
+func TestMutationsMatchTheSource(t *testing.T) {
+	for _, m := range mutations {
+		m.apply(t)
+	}
+}
+
+func TestMutationsAreCaught(t *testing.T) {
+	if !*mutate {
+		t.Skip("needs -mutate")
+	}
+	for _, m := range mutations {
+		t.Run(m.name, func(t *testing.T) {
+			dir, replace := t.TempDir(), map[string]string{}
+			for path, source := range m.apply(t) {
+				replace[path] = filepath.Join(dir, filepath.Base(path))
+				require.NoError(t, os.WriteFile(replace[path], []byte(source), 0o600))
+			}
+			overlay, err := json.Marshal(map[string]map[string]string{"Replace": replace})
+			require.NoError(t, err)
+			overlayPath := filepath.Join(dir, "overlay.json")
+			require.NoError(t, os.WriteFile(overlayPath, overlay, 0o600))
+
+			verdicts := strings.Join(m.verdicts, "|")
+			output, err := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlayPath, "-vet=off", "-count=1", ".",
+				"-run", "^TestSimulation$", "-seeds", "1000", "-failures", "1", "-verdicts", verdicts).CombinedOutput()
+			caught := regexp.MustCompile(`seed \d+ \(\w+\): (` + verdicts + `): .*`).Find(output)
+			require.NotNil(t, caught, "the simulation did not notice (%v):\n%s", err, output)
+			t.Logf("without %s:\n%s", m.removes, caught)
+		})
+	}
+}

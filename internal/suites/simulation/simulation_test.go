@@ -1,0 +1,81 @@
+package simulation
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+)
+
+var (
+	seeds       = flag.Uint64("seeds", 100, "how many seeds to simulate")
+	firstSeed   = flag.Uint64("first", 1, "the first seed")
+	maxFailures = flag.Int64("failures", 5, "stop after this many seeds have failed")
+	verdicts    = flag.String("verdicts", "", "count only these verdicts, separated by |")
+	shardEvents = flag.Int("timeline", 25, "how many of a shard's events a failure shows")
+)
+
+func TestSimulation(t *testing.T) {
+	var (
+		taken    atomic.Uint64
+		failures atomic.Int64
+		workers  sync.WaitGroup
+		mu       sync.Mutex
+		totals   = map[string]int{}
+		ran      int
+	)
+	for range runtime.GOMAXPROCS(0) {
+		workers.Go(func() {
+			for n := taken.Add(1); n <= *seeds && failures.Load() < *maxFailures; n = taken.Add(1) {
+				w := newWorld(newScenario(*firstSeed + n - 1))
+				if simulate(t, w); len(w.checker.violations) > 0 {
+					failures.Add(1)
+					t.Error(w.report())
+				}
+				mu.Lock()
+				ran++
+				totals["seeds: "+w.climate.String()]++
+				for what, count := range w.counts {
+					totals[what] += count
+				}
+				mu.Unlock()
+			}
+		})
+	}
+	workers.Wait()
+	var summary strings.Builder
+	for _, what := range slices.Sorted(maps.Keys(totals)) {
+		fmt.Fprintf(&summary, "\n%9d %s", totals[what], what)
+	}
+	t.Logf("%d seeds ran, from %d, and %d failed:%s", ran, *firstSeed, failures.Load(), &summary)
+}
+
+func simulate(t *testing.T, w *world) {
+	defer func() {
+		// This is how synctest tells of goroutines that outlive the test.
+		if problem := recover(); problem != nil {
+			w.checker.blame("goroutine left", "", "%v", problem)
+		}
+		w.checker.violations = slices.DeleteFunc(w.checker.violations, func(v violation) bool {
+			return *verdicts != "" && !slices.Contains(strings.Split(*verdicts, "|"), v.verdict)
+		})
+	}()
+	synctest.Test(t, w.play)
+}
+
+func (w *world) report() string {
+	v := w.checker.violations[0]
+	var b strings.Builder
+	fmt.Fprintf(&b, "seed %d (%s): %s: %s %s\n", w.seed, w.climate, v.verdict, v.shard, v.detail)
+	fmt.Fprintf(&b, "rerun: go test ./internal/suites/simulation -run TestSimulation -seeds 1 -first %d -count 20\n", w.seed)
+	for _, c := range w.clients {
+		fmt.Fprintln(&b, c.profile)
+	}
+	return b.String() + w.timeline(v, *shardEvents)
+}
