@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"time"
 
@@ -82,12 +81,6 @@ func (c *Clients) withPool(cfg aws.Config, connections int) aws.Config {
 		// default window of 4 MiB a shard would sit outside the memory budget.
 		pool.HTTP2 = &http.HTTP2Config{
 			SendPingTimeout: 5 * time.Second, PingTimeout: 5 * time.Second, MaxReceiveBufferPerStream: 512 << 10,
-		}
-	}
-	if dial := pool.DialContext; dial != nil {
-		pool.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
-			conn, err := dial(ctx, network, address)
-			return gather(conn), err
 		}
 	}
 	c.pools = append(c.pools, pool)
