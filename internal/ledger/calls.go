@@ -3,8 +3,6 @@ package ledger
 import (
 	"context"
 	"time"
-
-	"github.com/kinlease/kinlease/internal/position"
 )
 
 // cohort is the records started within a short time of each other. They share
@@ -114,23 +112,6 @@ func (l *Ledger[T]) Finish(call Call, tickets []Ticket[T], err error) {
 	}
 	call.cohort.calls--
 	call.cohort.retireIfDone()
-}
-
-// Relay passes a call that succeeded on to the shard's next record. It is Finish,
-// Add and Start under one lock, for the usual case: automatic mode, with no other
-// record outstanding. In any other it does nothing, and reports false.
-func (l *Ledger[T]) Relay(call Call, done Ticket[T], at *position.Position, item T, now time.Duration) (Ticket[T], bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	e, c := done.entry, call.cohort
-	if l.config.Manual || l.closed || !done.is(started) || l.head != l.tail || c.sealed || l.config.Drain.Err() != nil {
-		return Ticket[T]{}, false
-	}
-	e.ordinal, e.before, e.arrival, e.item = l.added, l.last, at.Arrival, item
-	l.last, l.lastStarted, c.opened, c.latest = *at, l.added, now, now
-	l.added++
-	l.acked++
-	return Ticket[T]{e, e.ordinal}, true
 }
 
 // Expire fails the records whose time is up, and returns how long it will be
