@@ -8,59 +8,43 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 )
 
-// expression collects the clauses of one request, and their placeholders. Those
-// are cut from the clauses' own text, since a busy client makes many expressions.
+// expression collects the clauses of one request, and their placeholders.
 type expression struct {
-	sets, removes, adds, conditions strings.Builder
+	sets, removes, adds, conditions []string
 	names                           map[string]string
 	values                          item
 	returns                         types.ReturnValue
 }
 
-// begin starts a clause with its verb, or goes on with it after a separator.
-func begin(clause *strings.Builder, verb, separator string) *strings.Builder {
-	if clause.Len() == 0 {
-		clause.Grow(128)
-		separator = verb
-	}
-	clause.WriteString(separator)
-	return clause
-}
-
-// write appends parts to a clause, and returns them as one string.
-func write(clause *strings.Builder, parts ...string) string {
-	start := clause.Len()
-	for _, part := range parts {
-		clause.WriteString(part)
-	}
-	return clause.String()[start:]
-}
-
 // name always uses a placeholder: many plain words are reserved.
-func (e *expression) name(clause *strings.Builder, attribute string) {
+func (e *expression) name(attribute string) string {
 	if e.names == nil {
 		e.names = map[string]string{}
 	}
-	e.names[write(clause, "#", attribute)] = attribute
+	e.names["#"+attribute] = attribute
+	return "#" + attribute
 }
 
-// pair appends an attribute and a value, with some text between them.
-func (e *expression) pair(clause *strings.Builder, attribute string, v types.AttributeValue, between ...string) {
+func (e *expression) value(v types.AttributeValue) string {
 	if e.values == nil {
 		e.values = item{}
 	}
-	e.name(clause, attribute)
-	write(clause, between...)
-	e.values[write(clause, ":v", strconv.Itoa(len(e.values)))] = v
+	placeholder := ":v" + strconv.Itoa(len(e.values))
+	e.values[placeholder] = v
+	return placeholder
+}
+
+func (e *expression) compare(attribute, operator string, v types.AttributeValue) string {
+	return e.name(attribute) + " " + operator + " " + e.value(v)
 }
 
 func (e *expression) set(attribute string, v types.AttributeValue) {
-	e.pair(begin(&e.sets, " SET ", ", "), attribute, v, " = ")
+	e.sets = append(e.sets, e.compare(attribute, "=", v))
 }
 
 func (e *expression) remove(attributes ...string) {
 	for _, attribute := range attributes {
-		e.name(begin(&e.removes, " REMOVE ", ", "), attribute)
+		e.removes = append(e.removes, e.name(attribute))
 	}
 }
 
@@ -74,7 +58,7 @@ func (e *expression) setIf(present bool, attribute string, v types.AttributeValu
 }
 
 func (e *expression) increment(attribute string) {
-	e.pair(begin(&e.adds, " ADD ", ", "), attribute, number(1), " ")
+	e.adds = append(e.adds, e.name(attribute)+" "+e.value(number(1)))
 }
 
 // stamp is for updates that may create their row.
@@ -83,29 +67,20 @@ func (e *expression) stamp(kind string) {
 	e.set("format", number(Format))
 }
 
-// condition starts the next condition with the given text.
-func (e *expression) condition(opening string) *strings.Builder {
-	write(begin(&e.conditions, "", " AND "), opening)
-	return &e.conditions
-}
-
 func (e *expression) require(attribute, operator string, v types.AttributeValue) {
-	e.pair(e.condition(""), attribute, v, " ", operator, " ")
+	e.conditions = append(e.conditions, e.compare(attribute, operator, v))
 }
 
 func (e *expression) requirePrefix(attribute, prefix string) {
-	e.pair(e.condition("begins_with("), attribute, text(prefix), ", ")
-	write(&e.conditions, ")")
+	e.conditions = append(e.conditions, "begins_with("+e.name(attribute)+", "+e.value(text(prefix))+")")
 }
 
 func (e *expression) requirePresent(attribute string) {
-	e.name(e.condition("attribute_exists("), attribute)
-	write(&e.conditions, ")")
+	e.conditions = append(e.conditions, "attribute_exists("+e.name(attribute)+")")
 }
 
 func (e *expression) requireAbsent(attribute string) {
-	e.name(e.condition("attribute_not_exists("), attribute)
-	write(&e.conditions, ")")
+	e.conditions = append(e.conditions, "attribute_not_exists("+e.name(attribute)+")")
 }
 
 // requireCounter holds if a counter that starts at 1 is as it was seen.
@@ -118,12 +93,21 @@ func (e *expression) requireCounter(attribute string, seen int64) {
 }
 
 func (e *expression) updateText() *string {
-	return aws.String(strings.TrimSpace(e.sets.String() + e.removes.String() + e.adds.String()))
+	var clauses []string
+	add := func(verb string, parts []string) {
+		if len(parts) > 0 {
+			clauses = append(clauses, verb+" "+strings.Join(parts, ", "))
+		}
+	}
+	add("SET", e.sets)
+	add("REMOVE", e.removes)
+	add("ADD", e.adds)
+	return aws.String(strings.Join(clauses, " "))
 }
 
 func (e *expression) conditionText() *string {
-	if e.conditions.Len() == 0 {
+	if len(e.conditions) == 0 {
 		return nil
 	}
-	return aws.String(e.conditions.String())
+	return aws.String(strings.Join(e.conditions, " AND "))
 }

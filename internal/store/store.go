@@ -36,9 +36,8 @@ type Store struct {
 // New returns a Store. It does no I/O.
 func New(c Config) *Store {
 	open := func(db *dynamodb.Client, name string) table {
-		options := db.Options()
 		return table{
-			db: db, http: awscall.NonEmpty(options.HTTPClient), updates: awscall.DynamoDBShortcut(&options),
+			db: db, http: awscall.NonEmpty(db.Options().HTTPClient),
 			name: name, app: c.App, effort: awscall.Effort{Attempts: 3, Timeout: c.Timeout},
 		}
 	}
@@ -68,7 +67,6 @@ func ValidTable(name string) bool { return tablePattern.MatchString(name) }
 type table struct {
 	db        *dynamodb.Client
 	http      aws.HTTPClient
-	updates   *awscall.Shortcut
 	name, app string
 	effort    awscall.Effort
 }
@@ -137,6 +135,18 @@ func (t table) put(ctx context.Context, id, kind string, row item, e *expression
 		ExpressionAttributeNames: e.names, ExpressionAttributeValues: e.values,
 	}, t.db.PutItem)
 	return err
+}
+
+// update returns the row as the write left it, if the expression asks for that.
+func (t table) update(ctx context.Context, id string, e *expression) (item, error) {
+	out, err := call(ctx, t, "UpdateItem", &dynamodb.UpdateItemInput{
+		TableName: &t.name, Key: t.key(id), UpdateExpression: e.updateText(), ConditionExpression: e.conditionText(),
+		ExpressionAttributeNames: e.names, ExpressionAttributeValues: e.values, ReturnValues: e.returns,
+	}, t.db.UpdateItem)
+	if err != nil {
+		return nil, err
+	}
+	return out.Attributes, nil
 }
 
 func (t table) delete(ctx context.Context, id string, e *expression) error {
