@@ -6,7 +6,8 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/awscall"
-	"github.com/kinlease/kinlease/internal/store"
+	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/retry"
 )
 
 const (
@@ -20,7 +21,7 @@ const (
 // lease's owner can make. It is used by one goroutine at a time.
 type checkpointer struct {
 	*shardConsumer
-	lease         store.Lease // as last stored, but for Writes
+	lease         model.Lease // as last stored, but for Writes
 	storedRecords int64
 	storedAt      time.Time
 	noteAt        time.Time // the turn reserved for an idle note
@@ -32,16 +33,16 @@ type checkpointer struct {
 	smoothing    bool // not from the first window with bytes, in which they may have just begun
 }
 
-func newCheckpointer(s *shardConsumer, lease store.Lease) *checkpointer {
+func newCheckpointer(s *shardConsumer, lease model.Lease) *checkpointer {
 	s.load.Store(lease.Load)
 	return &checkpointer{shardConsumer: s, lease: lease, storedAt: time.Now(), windowBegan: time.Now(), smoothing: lease.Load > 0}
 }
 
 func (c *checkpointer) commitPeriodically(ctx context.Context) {
-	pace := awscall.Backoff{Min: min(100*time.Millisecond, c.commitEvery), Max: c.commitEvery}
+	pace := retry.Backoff{Min: min(100*time.Millisecond, c.commitEvery), Max: c.commitEvery}
 	// Shards that were claimed together should not write together.
-	wait := c.commitEvery - awscall.Jitter(c.commitEvery/2)
-	for awscall.Sleep(ctx, wait) == nil {
+	wait := c.commitEvery - retry.Jitter(c.commitEvery/2)
+	for retry.Sleep(ctx, wait) == nil {
 		began := time.Now()
 		c.measureLoad()
 		var err error
@@ -57,7 +58,7 @@ func (c *checkpointer) commitPeriodically(ctx context.Context) {
 			pace.Reset()
 			wait = c.commitEvery - time.Since(began)
 		case awscall.KindOf(err) == awscall.Throttled:
-			wait = c.commitEvery + awscall.Jitter(c.commitEvery)
+			wait = c.commitEvery + retry.Jitter(c.commitEvery)
 		default:
 			wait = pace.Next()
 		}
@@ -99,7 +100,7 @@ func (c *checkpointer) measureLoad() {
 // its records repeated. Only a stop gives up: at drainBy, or once it has lapsed.
 func (c *checkpointer) release(finished bool, drainBy time.Time) error {
 	if c.fenced {
-		return store.ErrFenced
+		return model.ErrFenced
 	}
 	for pace, began := retryPace(), time.Now(); ; time.Sleep(pace.Next()) {
 		if c.stopping.Err() != nil && c.lapsed.Load() != nil {
@@ -120,13 +121,13 @@ func (c *checkpointer) save(ctx context.Context, release, finished bool) error {
 	progress := c.ledger.Progress()
 	c.lease.Writes++
 	next := c.lease
-	next.Progress = store.Progress{Checkpoint: progress.Checkpoint, ReadUntil: progress.ReadUntil, Finished: finished, Load: c.load.Load()}
+	next.Progress = model.Progress{Checkpoint: progress.Checkpoint, ReadUntil: progress.ReadUntil, Finished: finished, Load: c.load.Load()}
 	err := c.store.Patient(c.failures).Save(ctx, next, release)
 	// Nobody takes a lease from a trusted client, so an unanswered release of ours has landed.
-	if release && c.failures > 0 && errors.Is(err, store.ErrFenced) && c.trusted(c.now()) {
+	if release && c.failures > 0 && errors.Is(err, model.ErrFenced) && c.trusted(c.now()) {
 		err = nil
 	}
-	if c.fenced = errors.Is(err, store.ErrFenced); err != nil {
+	if c.fenced = errors.Is(err, model.ErrFenced); err != nil {
 		if c.failures++; !c.fenced && ctx.Err() == nil {
 			c.observe(&c.health.leaseWrites, c.describe(), err)
 		}

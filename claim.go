@@ -5,8 +5,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/kinlease/kinlease/internal/awscall"
-	"github.com/kinlease/kinlease/internal/store"
+	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/retry"
 )
 
 // watchCost stretches the watch period when many leases are watched at once, to
@@ -15,7 +15,7 @@ const watchCost = 4 * time.Millisecond
 
 // acquire watches the lease until it can be claimed. It gives up when the shard
 // is no longer wanted, or has nothing left to read.
-func (s *shardConsumer) acquire(watchers *atomic.Int64) (store.Lease, bool) {
+func (s *shardConsumer) acquire(watchers *atomic.Int64) (model.Lease, bool) {
 	began, pace := time.Now(), retryPace()
 	var ownerChecked time.Time
 	for s.draining.Err() == nil {
@@ -49,27 +49,27 @@ func (s *shardConsumer) acquire(watchers *atomic.Int64) (store.Lease, bool) {
 		case time.Since(began) > s.drainTimeout+4*s.checkEvery: // no handover takes this long
 			wait = s.checkEvery
 		}
-		_ = awscall.Sleep(s.draining, wait)
+		_ = retry.Sleep(s.draining, wait)
 	}
-	return store.Lease{}, false
+	return model.Lease{}, false
 }
 
 // claim is repeated until it is answered, even if the shard is no longer wanted:
 // a claim that landed unknown to us would strand the lease under a live client.
 // When the membership is ending, deleting its row frees such a lease instead.
-func (s *shardConsumer) claim(seen store.Lease) (store.Lease, bool) {
+func (s *shardConsumer) claim(seen model.Lease) (model.Lease, bool) {
 	for pace, failures := retryPace(), 0; s.trusted(s.now()); failures++ {
 		held, err := s.store.Patient(failures).Claim(s.alive, seen, s.id)
-		if err == nil || errors.Is(err, store.ErrFenced) {
+		if err == nil || errors.Is(err, model.ErrFenced) {
 			s.health.leaseWrites.succeeded()
 			return held, err == nil
 		}
 		if s.alive.Err() == nil {
 			s.observe(&s.health.leaseWrites, s.describe(), err)
 		}
-		if awscall.Sleep(s.working, pace.Next()) != nil {
+		if retry.Sleep(s.working, pace.Next()) != nil {
 			break
 		}
 	}
-	return store.Lease{}, false
+	return model.Lease{}, false
 }

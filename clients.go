@@ -11,7 +11,8 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/awscall"
-	"github.com/kinlease/kinlease/internal/store"
+	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/retry"
 )
 
 // membership is a client's life under one id: one row of the clients table,
@@ -36,7 +37,7 @@ type membership struct {
 	beatNow bell
 
 	mu       sync.Mutex
-	state    store.Report
+	state    model.ClientState
 	nextNote time.Time
 }
 
@@ -53,7 +54,7 @@ func (r *run) join() *membership {
 		if r.leaving.Err() == nil {
 			r.observe(&r.health.joining, Shard{}, err)
 		}
-		if awscall.Sleep(r.leaving, pace.Next()) != nil {
+		if retry.Sleep(r.leaving, pace.Next()) != nil {
 			return nil
 		}
 	}
@@ -64,7 +65,7 @@ func (r *run) register() (*membership, error) {
 	if _, err := r.store.Leader(r.leaving); err != nil {
 		return nil, err
 	}
-	row := store.Client{
+	row := model.Client{
 		ID: strings.ToLower(rand.Text()[:16]), Name: r.name, MaxAge: r.maxAge, CheckEvery: r.checkEvery,
 		MaxShards: r.maxShards, BalanceByLoad: r.balanceByLoad, StopAt: r.stopAt,
 	}
@@ -160,7 +161,7 @@ func (m *membership) heartbeat(ctx context.Context) {
 			due, lastSent = min(due, lastSent+m.watchEvery()/4), m.now()+1
 		case o := <-outcomes:
 			switch {
-			case errors.Is(o.err, store.ErrEvicted):
+			case errors.Is(o.err, model.ErrEvicted):
 				m.lapse(o.err)
 			case o.err == nil && m.trusted(m.now()):
 				m.trustedUntil.Store(max(m.trustedUntil.Load(), int64(o.sent+m.maxAge)))
@@ -196,7 +197,7 @@ func (m *membership) heartbeat(ctx context.Context) {
 // stuckAfter leaves room for a pass whose every call has to time out.
 func (m *membership) stuckAfter() time.Duration { return m.maxAge + 2*m.checkEvery + 8*m.callTimeout() }
 
-func (m *membership) currentState() store.Report {
+func (m *membership) currentState() model.ClientState {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	state := m.state
@@ -205,7 +206,7 @@ func (m *membership) currentState() store.Report {
 }
 
 // publish changes what the heartbeat says, and sends it at once if change reports news.
-func (m *membership) publish(change func(*store.Report) (news bool)) {
+func (m *membership) publish(change func(*model.ClientState) (news bool)) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if change(&m.state) {
@@ -215,7 +216,7 @@ func (m *membership) publish(change func(*store.Report) (news bool)) {
 
 // leasesChanged tells the leader to read the leases, which it never polls.
 func (m *membership) leasesChanged() {
-	m.publish(func(state *store.Report) bool { state.Changes++; return true })
+	m.publish(func(state *model.ClientState) bool { state.Changes++; return true })
 }
 
 // noteSpacing keeps the cost of idle shards' notes to a few writes a minute for

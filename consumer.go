@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/budget"
 	"github.com/kinlease/kinlease/internal/recycle"
+	"github.com/kinlease/kinlease/internal/retry"
 )
 
 // Consumer is one client of an application's fleet. It runs once. Its methods
@@ -139,7 +139,7 @@ func (c *Consumer) CreateTables(ctx context.Context) error {
 		if err == nil {
 			return nil
 		}
-		if attempt == 8 || needsMending(err) || awscall.Sleep(ctx, pace.Next()) != nil {
+		if attempt == 8 || needsMending(err) || retry.Sleep(ctx, pace.Next()) != nil {
 			return fmt.Errorf("kinlease: %w", errors.Join(err, ctx.Err()))
 		}
 	}

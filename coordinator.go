@@ -7,8 +7,7 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/liveness"
-	"github.com/kinlease/kinlease/internal/source"
-	"github.com/kinlease/kinlease/internal/store"
+	"github.com/kinlease/kinlease/internal/model"
 )
 
 // coordinator is a membership's loop on the shard-check ticker: it watches the
@@ -16,8 +15,8 @@ import (
 type coordinator struct {
 	*membership
 	observer liveness.Observer
-	seat     store.Leader
-	plan     store.Plan
+	seat     model.Leader
+	plan     model.Plan
 	holdings *holdings
 	passNow  bell
 
@@ -119,7 +118,7 @@ func (c *coordinator) readPlan(ctx context.Context) error {
 
 // watch reads the leader row and the clients that this one watches, evicts those
 // that have been silent for too long, and returns the rest.
-func (c *coordinator) watch(ctx context.Context) ([]store.Client, error) {
+func (c *coordinator) watch(ctx context.Context) ([]model.Client, error) {
 	sent, all := time.Now(), c.watchAll || c.seat.Holder == c.id
 	clients, err := c.readFleet(ctx, all)
 	c.nextEvict = time.Time{}
@@ -130,7 +129,7 @@ func (c *coordinator) watch(ctx context.Context) ([]store.Client, error) {
 	c.observer.Read(sent, time.Now())
 	c.watchAll = false
 	present := map[string]bool{}
-	var live []store.Client
+	var live []model.Client
 	for _, client := range clients {
 		present[client.ID] = true
 		silence := c.observer.Silence(client.ID, client.Beat)
@@ -158,12 +157,12 @@ func (c *coordinator) watch(ctx context.Context) ([]store.Client, error) {
 }
 
 // readFleet costs a follower two rows, however large the fleet.
-func (c *coordinator) readFleet(ctx context.Context, all bool) (clients []store.Client, err error) {
-	var seat store.Leader
+func (c *coordinator) readFleet(ctx context.Context, all bool) (clients []model.Client, err error) {
+	var seat model.Leader
 	if all {
 		seat, clients, err = c.store.Fleet(ctx)
 	} else if seat, err = c.store.Leader(ctx); err == nil && seat.Holder != "" {
-		var leader store.Client
+		var leader model.Client
 		var present bool
 		if leader, present, err = c.store.Client(ctx, seat.Holder); present {
 			clients = append(clients, leader)
@@ -180,7 +179,7 @@ func (c *coordinator) readFleet(ctx context.Context, all bool) (clients []store.
 func (c *coordinator) follow(ctx context.Context) {
 	c.holdings.follow(ctx, c.plan)
 	c.stopIfHandedOver()
-	unread := func(ref source.Ref) bool {
+	unread := func(ref model.StreamRef) bool {
 		planned, ok := c.plan.Streams[ref.Name]
 		return !ok || planned.ReadUntil.Before(c.stopAt) || !c.reads[ref.Name].adopt(planned.Stream)
 	}

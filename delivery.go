@@ -8,8 +8,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/ledger"
+	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/source"
 )
 
@@ -107,7 +107,7 @@ func (d *delivery) next() *source.Page {
 func (d *delivery) each(page *source.Page, visit func(*Record) bool) bool {
 	return page.Each(d.unpack, func(item *source.Item) bool {
 		r := d.newRecord(page, item)
-		r.ticket = d.ledger.Add(&item.Position, r)
+		r.ticket = d.ledger.Add(&item.Checkpoint, r)
 		return visit(r)
 	})
 }
@@ -194,7 +194,7 @@ func (d *delivery) awaitRetry(callCtx context.Context) bool {
 	ctx, cancel := context.WithCancel(d.draining)
 	defer cancel()
 	defer context.AfterFunc(callCtx, cancel)()
-	return awscall.Sleep(ctx, d.retryBackoff) == nil && d.consumer.pause.pass(ctx) == nil &&
+	return retry.Sleep(ctx, d.retryBackoff) == nil && d.consumer.pause.pass(ctx) == nil &&
 		callCtx.Err() == nil && d.mayCall(d.now())
 }
 

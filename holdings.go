@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/kinlease/kinlease/internal/awscall"
-	"github.com/kinlease/kinlease/internal/store"
+	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/retry"
 )
 
 // maxDeclined keeps a client's row small. Beyond it, the client declines whole streams.
@@ -20,10 +20,10 @@ const maxDeclined = 4
 type holdings struct {
 	*membership
 	version  int64                     // of the plan that assigned came from
-	assigned map[store.LeaseKey]string // to stream names
-	running  map[store.LeaseKey]*shardConsumer
-	moves    map[store.LeaseKey]move
-	resting  map[store.LeaseKey]*rest
+	assigned map[model.LeaseKey]string // to stream names
+	running  map[model.LeaseKey]*shardConsumer
+	moves    map[model.LeaseKey]move
+	resting  map[model.LeaseKey]*rest
 	probes   map[string]probe // by stream name
 	ended    bell
 	// For other goroutines: the shards running, and those of them that wait for their lease.
@@ -43,7 +43,7 @@ type move struct {
 // rest keeps a shard that was given up from being claimed again at once.
 type rest struct {
 	until    time.Time
-	pace     awscall.Backoff
+	pace     retry.Backoff
 	declined bool
 }
 
@@ -54,8 +54,8 @@ type probe struct {
 
 func newHoldings(m *membership) *holdings {
 	return &holdings{
-		membership: m, running: map[store.LeaseKey]*shardConsumer{}, moves: map[store.LeaseKey]move{},
-		resting: map[store.LeaseKey]*rest{}, probes: map[string]probe{}, ended: newBell(),
+		membership: m, running: map[model.LeaseKey]*shardConsumer{}, moves: map[model.LeaseKey]move{},
+		resting: map[model.LeaseKey]*rest{}, probes: map[string]probe{}, ended: newBell(),
 	}
 }
 
@@ -76,7 +76,7 @@ func (h *holdings) finish() {
 	}
 }
 
-func (h *holdings) follow(ctx context.Context, plan store.Plan) {
+func (h *holdings) follow(ctx context.Context, plan model.Plan) {
 	h.collect()
 	if plan.Version != h.version {
 		h.adopt(plan)
@@ -94,7 +94,7 @@ func (h *holdings) follow(ctx context.Context, plan store.Plan) {
 	for _, shard := range h.running {
 		load += shard.load.Load()
 	}
-	h.publish(func(state *store.Report) bool {
+	h.publish(func(state *model.ClientState) bool {
 		news := gained && state.PlanSeen != plan.Version ||
 			!slices.Equal(state.Declined, declined) || !slices.Equal(state.CannotRead, cannotRead)
 		state.PlanSeen, state.Declined, state.CannotRead, state.Load = plan.Version, declined, cannotRead, load
@@ -103,14 +103,14 @@ func (h *holdings) follow(ctx context.Context, plan store.Plan) {
 }
 
 // adopt works out what a new plan asks of this client.
-func (h *holdings) adopt(plan store.Plan) {
-	h.version, h.assigned = plan.Version, map[store.LeaseKey]string{}
+func (h *holdings) adopt(plan model.Plan) {
+	h.version, h.assigned = plan.Version, map[model.LeaseKey]string{}
 	for name, planned := range plan.Streams {
 		if s := h.reads[name]; s != nil && s.adopt(planned.Stream) {
 			id := planned.ID()
 			for shardID, holder := range planned.Shards {
 				if holder == h.id {
-					h.assigned[store.LeaseKey{StreamID: id, ShardID: shardID}] = name
+					h.assigned[model.LeaseKey{StreamID: id, ShardID: shardID}] = name
 				}
 			}
 		}
@@ -128,7 +128,7 @@ func (h *holdings) adopt(plan store.Plan) {
 	}
 }
 
-func (h *holdings) giveUp(key store.LeaseKey) {
+func (h *holdings) giveUp(key model.LeaseKey) {
 	delete(h.moves, key)
 	h.running[key].drain()
 }
@@ -136,9 +136,9 @@ func (h *holdings) giveUp(key store.LeaseKey) {
 // handOver drains the shards whose successors have seen the plan, and so are
 // watching for the release: make before break.
 func (h *holdings) handOver(ctx context.Context) error {
-	successors := map[string]store.Client{}
+	successors := map[string]model.Client{}
 	for _, m := range h.moves {
-		successors[m.to] = store.Client{}
+		successors[m.to] = model.Client{}
 	}
 	if len(successors) > 2 {
 		_, clients, err := h.store.Fleet(ctx)
@@ -166,7 +166,7 @@ func (h *holdings) handOver(ctx context.Context) error {
 }
 
 // begin starts a shard's goroutine, unless something stands in the way for now.
-func (h *holdings) begin(key store.LeaseKey, planned store.StreamPlan) {
+func (h *holdings) begin(key model.LeaseKey, planned model.StreamPlan) {
 	s, resting := h.reads[planned.Name], h.resting[key]
 	if h.working.Err() != nil || h.maxShards > 0 && len(h.running) >= h.maxShards || len(h.stuck[key]) > 0 ||
 		resting != nil && time.Now().Before(resting.until) || !s.adopt(planned.Stream) {
@@ -199,7 +199,7 @@ func (h *holdings) collect() {
 		}
 		r := h.resting[key]
 		if r == nil {
-			r = &rest{pace: awscall.Backoff{Min: 2 * h.checkEvery, Max: max(longestRest, h.checkEvery)}}
+			r = &rest{pace: retry.Backoff{Min: 2 * h.checkEvery, Max: max(longestRest, h.checkEvery)}}
 			h.resting[key] = r
 		}
 		if shard.advanced {
@@ -207,7 +207,7 @@ func (h *holdings) collect() {
 		}
 		r.until, r.declined = time.Now().Add(r.pace.Next()), shard.outcome == declined
 	}
-	maps.DeleteFunc(h.resting, func(_ store.LeaseKey, r *rest) bool { return time.Since(r.until) > 2*longestRest })
+	maps.DeleteFunc(h.resting, func(_ model.LeaseKey, r *rest) bool { return time.Since(r.until) > 2*longestRest })
 	for key, calls := range h.stuck {
 		if !slices.ContainsFunc(calls, func(ended <-chan struct{}) bool { return !isClosed(ended) }) {
 			delete(h.stuck, key)
@@ -218,11 +218,11 @@ func (h *holdings) collect() {
 const longestRest = 30 * time.Second
 
 // limits lists what the leader had better give to another client.
-func (h *holdings) limits(ctx context.Context, plan store.Plan) (declined, cannotRead []string) {
+func (h *holdings) limits(ctx context.Context, plan model.Plan) (declined, cannotRead []string) {
 	var declinedStreams []string
 	for name, s := range h.reads {
 		id := s.identity().ID()
-		decline := func(key store.LeaseKey) {
+		decline := func(key model.LeaseKey) {
 			if key.StreamID == id {
 				declined, declinedStreams = append(declined, declinedName(name, key.ShardID)), append(declinedStreams, name)
 			}
@@ -252,7 +252,7 @@ func declinedName(stream, shardID string) string { return stream + "/" + shardID
 
 // probe keeps trying a stream that this client could not read, once it has no
 // shard left whose reader would find out.
-func (h *holdings) probe(ctx context.Context, s *stream, planned store.StreamPlan) {
+func (h *holdings) probe(ctx context.Context, s *stream, planned model.StreamPlan) {
 	if last, ok := h.probes[s.Name]; ok && (!isClosed(last.ended) || time.Since(last.began) < max(h.maxAge/2, time.Second)) {
 		return
 	}

@@ -8,8 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kinlease/kinlease/internal/source"
-	"github.com/kinlease/kinlease/internal/store"
+	"github.com/kinlease/kinlease/internal/model"
 )
 
 const (
@@ -34,14 +33,14 @@ type leadership struct {
 	unevenSince    time.Time // the last change of plan or start of load; zero once evened out
 
 	evacuateAt map[string]time.Time    // stream -> when clients that cannot read it lose its shards
-	reported   map[store.LeaseKey]bool // gaps
+	reported   map[model.LeaseKey]bool // gaps
 	homeless   int                     // shards without room
 	homelessAt time.Time               // when that was last reported
 }
 
 // elect takes the leader's seat if it is empty, and starts or ends this client's term.
-func (c *coordinator) elect(ctx context.Context, clients []store.Client) error {
-	if slices.ContainsFunc(clients, func(client store.Client) bool { return client.ID == c.seat.Holder }) {
+func (c *coordinator) elect(ctx context.Context, clients []model.Client) error {
+	if slices.ContainsFunc(clients, func(client model.Client) bool { return client.ID == c.seat.Holder }) {
 		c.vacant = time.Time{}
 	} else if c.vacant.IsZero() {
 		c.vacant = time.Now()
@@ -66,7 +65,7 @@ func (c *coordinator) elect(ctx context.Context, clients []store.Client) error {
 		c.leading.Store(true)
 		c.leadership = &leadership{
 			term: c.seat.Term, listers: map[string]*lister{}, unevenSince: time.Now(),
-			evacuateAt: map[string]time.Time{}, reported: map[store.LeaseKey]bool{},
+			evacuateAt: map[string]time.Time{}, reported: map[model.LeaseKey]bool{},
 		}
 	}
 	return nil
@@ -87,9 +86,9 @@ func (c *coordinator) stepDown() {
 }
 
 // lead keeps the plan true to the fleet and the shards.
-func (c *coordinator) lead(ctx context.Context, fleet []store.Client) error {
+func (c *coordinator) lead(ctx context.Context, fleet []model.Client) error {
 	l := c.leadership
-	clients := slices.DeleteFunc(slices.Clone(fleet), func(client store.Client) bool {
+	clients := slices.DeleteFunc(slices.Clone(fleet), func(client model.Client) bool {
 		if client.Unusable != nil {
 			c.report("a client is given no shards", Shard{}, client.Unusable)
 		}
@@ -115,7 +114,7 @@ func (c *coordinator) lead(ctx context.Context, fleet []store.Client) error {
 	}
 	view.evenOut = !l.unevenSince.IsZero() && time.Since(l.unevenSince) >= loadSettles
 	if basis := view.basis(); basis != l.basis || weighed && time.Since(l.planned) >= loadEvery {
-		if err := c.replan(ctx, view); errors.Is(err, store.ErrPlanChanged) {
+		if err := c.replan(ctx, view); errors.Is(err, model.ErrPlanChanged) {
 			l.planRead = false
 			return nil
 		} else if err != nil {
@@ -177,7 +176,7 @@ func (c *coordinator) announce(ctx context.Context) error {
 }
 
 // refreshListers lists every stream that some client reads, whether or not this one does.
-func (c *coordinator) refreshListers(clients []store.Client) {
+func (c *coordinator) refreshListers(clients []model.Client) {
 	l := c.leadership
 	wanted := map[string]bool{}
 	var changes strings.Builder
@@ -192,7 +191,7 @@ func (c *coordinator) refreshListers(clients []store.Client) {
 			}
 			if s := c.reads[name]; s != nil {
 				l.listers[name] = startLister(c.alive, s, c.passNow)
-			} else if ref, err := source.ParseRef(nameOrARN); err == nil {
+			} else if ref, err := model.ParseStreamRef(nameOrARN); err == nil {
 				l.listers[name] = startLister(c.alive, newStream(c.run, ref), c.passNow)
 			}
 		}
@@ -224,9 +223,9 @@ func (l *leadership) unable(patience time.Duration) bool {
 const maxDeletions = 16
 
 // tidy deletes the rows of shards that are gone, and reports what expired unread.
-func (c *coordinator) tidy(ctx context.Context, view *survey, leases map[store.LeaseKey]store.Lease) error {
+func (c *coordinator) tidy(ctx context.Context, view *survey, leases map[model.LeaseKey]model.Lease) error {
 	l, deletions := c.leadership, 0
-	gap := func(v streamView, key store.LeaseKey, what string) {
+	gap := func(v streamView, key model.LeaseKey, what string) {
 		if !l.reported[key] {
 			l.reported[key] = true
 			c.report("records may have expired unread", Shard{Stream: v.stream.Name, StreamID: key.StreamID, ShardID: key.ShardID},
@@ -245,7 +244,7 @@ func (c *coordinator) tidy(ctx context.Context, view *survey, leases map[store.L
 				if unlisted = append(unlisted, key.ShardID); !v.missing[key.ShardID] {
 					continue
 				}
-			case !store.Precedes(key.StreamID, v.stream):
+			case !v.stream.Replaces(key.StreamID):
 				continue
 			}
 			if view.isLive(lease.Owner) {
@@ -264,7 +263,7 @@ func (c *coordinator) tidy(ctx context.Context, view *survey, leases map[store.L
 			c.gotThrough()
 		}
 		for shardID := range c.plan.Streams[name].Shards {
-			key := store.LeaseKey{StreamID: id, ShardID: shardID}
+			key := model.LeaseKey{StreamID: id, ShardID: shardID}
 			if shard, listed := v.listed[shardID]; !listed {
 				unlisted = append(unlisted, shardID)
 			} else if lease := leases[key]; len(shard.Parents) == 0 && v.startExpired(lease) {

@@ -10,8 +10,7 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/awscall"
-	"github.com/kinlease/kinlease/internal/lineage"
-	"github.com/kinlease/kinlease/internal/store"
+	"github.com/kinlease/kinlease/internal/model"
 )
 
 const (
@@ -39,9 +38,9 @@ type lister struct {
 
 // listing is all that has been seen of a stream's shards. Its maps never change.
 type listing struct {
-	stream   store.Stream
-	listed   map[string]lineage.Shard // nil until the first listing
-	missing  map[string]bool          // unlisted, and Kinesis says they do not exist
+	stream   model.Stream
+	listed   map[string]model.Shard // nil until the first listing
+	missing  map[string]bool        // unlisted, and Kinesis says they do not exist
 	version  int
 	now      time.Time // by Kinesis's clock
 	answered time.Time
@@ -106,7 +105,7 @@ func (l *lister) refresh(ctx context.Context, changed bell) error {
 	return err
 }
 
-func sameLineage(a, b lineage.Shard) bool { return slices.Equal(a.Parents, b.Parents) }
+func sameLineage(a, b model.Shard) bool { return slices.Equal(a.Parents, b.Parents) }
 
 func (l *lister) list(ctx context.Context, last listing) (listing, error) {
 	if err := l.identify(ctx); err != nil {
@@ -120,7 +119,7 @@ func (l *lister) list(ctx context.Context, last listing) (listing, error) {
 	if next.stream.ID() != last.stream.ID() {
 		last = listing{}
 	}
-	next.listed, next.now = make(map[string]lineage.Shard, len(shards)), l.stream.Clock.Now()
+	next.listed, next.now = make(map[string]model.Shard, len(shards)), l.stream.Clock.Now()
 	for _, shard := range shards {
 		seen, ok := last.listed[shard.ID]
 		if ok && seen.FirstSequence != shard.FirstSequence && l.suspectSince.IsZero() {
@@ -152,7 +151,7 @@ func (l *lister) identify(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, max(l.stream.run.checkEvery, time.Second))
 	defer cancel()
 	err := l.stream.describe(ctx, since)
-	if awscall.KindOf(err) == awscall.Missing || errors.Is(err, store.ErrIncompatible) {
+	if awscall.KindOf(err) == awscall.Missing || errors.Is(err, model.ErrIncompatible) {
 		return err
 	} else if err != nil && ctx.Err() == nil && awscall.KindOf(err) != awscall.Throttled {
 		l.stream.run.report(retrying, Shard{Stream: l.stream.Name}, err)
@@ -218,7 +217,7 @@ func (l *lister) accountForUnlisted(ctx context.Context, last listing, next *lis
 
 // startExpired reports whether a shard as old as the stream has never been read,
 // and has lost some of the time since its start position.
-func (l listing) startExpired(lease store.Lease) bool {
+func (l listing) startExpired(lease model.Lease) bool {
 	start, horizon := l.stream.Start, l.now.Add(-l.stream.Retention)
 	if lease.HasStart {
 		start = lease.Start

@@ -11,7 +11,9 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/awscall"
-	"github.com/kinlease/kinlease/internal/store"
+	"github.com/kinlease/kinlease/internal/dynamo"
+	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/retry"
 )
 
 // run is one call of Run: a start, then one membership after another.
@@ -31,7 +33,7 @@ type run struct {
 
 	// Set by start.
 	clients *awscall.Clients
-	store   *store.Store
+	store   *dynamo.Store
 	reads   map[string]*stream // by name
 	stopAt  time.Time          // by Kinesis's clock; zero for never
 
@@ -39,7 +41,7 @@ type run struct {
 	troubles troubleLog
 	// stuck has the application's calls that outlived their lease. Only the
 	// goroutine of Run uses it.
-	stuck map[store.LeaseKey][]<-chan struct{}
+	stuck map[model.LeaseKey][]<-chan struct{}
 
 	mu      sync.Mutex
 	failure error
@@ -49,7 +51,7 @@ func newRun(ctx context.Context, c *Consumer, h BatchHandler, batched bool) *run
 	r := &run{
 		settings: c.settings, consumer: c, handler: h, batched: batched, name: c.settings.clientName, began: time.Now(),
 		base:  context.WithValue(context.WithoutCancel(ctx), inside{c}, true),
-		reads: map[string]*stream{}, stuck: map[store.LeaseKey][]<-chan struct{}{},
+		reads: map[string]*stream{}, stuck: map[model.LeaseKey][]<-chan struct{}{},
 	}
 	if r.name == "" {
 		r.name, _ = os.Hostname() // the name is only for people
@@ -76,7 +78,7 @@ func (r *run) fail(err error) {
 func (r *run) execute() error {
 	// A Shutdown waits for successors for a max age at most, whatever the loops are doing.
 	context.AfterFunc(r.leaving, func() {
-		_ = awscall.Sleep(r.stopping, r.maxAge)
+		_ = retry.Sleep(r.stopping, r.maxAge)
 		r.stop()
 	})
 	var err error
@@ -99,12 +101,12 @@ func (r *run) execute() error {
 	return r.failure
 }
 
-func (s *settings) connect(ctx context.Context) (*awscall.Clients, *store.Store, error) {
+func (s *settings) connect(ctx context.Context) (*awscall.Clients, *dynamo.Store, error) {
 	clients, err := awscall.Connect(ctx, s.aws, s.region)
 	if err != nil {
 		return nil, nil, err
 	}
-	return clients, store.New(store.Config{
+	return clients, dynamo.New(dynamo.Config{
 		App: s.app, ClientsTable: s.clientsTable, LeaseTable: s.leaseTable,
 		Clients: clients.Members, Leases: clients.Leases, Timeout: s.callTimeout(),
 	}), nil
@@ -134,9 +136,9 @@ func (r *run) start() bool {
 		}
 		shards += s.openShards
 	}
-	if shards > store.MaxShards {
+	if shards > dynamo.MaxShards {
 		r.fail(fmt.Errorf("kinlease: the streams have %d open shards and one application supports %d: "+
-			"merge shards, or divide the streams among applications", shards, store.MaxShards))
+			"merge shards, or divide the streams among applications", shards, dynamo.MaxShards))
 		return false
 	}
 	r.stopAt = r.reads[r.streams[0].Name].stopTime(ctx)
@@ -158,7 +160,7 @@ func (r *run) insist(step func() error) bool {
 			return false
 		}
 		r.observe(&needed, Shard{}, err)
-		if awscall.Sleep(r.leaving, pace.Next()) != nil {
+		if retry.Sleep(r.leaving, pace.Next()) != nil {
 			return false
 		}
 	}
@@ -167,5 +169,5 @@ func (r *run) insist(step func() error) bool {
 // needsMending reports whether an error at the start would only be met again.
 func needsMending(err error) bool {
 	kind := awscall.KindOf(err)
-	return kind == awscall.Denied || kind == awscall.Missing || kind == awscall.Invalid || errors.Is(err, store.ErrIncompatible)
+	return kind == awscall.Denied || kind == awscall.Missing || kind == awscall.Invalid || errors.Is(err, model.ErrIncompatible)
 }

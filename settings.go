@@ -9,9 +9,11 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/dynamo"
 	"github.com/kinlease/kinlease/internal/ledger"
+	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/source"
-	"github.com/kinlease/kinlease/internal/store"
 )
 
 const (
@@ -22,7 +24,7 @@ const (
 // settings is what the options come to. It does not change after New.
 type settings struct {
 	app                       string
-	streams                   []source.Ref
+	streams                   []model.StreamRef
 	region                    string // of the streams, if an ARN names it
 	aws                       awscall.Given
 	clientName                string
@@ -67,7 +69,7 @@ func newSettings(app, stream string, options []Option) (*settings, error) {
 		drainTimeout: 20 * time.Second, ackTimeout: 5 * time.Minute,
 		polling: source.Polling{Interval: 250 * time.Millisecond, MaxRecords: maxRecords},
 	}
-	s.clientsTable, s.leaseTable = store.DefaultTables(app)
+	s.clientsTable, s.leaseTable = dynamo.DefaultTables(app)
 	s.addStream("stream", stream)
 	for i, o := range options {
 		if s.require(o != nil, "option %d is nil", i+1) {
@@ -107,7 +109,7 @@ func (s *settings) position(name string, p Position) Position {
 }
 
 func (s *settings) addStream(name, nameOrARN string) {
-	ref, err := source.ParseRef(nameOrARN)
+	ref, err := model.ParseStreamRef(nameOrARN)
 	if !s.require(err == nil, "%s: %w", name, err) {
 		return
 	}
@@ -123,14 +125,14 @@ func (s *settings) addStream(name, nameOrARN string) {
 }
 
 func (s *settings) checkNames() {
-	const rule = store.TableNameRule
+	const rule = dynamo.TableNameRule
 	if s.require(s.app != "" && len(s.app) <= maxNameLength, "app: the name must be 1 to %d bytes, not %d", maxNameLength, len(s.app)) &&
 		!s.tablesNamed {
-		s.require(store.ValidTable(s.clientsTable),
+		s.require(dynamo.ValidTable(s.clientsTable),
 			"app: %q does not make a table name (%s); change it, or use WithTables", s.app, rule)
 	}
 	for _, table := range []string{s.clientsTable, s.leaseTable} {
-		s.require(!s.tablesNamed || store.ValidTable(table), "WithTables: %q is not a table name (%s)", table, rule)
+		s.require(!s.tablesNamed || dynamo.ValidTable(table), "WithTables: %q is not a table name (%s)", table, rule)
 	}
 }
 
@@ -159,6 +161,6 @@ func (s *settings) callTimeout() time.Duration {
 }
 
 // retryPace is for calls that are repeated until they are answered.
-func retryPace() awscall.Backoff {
-	return awscall.Backoff{Min: 50 * time.Millisecond, Max: time.Second}
+func retryPace() retry.Backoff {
+	return retry.Backoff{Min: 50 * time.Millisecond, Max: time.Second}
 }

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/ledger"
+	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/source"
-	"github.com/kinlease/kinlease/internal/store"
 )
 
 // cancelGrace is how long a handler gets to notice that its context was cancelled.
@@ -34,7 +34,7 @@ type shardConsumer struct {
 	*membership
 	stream *stream
 	start  time.Time // the application's start position
-	key    store.LeaseKey
+	key    model.LeaseKey
 
 	// draining ends when the shard is to be given up.
 	draining context.Context
@@ -61,7 +61,7 @@ type shardConsumer struct {
 	stuckCalls []<-chan struct{}
 }
 
-func newShardConsumer(m *membership, s *stream, start time.Time, key store.LeaseKey) *shardConsumer {
+func newShardConsumer(m *membership, s *stream, start time.Time, key model.LeaseKey) *shardConsumer {
 	shard := &shardConsumer{membership: m, stream: s, start: start, key: key}
 	shard.draining, shard.drain = context.WithCancel(m.working)
 	return shard
@@ -97,7 +97,7 @@ func (s *shardConsumer) consume(watchers *atomic.Int64) {
 }
 
 // hold reads the shard until it has been released, and returns the Released event's Err.
-func (s *shardConsumer) hold(lease store.Lease) error {
+func (s *shardConsumer) hold(lease model.Lease) error {
 	delivery, saver := newDelivery(s), newCheckpointer(s, lease)
 	committing, stopCommitting := context.WithCancel(s.leased)
 	defer stopCommitting()
@@ -140,7 +140,7 @@ func (s *shardConsumer) hold(lease store.Lease) error {
 		return ErrShardEnded
 	case reason != nil:
 		return reason
-	case errors.Is(err, store.ErrFenced), s.lapsed.Load() != nil, s.refused.Load():
+	case errors.Is(err, model.ErrFenced), s.lapsed.Load() != nil, s.refused.Load():
 		return ErrLeaseLost
 	case err != nil:
 		s.drainTimedOut(fmt.Errorf("its last checkpoint could not be stored: %w", err))
@@ -211,7 +211,7 @@ func (s *shardConsumer) drainTimedOut(detail error) {
 }
 
 // scan fetches pages, one ahead of the handler.
-func (s *shardConsumer) scan(lease store.Lease, d *delivery) {
+func (s *shardConsumer) scan(lease model.Lease, d *delivery) {
 	ctx := s.draining
 	select {
 	case <-d.accepted:
@@ -250,7 +250,7 @@ func (s *shardConsumer) scan(lease store.Lease, d *delivery) {
 	}
 }
 
-func (s *shardConsumer) newReader(lease store.Lease) source.Reader {
+func (s *shardConsumer) newReader(lease model.Lease) source.Reader {
 	shard := source.Shard{
 		Stream: s.stream.Stream, ID: s.key.ShardID, Checkpoint: lease.Checkpoint, ReadUntil: lease.ReadUntil,
 		Start: s.start, Stop: s.stopAt, Budget: s.consumer.budget,

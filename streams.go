@@ -7,8 +7,9 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/source"
-	"github.com/kinlease/kinlease/internal/store"
 )
 
 // stream is what a client knows of one stream: chiefly which stream of that
@@ -24,12 +25,12 @@ type stream struct {
 	refusal      error
 
 	mu         sync.Mutex
-	known      store.Stream
+	known      model.Stream
 	described  time.Time // when the description behind known was asked for
 	openShards int
 }
 
-func newStream(r *run, ref source.Ref) *stream {
+func newStream(r *run, ref model.StreamRef) *stream {
 	return &stream{Stream: source.NewStream(r.clients.Kinesis, ref), run: r, describing: make(chan struct{}, 1)}
 }
 
@@ -57,7 +58,7 @@ func (s *stream) prepare(ctx context.Context) error {
 	return nil
 }
 
-func (s *stream) identity() store.Stream {
+func (s *stream) identity() model.Stream {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.known
@@ -65,7 +66,7 @@ func (s *stream) identity() store.Stream {
 
 // adopt takes another client's word for the stream's identity, and reports
 // whether that is current as far as this client knows.
-func (s *stream) adopt(theirs store.Stream) bool {
+func (s *stream) adopt(theirs model.Stream) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// The leader describes the stream often, so a follower takes its word for the retention.
@@ -102,7 +103,7 @@ func (s *stream) describe(ctx context.Context, since time.Time) error {
 		}
 		return err
 	}
-	stored, recreated, err := s.run.store.EnsureStream(ctx, store.Stream{
+	stored, recreated, err := s.run.store.EnsureStream(ctx, model.Stream{
 		Name: s.Name, ARN: d.ARN, Created: d.Created, Retention: d.Retention, Start: s.startTime(),
 	})
 	if err != nil {
@@ -144,7 +145,7 @@ func (s *stream) stopTime(ctx context.Context) time.Time {
 	const step = 40 * time.Millisecond
 	for deadline := time.Now().Add(1200 * time.Millisecond); ; {
 		earliest, latest := s.Clock.At(s.run.began)
-		if latest.Sub(earliest) <= 2*step || time.Now().After(deadline) || awscall.Sleep(ctx, step) != nil {
+		if latest.Sub(earliest) <= 2*step || time.Now().After(deadline) || retry.Sleep(ctx, step) != nil {
 			return latest.Truncate(time.Millisecond).Add(time.Millisecond)
 		}
 		_ = s.Ping(ctx) // a failure only leaves the answer less close

@@ -8,15 +8,15 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/lineage"
+	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/plan"
 	"github.com/kinlease/kinlease/internal/source"
-	"github.com/kinlease/kinlease/internal/store"
 )
 
 // survey is what the leader knows in one pass, from which it makes the plan.
 type survey struct {
-	clients         []store.Client
-	active          []store.Client
+	clients         []model.Client
+	active          []model.Client
 	streams         map[string]streamView
 	byLoad, evenOut bool
 	// unsettled asks for another look in the next pass, even if nothing changes.
@@ -29,7 +29,7 @@ type streamView struct {
 	evacuate bool
 }
 
-func (c *coordinator) survey(clients []store.Client) *survey {
+func (c *coordinator) survey(clients []model.Client) *survey {
 	l := c.leadership
 	s := &survey{clients: clients, streams: map[string]streamView{}, byLoad: true}
 	for _, client := range clients {
@@ -63,7 +63,7 @@ func (c *coordinator) survey(clients []store.Client) *survey {
 	return s
 }
 
-func readsStream(client store.Client, name string) bool {
+func readsStream(client model.Client, name string) bool {
 	return slices.ContainsFunc(client.Streams, func(nameOrARN string) bool { return streamName(nameOrARN) == name })
 }
 
@@ -80,19 +80,19 @@ func (s *survey) basis() string {
 }
 
 func (s *survey) loaded() bool {
-	return slices.ContainsFunc(s.clients, func(client store.Client) bool { return client.Load > 0 })
+	return slices.ContainsFunc(s.clients, func(client model.Client) bool { return client.Load > 0 })
 }
 
 func (s *survey) isLive(id string) bool {
-	return slices.ContainsFunc(s.clients, func(client store.Client) bool { return client.ID == id })
+	return slices.ContainsFunc(s.clients, func(client model.Client) bool { return client.ID == id })
 }
 
 // makePlan returns the next plan, without its version, and how many shards a
 // client would take if it had room.
-func (s *survey) makePlan(last store.Plan, leases map[store.LeaseKey]store.Lease) (next store.Plan, homeless int) {
-	next.Streams = map[string]store.StreamPlan{}
+func (s *survey) makePlan(last model.Plan, leases map[model.LeaseKey]model.Lease) (next model.Plan, homeless int) {
+	next.Streams = map[string]model.StreamPlan{}
 	in := plan.Input{ByLoad: s.byLoad, EvenOut: s.evenOut}
-	var placing []store.Lease
+	var placing []model.Lease
 	for _, name := range slices.Sorted(maps.Keys(s.streams)) {
 		before, view := last.Streams[name], s.streams[name].listing
 		if view.listed == nil {
@@ -103,12 +103,12 @@ func (s *survey) makePlan(last store.Plan, leases map[store.LeaseKey]store.Lease
 		}
 		id := view.stream.ID()
 		if before.ID() != id {
-			before = store.StreamPlan{}
+			before = model.StreamPlan{}
 		}
 		known := s.lineageOf(view, before, leases)
-		planned := store.StreamPlan{Stream: view.stream, Shards: map[string]string{}}
+		planned := model.StreamPlan{Stream: view.stream, Shards: map[string]string{}}
 		for i, shardID := range lineage.Readable(known) {
-			key := store.LeaseKey{StreamID: id, ShardID: shardID}
+			key := model.LeaseKey{StreamID: id, ShardID: shardID}
 			lease := leases[key]
 			lease.LeaseKey = key
 			placing = append(placing, lease)
@@ -117,7 +117,7 @@ func (s *survey) makePlan(last store.Plan, leases map[store.LeaseKey]store.Lease
 				planned.ReadUntil = lease.ReadUntil
 			}
 		}
-		if !slices.ContainsFunc(s.clients, func(c store.Client) bool { return !c.StopAt.IsZero() }) || !lineage.Whole(known) {
+		if !slices.ContainsFunc(s.clients, func(c model.Client) bool { return !c.StopAt.IsZero() }) || !lineage.Whole(known) {
 			planned.ReadUntil = before.ReadUntil
 		}
 		next.Streams[name] = planned
@@ -141,7 +141,7 @@ func (s *survey) makePlan(last store.Plan, leases map[store.LeaseKey]store.Lease
 	return next, homeless
 }
 
-func (s *survey) lineageOf(view listing, before store.StreamPlan, leases map[store.LeaseKey]store.Lease) lineage.Stream {
+func (s *survey) lineageOf(view listing, before model.StreamPlan, leases map[model.LeaseKey]model.Lease) lineage.Stream {
 	id := view.stream.ID()
 	known := lineage.Stream{Listed: view.listed, Finished: map[string]bool{}, Gone: map[string]bool{}, Readable: map[string]bool{}}
 	for key, lease := range leases {
@@ -151,14 +151,14 @@ func (s *survey) lineageOf(view listing, before store.StreamPlan, leases map[sto
 	}
 	for shardID := range view.missing {
 		// Its owner may still have records in hand.
-		known.Gone[shardID] = !s.isLive(leases[store.LeaseKey{StreamID: id, ShardID: shardID}].Owner)
+		known.Gone[shardID] = !s.isLive(leases[model.LeaseKey{StreamID: id, ShardID: shardID}].Owner)
 	}
 	// A shard that was planned and claimed proves that its ancestors were done, even
 	// if their rows have been deleted and an old listing still shows them.
 	var vouchFor func(shardIDs []string)
 	vouchFor = func(shardIDs []string) {
 		for _, shardID := range shardIDs {
-			if _, hasRow := leases[store.LeaseKey{StreamID: id, ShardID: shardID}]; !hasRow && !known.Finished[shardID] {
+			if _, hasRow := leases[model.LeaseKey{StreamID: id, ShardID: shardID}]; !hasRow && !known.Finished[shardID] {
 				known.Finished[shardID] = true
 				vouchFor(view.listed[shardID].Parents)
 			}
@@ -166,14 +166,14 @@ func (s *survey) lineageOf(view listing, before store.StreamPlan, leases map[sto
 	}
 	for shardID := range before.Shards {
 		known.Readable[shardID] = true
-		if leases[store.LeaseKey{StreamID: id, ShardID: shardID}].Epoch > 0 {
+		if leases[model.LeaseKey{StreamID: id, ShardID: shardID}].Epoch > 0 {
 			vouchFor(view.listed[shardID].Parents)
 		}
 	}
 	return known
 }
 
-func (s *survey) fit(client *store.Client, stream string, lease *store.Lease) plan.Fit {
+func (s *survey) fit(client *model.Client, stream string, lease *model.Lease) plan.Fit {
 	cannotRead := slices.Contains(client.CannotRead, stream)
 	switch {
 	case !readsStream(*client, stream), !client.StopAt.IsZero() && !lease.ReadUntil.Before(client.StopAt):

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/source"
-	"github.com/kinlease/kinlease/internal/store"
 )
 
 // health has a dependency for each kind of call that a run cannot do without.
@@ -76,7 +76,7 @@ func (r *run) observe(d *dependency, shard Shard, err error) {
 	}
 	span, worked := d.failed(err)
 	switch {
-	case errors.Is(err, store.ErrIncompatible), !worked && r.deniedAtStart(err):
+	case errors.Is(err, model.ErrIncompatible), !worked && r.deniedAtStart(err):
 		r.fail(fmt.Errorf("kinlease: %w", err))
 	case r.outageLimit > 0 && span >= r.outageLimit && r.stopping.Err() == nil:
 		r.fail(fmt.Errorf("%w after %s: %w", ErrOutage, span.Round(time.Millisecond), err))

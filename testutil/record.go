@@ -7,7 +7,7 @@ import (
 	"github.com/kinlease/kinlease"
 	"github.com/kinlease/kinlease/internal/bridge"
 	"github.com/kinlease/kinlease/internal/ledger"
-	"github.com/kinlease/kinlease/internal/position"
+	"github.com/kinlease/kinlease/internal/model"
 )
 
 // Receipt shows how a Record was answered. It is safe for concurrent use.
@@ -21,7 +21,7 @@ type Receipt struct {
 func Track(r *kinlease.Record) *Receipt {
 	ctx := context.Background()
 	l := ledger.New[*kinlease.Record](ledger.Config{Context: ctx, Drain: ctx, Manual: true, Timeout: math.MaxInt64}, ledger.Progress{})
-	ticket := l.Add(&position.Position{}, r)
+	ticket := l.Add(&model.Checkpoint{}, r)
 	l.Start([]ledger.Ticket[*kinlease.Record]{ticket}, 0, false)
 	bridge.SetTicket(r, ticket)
 	return &Receipt{l}

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/kinlease/kinlease/cmd/kinlease/internal/admin"
-	"github.com/kinlease/kinlease/internal/store"
+	"github.com/kinlease/kinlease/internal/model"
 )
 
 const whenHelp = `WHEN is oldest, latest, a time with its zone (2026-03-01T14:00:00Z), a date
@@ -26,7 +26,7 @@ func (c *cli) carryOut(ctx context.Context, ch change) error {
 	if err != nil {
 		return err
 	}
-	var silent []store.Client
+	var silent []model.Client
 	if ch.yes && !plan.Empty() {
 		if silent, err = ch.app.AwaitSilence(ctx); err == nil && ch.ready != nil {
 			err = ch.ready()
@@ -67,7 +67,7 @@ func (c *cli) carryOut(ctx context.Context, ch change) error {
 	return err
 }
 
-func place(lease store.Lease) string {
+func place(lease model.Lease) string {
 	switch at := lease.Checkpoint; {
 	case lease.Finished:
 		return "finished"

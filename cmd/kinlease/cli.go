@@ -16,8 +16,9 @@ import (
 
 	"github.com/kinlease/kinlease/cmd/kinlease/internal/admin"
 	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/dynamo"
+	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/source"
-	"github.com/kinlease/kinlease/internal/store"
 )
 
 const (
@@ -110,8 +111,8 @@ func untilInterrupted(ctx context.Context, err error) error {
 
 func checkTables(names ...string) error {
 	for _, name := range names {
-		if !store.ValidTable(name) {
-			return usage("%q is not a table name (%s) or ARN: check the application and table flags", name, store.TableNameRule)
+		if !dynamo.ValidTable(name) {
+			return usage("%q is not a table name (%s) or ARN: check the application and table flags", name, dynamo.TableNameRule)
 		}
 	}
 	return nil
@@ -124,15 +125,15 @@ func (c *cli) tables() (clients, leases string, err error) {
 	if c.app == "" {
 		return "", "", usage("--app is required")
 	}
-	clients, leases = store.DefaultTables(c.app)
+	clients, leases = dynamo.DefaultTables(c.app)
 	clients, leases = cmp.Or(c.clientsTable, clients), cmp.Or(c.leaseTable, leases)
 	return clients, leases, checkTables(clients, leases)
 }
 
-func parseStreams(namesOrARNs []string) ([]source.Ref, error) {
-	var refs []source.Ref
+func parseStreams(namesOrARNs []string) ([]model.StreamRef, error) {
+	var refs []model.StreamRef
 	for _, nameOrARN := range namesOrARNs {
-		ref, err := source.ParseRef(nameOrARN)
+		ref, err := model.ParseStreamRef(nameOrARN)
 		if err != nil {
 			return nil, usage("--stream: %w", err)
 		}
@@ -173,7 +174,7 @@ func (c *cli) openApp(ctx context.Context) (*admin.App, *dynamodb.Client, error)
 	if err != nil {
 		return nil, nil, err
 	}
-	return &admin.App{Name: c.app, Progress: c.tell, Store: store.New(store.Config{
+	return &admin.App{Name: c.app, Progress: c.tell, Store: dynamo.New(dynamo.Config{
 		App: c.app, ClientsTable: clientsTable, LeaseTable: leaseTable,
 		Clients: clients.Members, Leases: clients.Leases, Timeout: 3 * time.Second,
 	})}, clients.Leases, nil

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kinlease/kinlease/cmd/kinlease/internal/admin"
-	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/retry"
 )
 
 func (c *cli) status() *cobra.Command {
@@ -77,7 +77,7 @@ one to four GetRecords calls from each shard's read quota; --no-lag makes none.`
 			} else if inspectErr != nil && ctx.Err() == nil { // an outage is when someone watches
 				c.tell("kinlease: " + inspectErr.Error())
 			}
-			if awscall.Sleep(ctx, interval) != nil {
+			if retry.Sleep(ctx, interval) != nil {
 				return nil
 			}
 		}

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kinlease/kinlease/internal/store"
+	"github.com/kinlease/kinlease/internal/dynamo"
 )
 
 // Each template takes a resource name, the table's name and its two keys.
@@ -81,9 +81,9 @@ call, and prints their definitions instead.`,
 func (c *cli) printTables(format, clients, leases string) error {
 	var parts []string
 	define := func(template, clientsResource, leasesResource string) {
-		parts = append(parts, fmt.Sprintf(template, clientsResource, clients, store.PartitionKey, store.SortKey))
+		parts = append(parts, fmt.Sprintf(template, clientsResource, clients, dynamo.PartitionKey, dynamo.SortKey))
 		if leases != clients {
-			parts = append(parts, fmt.Sprintf(template, leasesResource, leases, store.PartitionKey, store.SortKey))
+			parts = append(parts, fmt.Sprintf(template, leasesResource, leases, dynamo.PartitionKey, dynamo.SortKey))
 		}
 	}
 	header := ""

@@ -8,9 +8,10 @@ import (
 	"context"
 	"errors"
 	"io"
-	"math/rand/v2"
 	"net/http"
 	"time"
+
+	"github.com/kinlease/kinlease/internal/retry"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
@@ -29,7 +30,7 @@ type Effort struct {
 // Do makes a call, repeating it after transient failures.
 func Do[T any](ctx context.Context, target Target, effort Effort, call func(context.Context) (T, error)) (T, error) {
 	began := time.Now()
-	backoff := Backoff{Min: 10 * time.Millisecond, Max: 100 * time.Millisecond}
+	backoff := retry.Backoff{Min: 10 * time.Millisecond, Max: 100 * time.Millisecond}
 	for attempt := 1; ; attempt++ {
 		timeout := effort.Timeout
 		if attempt > 2 {
@@ -41,7 +42,7 @@ func Do[T any](ctx context.Context, target Target, effort Effort, call func(cont
 		if err == nil {
 			return out, nil
 		}
-		if attempt >= effort.Attempts || classify(err) != Transient || Sleep(ctx, backoff.Next()) != nil {
+		if attempt >= effort.Attempts || classify(err) != Transient || retry.Sleep(ctx, backoff.Next()) != nil {
 			return out, target.Failed(began, err)
 		}
 	}
@@ -96,36 +97,4 @@ func (c nonEmpty) Do(request *http.Request) (*http.Response, error) {
 		io.Closer
 	}{io.MultiReader(bytes.NewReader(first), response.Body), response.Body}
 	return response, nil
-}
-
-// Backoff yields waits that double from Min to Max, each cut by up to half at
-// random so that clients fall out of step.
-type Backoff struct {
-	Min, Max time.Duration
-	last     time.Duration
-}
-
-// Next returns the next wait.
-func (b *Backoff) Next() time.Duration {
-	b.last = min(max(b.Min, 2*b.last), b.Max)
-	return b.last - Jitter(b.last/2)
-}
-
-// Reset starts again from Min.
-func (b *Backoff) Reset() { b.last = 0 }
-
-// Jitter returns a random duration from 0 to limit.
-func Jitter(limit time.Duration) time.Duration { return rand.N(limit + 1) }
-
-// Sleep waits for d, or returns ctx's error as soon as it has one.
-func Sleep(ctx context.Context, d time.Duration) error {
-	if d > 0 {
-		timer := time.NewTimer(d)
-		defer timer.Stop()
-		select {
-		case <-timer.C:
-		case <-ctx.Done():
-		}
-	}
-	return ctx.Err()
 }

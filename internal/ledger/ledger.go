@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kinlease/kinlease/internal/position"
+	"github.com/kinlease/kinlease/internal/model"
 )
 
 type state uint8
@@ -29,7 +29,7 @@ type entry[T any] struct {
 	prev, next *entry[T]
 	ordinal    int64
 	state      state
-	before     position.Position // the checkpoint while this entry is first
+	before     model.Checkpoint // the checkpoint while this entry is first
 	arrival    time.Time
 	cohort     *cohort
 	item       T
@@ -70,7 +70,7 @@ type Ledger[T any] struct {
 	mu          sync.Mutex
 	head, tail  *entry[T]
 	spare       *entry[T]
-	last        position.Position // of the last record added
+	last        model.Checkpoint // of the last record added
 	added       int64
 	acked       int64
 	lastStarted int64 // the highest ordinal
@@ -110,7 +110,7 @@ func (l *Ledger[T]) signal() {
 }
 
 // Add enters the shard's next record.
-func (l *Ledger[T]) Add(at *position.Position, item T) Ticket[T] {
+func (l *Ledger[T]) Add(at *model.Checkpoint, item T) Ticket[T] {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.spare == nil {
@@ -185,13 +185,13 @@ func (l *Ledger[T]) Note(until time.Time) {
 
 func (l *Ledger[T]) honourNote() {
 	if l.head == nil || l.head.ordinal >= l.note.ordinal {
-		l.readUntil = position.Later(l.readUntil, l.note.until)
+		l.readUntil = model.Later(l.readUntil, l.note.until)
 	}
 }
 
 // Progress is what may be stored.
 type Progress struct {
-	Checkpoint position.Position
+	Checkpoint model.Checkpoint
 	ReadUntil  time.Time
 	// Records counts the records up to Checkpoint since the Ledger was made.
 	Records int64

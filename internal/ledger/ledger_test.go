@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"github.com/kinlease/kinlease/internal/position"
+	"github.com/kinlease/kinlease/internal/model"
 )
 
 // The same cases every time, unless -rapid.seed asks for others.
@@ -27,8 +27,8 @@ func TestMain(m *testing.M) {
 
 var errFailed, errTimeout = errors.New("failed"), errors.New("timed out")
 
-// model keeps every record's state in a slice, and works everything out from that.
-type model struct {
+// naive keeps every record's state in a slice, and works everything out from that.
+type naive struct {
 	*Ledger[int]
 	tickets  []Ticket[int]
 	states   []state // free means acknowledged
@@ -37,23 +37,23 @@ type model struct {
 	draining bool
 }
 
-func positionOf(record int) position.Position {
-	return position.Position{Sequence: strconv.Itoa(record + 1)}
+func positionOf(record int) model.Checkpoint {
+	return model.Checkpoint{Sequence: strconv.Itoa(record + 1)}
 }
 
-func (m *model) draw(t *rapid.T) int {
+func (m *naive) draw(t *rapid.T) int {
 	if len(m.states) == 0 {
 		t.Skip("no records yet")
 	}
 	return rapid.IntRange(0, len(m.states)-1).Draw(t, "record")
 }
 
-func (m *model) add(*rapid.T) {
+func (m *naive) add(*rapid.T) {
 	at := positionOf(len(m.states))
 	m.tickets, m.states = append(m.tickets, m.Add(&at, len(m.states))), append(m.states, waiting)
 }
 
-func (m *model) start(t *rapid.T) {
+func (m *naive) start(t *rapid.T) {
 	i := m.draw(t)
 	if m.states[i] != waiting {
 		if i = slices.Index(m.states, waiting); i < 0 {
@@ -71,14 +71,14 @@ func (m *model) start(t *rapid.T) {
 	}
 }
 
-func (m *model) ack(t *rapid.T) {
+func (m *naive) ack(t *rapid.T) {
 	i := m.draw(t)
 	if m.tickets[i].Ack(); m.states[i] == started {
 		m.states[i] = free
 	}
 }
 
-func (m *model) fail(t *rapid.T) {
+func (m *naive) fail(t *rapid.T) {
 	i := m.draw(t)
 	m.tickets[i].Fail(errFailed)
 	switch {
@@ -90,7 +90,7 @@ func (m *model) fail(t *rapid.T) {
 	}
 }
 
-func (m *model) judge(t *rapid.T) {
+func (m *naive) judge(t *rapid.T) {
 	failure, ok := m.NextFailure()
 	if require.Equal(t, len(m.failures) > 0, ok); !ok {
 		t.Skip("nothing has failed")
@@ -105,12 +105,12 @@ func (m *model) judge(t *rapid.T) {
 	}
 }
 
-func (m *model) note(*rapid.T) {
+func (m *naive) note(*rapid.T) {
 	m.Note(time.Unix(int64(len(m.notes)), 0))
 	m.notes = append(m.notes, len(m.states))
 }
 
-func (m *model) check(t *rapid.T) {
+func (m *naive) check(t *rapid.T) {
 	prefix := slices.IndexFunc(m.states, func(s state) bool { return s != free })
 	got := m.Progress()
 	require.Equal(t, prefix >= 0, got.Outstanding)
@@ -132,7 +132,7 @@ func TestTheCheckpointIsTheAcknowledgedPrefix(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		draining, drain := context.WithCancel(t.Context())
 		defer drain()
-		m := &model{Ledger: New[int](Config{Context: t.Context(), Drain: draining, Manual: true, Timeout: time.Minute},
+		m := &naive{Ledger: New[int](Config{Context: t.Context(), Drain: draining, Manual: true, Timeout: time.Minute},
 			Progress{Checkpoint: positionOf(-1)})}
 		several := func(action func(*rapid.T)) func(*rapid.T) {
 			return func(t *rapid.T) {

@@ -5,23 +5,14 @@ package lineage
 import (
 	"math/big"
 	"slices"
-)
 
-// Shard is a shard as Kinesis lists it.
-type Shard struct {
-	ID      string
-	Parents []string
-	// FirstKey and LastKey bound its hash keys, as decimals.
-	FirstKey, LastKey string
-	// FirstSequence and LastSequence bound its sequence numbers. The last is
-	// empty while the shard is open.
-	FirstSequence, LastSequence string
-}
+	"github.com/kinlease/kinlease/internal/model"
+)
 
 // Stream is what is known of one stream's shards. Listings are not trusted to
 // be whole, so a shard's absence from Listed proves nothing.
 type Stream struct {
-	Listed   map[string]Shard
+	Listed   map[string]model.Shard
 	Finished map[string]bool // read to the end and acknowledged
 	Gone     map[string]bool // proved to have expired
 	// Readable were found readable before, perhaps by an earlier leader. They

@@ -10,6 +10,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	"github.com/kinlease/kinlease/internal/model"
 )
 
 // The same cases every time, unless -rapid.seed asks for others.
@@ -25,14 +27,14 @@ func TestMain(m *testing.M) {
 // drawStream splits and merges at random, and finishes or expires some closed
 // shards in an order that a fleet could have. Its listing is whole.
 func drawStream(t *rapid.T) Stream {
-	s := Stream{Listed: map[string]Shard{}, Finished: map[string]bool{}, Gone: map[string]bool{}, Readable: map[string]bool{}}
+	s := Stream{Listed: map[string]model.Shard{}, Finished: map[string]bool{}, Gone: map[string]bool{}, Readable: map[string]bool{}}
 	type span struct {
 		id       string
 		from, to int64 // in 1,024ths of the hash keys
 	}
 	add := func(from, to int64, parents ...string) span {
 		id, last := fmt.Sprintf("%02d", len(s.Listed)), new(big.Int).Lsh(big.NewInt(to), 118)
-		s.Listed[id] = Shard{
+		s.Listed[id] = model.Shard{
 			ID: id, Parents: parents,
 			FirstKey: new(big.Int).Lsh(big.NewInt(from), 118).String(), LastKey: last.Sub(last, big.NewInt(1)).String(),
 		}
@@ -120,7 +122,7 @@ func TestGapsInAListingTakeNoShardAway(t *testing.T) {
 
 func TestACycleInACorruptListingHoldsUpNoOtherShard(t *testing.T) {
 	require.Equal(t, []string{"c"}, Readable(Stream{
-		Listed:   map[string]Shard{"a": {Parents: []string{"b"}}, "b": {Parents: []string{"a"}}, "c": {}},
+		Listed:   map[string]model.Shard{"a": {Parents: []string{"b"}}, "b": {Parents: []string{"a"}}, "c": {}},
 		Finished: map[string]bool{"a": true, "b": true},
 	}))
 }

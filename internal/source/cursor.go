@@ -10,7 +10,7 @@ import (
 
 	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/budget"
-	"github.com/kinlease/kinlease/internal/position"
+	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/source/reply"
 )
 
@@ -18,7 +18,7 @@ import (
 type Shard struct {
 	Stream     *Stream
 	ID         string
-	Checkpoint position.Position
+	Checkpoint model.Checkpoint
 	Start      time.Time // where to begin without a checkpoint; zero for the oldest record
 	Stop       time.Time // records from this time on are not read; zero for never
 	ReadUntil  time.Time // what an earlier reader last noted
@@ -94,7 +94,7 @@ func (c *cursor) expired(t, now time.Time) bool {
 // checkGap reports if our place is beyond the retention as of the given time. A
 // reader that stays there is reported now and then, not at each call.
 func (c *cursor) checkGap(now time.Time) {
-	known := position.Later(c.Checkpoint.Arrival, c.ReadUntil)
+	known := model.Later(c.Checkpoint.Arrival, c.ReadUntil)
 	if c.Gap != nil && c.expired(known, now) && now.Sub(c.gapAt) > 10*time.Minute {
 		c.gapAt = now
 		c.Gap(known)
@@ -177,7 +177,7 @@ func (c *cursor) page(r reply.Reply, asked time.Time) (*Page, error) {
 	}
 	if first < end {
 		last := r.Records.At(end - 1)
-		c.Checkpoint = position.Position{Sequence: last.Sequence, Arrival: last.Arrival}
+		c.Checkpoint = model.Checkpoint{Sequence: last.Sequence, Arrival: last.Arrival}
 	}
 	page.Records = r.Records.Slice(first, end)
 	page.Bytes = page.Records.Bytes()
@@ -189,6 +189,6 @@ func (c *cursor) passed(r reply.Record) bool {
 	if c.Checkpoint.IsZero() {
 		return c.early && !r.Arrival.IsZero() && r.Arrival.Before(c.Start)
 	}
-	order := position.CompareSequences(r.Sequence, c.Checkpoint.Sequence)
+	order := model.CompareSequences(r.Sequence, c.Checkpoint.Sequence)
 	return order < 0 || order == 0 && !c.Checkpoint.Partial
 }

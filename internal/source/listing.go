@@ -10,19 +10,19 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 
 	"github.com/kinlease/kinlease/internal/awscall"
-	"github.com/kinlease/kinlease/internal/lineage"
+	"github.com/kinlease/kinlease/internal/model"
 )
 
 // listingPage is one reply to ListShards.
 type listingPage struct {
-	shards []lineage.Shard
+	shards []model.Shard
 	next   string
 	digest [sha256.Size]byte // of the reply, if the shortcut saw it
 }
 
 // List returns every shard that has not expired.
-func (s *Stream) List(ctx context.Context) ([]lineage.Shard, error) {
-	var shards []lineage.Shard
+func (s *Stream) List(ctx context.Context) ([]model.Shard, error) {
+	var shards []model.Shard
 	for token := ""; ; {
 		// Each page is retried, or a long listing might never get through.
 		page, err := awscall.Do(ctx, s.target("ListShards", ""), awscall.Effort{Attempts: 3, Timeout: SilenceLimit / 2},
@@ -80,8 +80,8 @@ func (s *Stream) decodePage(ctx context.Context, in *kinesis.ListShardsInput, vi
 	return page, nil
 }
 
-func fromListing(listed types.Shard) lineage.Shard {
-	shard := lineage.Shard{ID: *listed.ShardId}
+func fromListing(listed types.Shard) model.Shard {
+	shard := model.Shard{ID: *listed.ShardId}
 	for _, parent := range []*string{listed.ParentShardId, listed.AdjacentParentShardId} {
 		if aws.ToString(parent) != "" {
 			shard.Parents = append(shard.Parents, *parent)

@@ -4,8 +4,8 @@ import (
 	"hash/crc32"
 	"time"
 
-	"github.com/kinlease/kinlease/internal/awscall"
-	"github.com/kinlease/kinlease/internal/position"
+	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/retry"
 )
 
 // A shard's read quota is 5 calls and 2 MiB a second, shared by all its readers.
@@ -38,7 +38,7 @@ type pacer struct {
 	fastest time.Duration         // round trip
 	replies int
 	debt    time.Duration // of the last reply
-	backoff awscall.Backoff
+	backoff retry.Backoff
 
 	credit      time.Duration // for openings
 	opened      int           // the value of replies at the first opening since a throttle
@@ -51,17 +51,17 @@ func newPacer(shardID string, now time.Time) pacer {
 	return pacer{
 		began: now, phase: time.Duration(crc32.ChecksumIEEE([]byte(shardID))) % beat, credit: 2 * openingTail,
 		// The first six failures in a row may be bad luck, and wait no longer than the quota asks.
-		backoff: awscall.Backoff{Min: 5 * time.Millisecond, Max: time.Second},
+		backoff: retry.Backoff{Min: 5 * time.Millisecond, Max: time.Second},
 	}
 }
 
 // next returns when to call. Without hurry, calls are evenly spaced too.
 func (p *pacer) next(hurry bool) time.Time {
-	allowed := position.Later(p.clear, p.calls[0].Add(quotaCalls*callSpacing))
+	allowed := model.Later(p.clear, p.calls[0].Add(quotaCalls*callSpacing))
 	if hurry {
 		return allowed
 	}
-	return position.Later(allowed, p.spaced)
+	return model.Later(allowed, p.spaced)
 }
 
 func (p *pacer) called(at time.Time) {
@@ -106,7 +106,7 @@ func (p *pacer) replied(sent, answered time.Time, bytes int) {
 
 	shared := served.Before(p.sharedUntil)
 	if shared && p.crowded {
-		p.spaced = p.spaced.Add(callSpacing + awscall.Jitter(callSpacing/4))
+		p.spaced = p.spaced.Add(callSpacing + retry.Jitter(callSpacing/4))
 	}
 	switch opening := p.untilBeat(p.clear) + openingTail; {
 	case p.replies == 1 || !p.heavy(): // too small to starve anyone, or for anyone to have noticed
@@ -133,7 +133,7 @@ func (p *pacer) throttled(sent time.Time) {
 	case takingTurns && p.throttles <= 3: // the other reader's turn must be nearly over
 		p.spaced = sent.Add(callSpacing / 2)
 	case p.throttles%round == 0: // if refused calls count too, two readers could refuse each other for ever
-		p.spaced = sent.Add(time.Second + awscall.Jitter(beat))
+		p.spaced = sent.Add(time.Second + retry.Jitter(beat))
 	case p.throttles/round%2 == 0:
 		p.spaced = sent.Add(beat / 2).Add(p.untilBeat(sent.Add(beat / 2)))
 	default: // the other reader may not share our beat, so drift across it

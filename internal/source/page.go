@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/budget"
-	"github.com/kinlease/kinlease/internal/position"
+	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/source/kpl"
 	"github.com/kinlease/kinlease/internal/source/reply"
 )
@@ -46,7 +46,7 @@ type Page struct {
 type Item struct {
 	Data []byte
 	Key  string
-	position.Position
+	model.Checkpoint
 	// Left is at least how many items of the page remain, this one included.
 	Left int
 }

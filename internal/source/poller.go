@@ -9,8 +9,9 @@ import (
 
 	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/budget"
-	"github.com/kinlease/kinlease/internal/position"
+	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/recycle"
+	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/source/reply"
 )
 
@@ -111,9 +112,9 @@ func (p *poller) setHungry(hungry bool) {
 
 func (p *poller) Next(ctx context.Context) (*Page, error) {
 	for {
-		turn := position.Later(p.due, p.pacer.next(p.hurry))
+		turn := model.Later(p.due, p.pacer.next(p.hurry))
 		p.hurry = false
-		if err := awscall.Sleep(ctx, time.Until(turn)); err != nil {
+		if err := retry.Sleep(ctx, time.Until(turn)); err != nil {
 			return nil, err
 		}
 		if err := p.ready(ctx); err != nil {

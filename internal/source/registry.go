@@ -13,6 +13,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 
 	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/retry"
 )
 
 var consumerPattern = regexp.MustCompile(`^(?:(arn:.+)/consumer/[a-zA-Z0-9_.-]+:\d+|[a-zA-Z0-9_.-]{1,128})$`)
@@ -58,10 +59,10 @@ func (r *Registration) ARN(ctx context.Context) (string, error) {
 	if arn == "" && time.Since(r.failed) < time.Second {
 		return "", r.failure
 	}
-	for backoff := (awscall.Backoff{Min: 100 * time.Millisecond, Max: time.Second}); arn == ""; {
+	for backoff := (retry.Backoff{Min: 100 * time.Millisecond, Max: time.Second}); arn == ""; {
 		var err error
 		if arn, err = r.Find(ctx); err == nil && arn == "" {
-			err = awscall.Sleep(ctx, backoff.Next())
+			err = retry.Sleep(ctx, backoff.Next())
 		}
 		if err != nil {
 			if ctx.Err() == nil {
@@ -90,7 +91,7 @@ func (r *Registration) forget(arn string) {
 func (r *Registration) Find(ctx context.Context) (string, error) {
 	s := r.stream
 	target := func(operation string) awscall.Target {
-		return awscall.Target{Action: "kinesis:" + operation, Resource: fmt.Sprintf("consumer %q of stream %q", r.nameOrARN, s.Ref)}
+		return awscall.Target{Action: "kinesis:" + operation, Resource: fmt.Sprintf("consumer %q of stream %q", r.nameOrARN, s.StreamRef)}
 	}
 	in := &kinesis.DescribeStreamConsumerInput{StreamARN: &r.streamARN, ConsumerName: &r.nameOrARN}
 	byARN := strings.HasPrefix(r.nameOrARN, "arn:")

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"sync/atomic"
 	"time"
 
@@ -15,41 +14,13 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 
 	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/source/reply"
 )
 
-// Ref is a stream as the user named it.
-type Ref struct {
-	Name        string
-	ARN, Region string // empty if only the name was given
-}
-
-var refPattern = regexp.MustCompile(`^(arn:aws[a-z-]*:kinesis:([a-z0-9-]+):\d+:stream/)?([a-zA-Z0-9_.-]{1,128})$`)
-
-// ParseRef accepts a stream's name or ARN.
-func ParseRef(nameOrARN string) (Ref, error) {
-	parts := refPattern.FindStringSubmatch(nameOrARN)
-	switch {
-	case parts == nil:
-		return Ref{}, fmt.Errorf("%q is neither a stream name (1 to 128 of a-z A-Z 0-9 _ . -) "+
-			"nor a stream ARN (arn:aws:kinesis:REGION:ACCOUNT:stream/NAME)", nameOrARN)
-	case parts[1] == "":
-		return Ref{Name: nameOrARN}, nil
-	}
-	return Ref{Name: parts[3], ARN: nameOrARN, Region: parts[2]}, nil
-}
-
-// String returns what was parsed.
-func (r Ref) String() string {
-	if r.ARN != "" {
-		return r.ARN
-	}
-	return r.Name
-}
-
 // Stream makes the calls for one stream. It is safe for concurrent use.
 type Stream struct {
-	Ref
+	model.StreamRef
 	Clock       *Clock
 	client      *kinesis.Client
 	http        aws.HTTPClient
@@ -60,8 +31,8 @@ type Stream struct {
 }
 
 // NewStream returns a Stream. It does no I/O.
-func NewStream(client *kinesis.Client, ref Ref) *Stream {
-	s := &Stream{Ref: ref, Clock: &Clock{}, client: client, name: &ref.Name}
+func NewStream(client *kinesis.Client, ref model.StreamRef) *Stream {
+	s := &Stream{StreamRef: ref, Clock: &Clock{}, client: client, name: &ref.Name}
 	if ref.ARN != "" {
 		s.name, s.arn = nil, &ref.ARN
 	}
@@ -72,7 +43,7 @@ func NewStream(client *kinesis.Client, ref Ref) *Stream {
 }
 
 func (s *Stream) target(operation, shardID string) awscall.Target {
-	resource := fmt.Sprintf("stream %q", s.Ref)
+	resource := fmt.Sprintf("stream %q", s.StreamRef)
 	if shardID != "" {
 		resource = shardID + " of " + resource
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 
 	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/source/reply"
 )
 
@@ -115,7 +116,7 @@ func (s *subscriber) receive(ctx context.Context) (*Page, error) {
 }
 
 func (s *subscriber) subscribe(ctx context.Context) error {
-	if err := awscall.Sleep(ctx, time.Until(s.subscribed.Add(subscribeSpacing))); err != nil {
+	if err := retry.Sleep(ctx, time.Until(s.subscribed.Add(subscribeSpacing))); err != nil {
 		return err
 	}
 	s.subscribed = time.Now()

@@ -41,15 +41,15 @@ var mutations = []mutation{
 		removes:  "the conditions on epoch and on owner from a lease's writes, since either alone fences an old owner",
 		verdicts: []string{"checkpoint backwards", "two readers"},
 		edits: []edit{
-			{"internal/store/leases.go", `e.require("epoch", "=", number(held.Epoch))`, ""},
-			{"internal/store/leases.go", `e.require("owner", "=", text(held.Owner))`, ""},
+			{"internal/dynamo/leases.go", `e.require("epoch", "=", number(held.Epoch))`, ""},
+			{"internal/dynamo/leases.go", `e.require("owner", "=", text(held.Owner))`, ""},
 		},
 	},
 	{
 		name:     "write number",
 		removes:  "the condition that a write's number is above the stored one",
 		verdicts: []string{"checkpoint backwards"},
-		edits:    []edit{{"internal/store/leases.go", `e.require("writes", "<", number(held.Writes))`, ""}},
+		edits:    []edit{{"internal/dynamo/leases.go", `e.require("writes", "<", number(held.Writes))`, ""}},
 	},
 	{
 		name:     "drain",

@@ -10,13 +10,15 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/awscall"
-	"github.com/kinlease/kinlease/internal/store"
+	"github.com/kinlease/kinlease/internal/dynamo"
+	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/retry"
 )
 
 // App is one application's tables.
 type App struct {
 	Name  string
-	Store *store.Store
+	Store *dynamo.Store
 	// Progress is told of each wait.
 	Progress func(string)
 }
@@ -24,16 +26,16 @@ type App struct {
 // rows is what the tables hold about one stream.
 type rows struct {
 	// stream is zero if the application has never read a stream of this name.
-	stream store.Stream
-	leases map[string]store.Lease // by shard, for every listed one and any other with a row
-	change store.Change
+	stream model.Stream
+	leases map[string]model.Lease // by shard, for every listed one and any other with a row
+	change dynamo.Change
 }
 
 func (a *App) read(ctx context.Context, s *Stream) (rows, error) {
-	r := rows{leases: map[string]store.Lease{}}
+	r := rows{leases: map[string]model.Lease{}}
 	id := s.identity.ID()
 	for shardID := range s.shards {
-		r.leases[shardID] = store.Lease{LeaseKey: store.LeaseKey{StreamID: id, ShardID: shardID}}
+		r.leases[shardID] = model.Lease{LeaseKey: model.LeaseKey{StreamID: id, ShardID: shardID}}
 	}
 	err := patiently(ctx, func() error {
 		leases, err := a.Store.Leases(ctx)
@@ -60,7 +62,7 @@ func (a *App) read(ctx context.Context, s *Stream) (rows, error) {
 }
 
 // start is where a shard without a checkpoint begins.
-func (r rows) start(lease store.Lease) time.Time {
+func (r rows) start(lease model.Lease) time.Time {
 	if lease.HasStart {
 		return lease.Start
 	}
@@ -72,7 +74,7 @@ func missing(err error) bool { return awscall.KindOf(err) == awscall.Missing }
 // patiently repeats a step through throttling and brief trouble, but not
 // for longer than someone at a terminal would wait.
 func patiently(ctx context.Context, step func() error) error {
-	pace, began := awscall.Backoff{Min: 100 * time.Millisecond, Max: 2 * time.Second}, time.Now()
+	pace, began := retry.Backoff{Min: 100 * time.Millisecond, Max: 2 * time.Second}, time.Now()
 	for {
 		err := step()
 		failure, ok := errors.AsType[*awscall.Error](err)
@@ -83,7 +85,7 @@ func patiently(ctx context.Context, step func() error) error {
 		case ok && failure.Kind == awscall.Transient:
 			patience = 3 * time.Second
 		}
-		if time.Since(began) >= patience || awscall.Sleep(ctx, pace.Next()) != nil {
+		if time.Since(began) >= patience || retry.Sleep(ctx, pace.Next()) != nil {
 			return err
 		}
 	}

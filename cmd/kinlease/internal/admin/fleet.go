@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/liveness"
-	"github.com/kinlease/kinlease/internal/store"
+	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/retry"
 )
 
 // Life is what watching a client's beat has shown.
@@ -28,8 +28,8 @@ type fleetWatch struct {
 	observer liveness.Observer
 	first    map[string]int64 // beats at the first reading
 
-	leader  store.Leader
-	clients []store.Client
+	leader  model.Leader
+	clients []model.Client
 	life    map[string]Life
 	longest time.Duration // until no client is Unknown
 }
@@ -75,7 +75,7 @@ func (w *fleetWatch) read(ctx context.Context) error {
 }
 
 func (w *fleetWatch) find(life Life) int {
-	return slices.IndexFunc(w.clients, func(c store.Client) bool { return w.life[c.ID] == life })
+	return slices.IndexFunc(w.clients, func(c model.Client) bool { return w.life[c.ID] == life })
 }
 
 // settle reads until every client is judged, or enough returns true.
@@ -93,14 +93,14 @@ func (w *fleetWatch) settle(ctx context.Context, enough func() bool) error {
 			explained = true
 			w.app.Progress(fmt.Sprintf("A client has not beaten yet; it counts as silent in %s.", w.longest.Round(time.Second)))
 		}
-		if err := awscall.Sleep(ctx, period); err != nil {
+		if err := retry.Sleep(ctx, period); err != nil {
 			return err
 		}
 	}
 }
 
 // AwaitSilence fails if any client is live, and returns those that have left a row behind.
-func (a *App) AwaitSilence(ctx context.Context) ([]store.Client, error) {
+func (a *App) AwaitSilence(ctx context.Context) ([]model.Client, error) {
 	w := a.watchFleet()
 	if err := w.settle(ctx, func() bool { return w.find(Live) >= 0 }); err != nil && !missing(err) {
 		return nil, err

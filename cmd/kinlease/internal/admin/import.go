@@ -10,9 +10,9 @@ import (
 
 	"github.com/kinlease/kinlease/cmd/kinlease/internal/importer"
 	"github.com/kinlease/kinlease/internal/awscall"
-	"github.com/kinlease/kinlease/internal/position"
+	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/source"
-	"github.com/kinlease/kinlease/internal/store"
 )
 
 // PlanImport plans to take over an old application's positions. start is for
@@ -48,9 +48,9 @@ func (a *App) PlanImport(ctx context.Context, s *Stream, old *importer.Source, s
 		case placed(step.Before):
 			kept++
 		case place.Kind == importer.Finished:
-			step.set(finish, store.Progress{Finished: true})
+			step.set(finish, model.Progress{Finished: true})
 		case place.Kind == importer.Checkpoint:
-			step.set(resume, store.Progress{Checkpoint: place.Position})
+			step.set(resume, model.Progress{Checkpoint: place.Position})
 		case takenOver && step.Before.Start.IsZero():
 		case place.Kind == importer.Oldest || takenOver:
 			step.startAt(begin, time.Time{})
@@ -80,7 +80,7 @@ func (a *App) PlanImport(ctx context.Context, s *Stream, old *importer.Source, s
 	return p, p.verifyCheckpoints(ctx)
 }
 
-func placed(lease store.Lease) bool {
+func placed(lease model.Lease) bool {
 	return lease.HasStart || lease.Finished || !lease.Checkpoint.IsZero()
 }
 
@@ -145,18 +145,18 @@ func (s *Stream) verify(ctx context.Context, step *Step) error {
 	shard, at := s.shards[step.After.ShardID], &step.After.Checkpoint
 	foreign := fmt.Errorf("checkpoint %s is not from %s of stream %q: check that the old table belongs to this stream, "+
 		"and that the stream has not been recreated", at.Sequence, shard.ID, s.Name)
-	if position.CompareSequences(at.Sequence, shard.FirstSequence) < 0 ||
-		shard.LastSequence != "" && position.CompareSequences(at.Sequence, shard.LastSequence) > 0 {
+	if model.CompareSequences(at.Sequence, shard.FirstSequence) < 0 ||
+		shard.LastSequence != "" && model.CompareSequences(at.Sequence, shard.LastSequence) > 0 {
 		return foreign
 	}
-	var first position.Position
+	var first model.Checkpoint
 	noteFirst := func(page *source.Page) bool {
 		if page.Records.Len() > 0 {
-			first = position.Position{Sequence: page.Records.At(0).Sequence, Arrival: page.Records.At(0).Arrival}
+			first = model.Checkpoint{Sequence: page.Records.At(0).Sequence, Arrival: page.Records.At(0).Arrival}
 		}
 		return !first.IsZero()
 	}
-	_, err := s.peek(ctx, source.Shard{ID: shard.ID, Checkpoint: position.Position{Sequence: at.Sequence, Partial: true}}, noteFirst)
+	_, err := s.peek(ctx, source.Shard{ID: shard.ID, Checkpoint: model.Checkpoint{Sequence: at.Sequence, Partial: true}}, noteFirst)
 	if first.Sequence == at.Sequence {
 		at.Arrival = first.Arrival
 	}
@@ -167,7 +167,7 @@ func (s *Stream) verify(ctx context.Context, step *Step) error {
 	if _, err := s.peek(ctx, source.Shard{ID: shard.ID}, noteFirst); err != nil {
 		return err
 	}
-	if !first.IsZero() && position.CompareSequences(first.Sequence, at.Sequence) < 0 {
+	if !first.IsZero() && model.CompareSequences(first.Sequence, at.Sequence) < 0 {
 		return foreign
 	}
 	step.startAt(begin, time.Time{})
@@ -195,7 +195,7 @@ func (a *App) AwaitOldSilence(ctx context.Context, s *Stream, old *importer.Sour
 		if i == 0 {
 			a.Progress(fmt.Sprintf("Watching the old application for signs of life for %s.", wait))
 		}
-		if err := awscall.Sleep(ctx, wait/readings); err != nil {
+		if err := retry.Sleep(ctx, wait/readings); err != nil {
 			return err
 		}
 	}

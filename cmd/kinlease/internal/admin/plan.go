@@ -9,7 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kinlease/kinlease/internal/store"
+	"github.com/kinlease/kinlease/internal/dynamo"
+	"github.com/kinlease/kinlease/internal/model"
 )
 
 // Action says in a word what a Step does.
@@ -31,7 +32,7 @@ const (
 // shard begins if it has no checkpoint.
 type Step struct {
 	Action        Action
-	Before, After store.Lease
+	Before, After model.Lease
 }
 
 // Plan is what a reset or an import would do.
@@ -41,7 +42,7 @@ type Plan struct {
 
 	stream *Stream
 	rows   rows
-	change store.Change
+	change dynamo.Change
 	// start, if set, becomes the stream's start position unless that is earlier.
 	start     *time.Time
 	importing bool
@@ -75,7 +76,7 @@ func (p *Plan) aim(command string, w *When) (time.Time, error) {
 		p.note("%s is beyond the stream's retention, so its oldest record is used.", Stamp(at))
 		at = time.Time{}
 	}
-	p.change = store.Change{Command: command, Time: at}
+	p.change = dynamo.Change{Command: command, Time: at}
 	return at, err
 }
 
@@ -90,12 +91,12 @@ func (p *Plan) step(shardID string) Step {
 	return Step{Action: Keep, Before: lease, After: lease}
 }
 
-func (s *Step) set(action Action, progress store.Progress) {
-	s.Action, s.After = action, store.Lease{LeaseKey: s.Before.LeaseKey, Epoch: s.Before.Epoch, Progress: progress}
+func (s *Step) set(action Action, progress model.Progress) {
+	s.Action, s.After = action, model.Lease{LeaseKey: s.Before.LeaseKey, Epoch: s.Before.Epoch, Progress: progress}
 }
 
 func (s *Step) startAt(action Action, at time.Time) {
-	s.set(action, store.Progress{})
+	s.set(action, model.Progress{})
 	s.After.Start, s.After.HasStart = at, true
 }
 
@@ -114,7 +115,7 @@ func (p *Plan) Empty() bool { return p.Moves() == 0 && p.rows.change.Command != 
 
 // Apply carries the plan out, given what AwaitSilence returned. Wherever it is
 // interrupted, a client skips no record that the whole plan would have given it.
-func (a *App) Apply(ctx context.Context, p *Plan, silent []store.Client) error {
+func (a *App) Apply(ctx context.Context, p *Plan, silent []model.Client) error {
 	if p.importing {
 		if err := a.CreateTables(ctx); err != nil {
 			return err
@@ -128,9 +129,9 @@ func (a *App) Apply(ctx context.Context, p *Plan, silent []store.Client) error {
 			return err
 		}
 		for _, generation := range p.generations() {
-			if err := inParallel(ctx, generation, func(ctx context.Context, next store.Lease) error {
+			if err := inParallel(ctx, generation, func(ctx context.Context, next model.Lease) error {
 				err := patiently(ctx, func() error { return a.Store.Reposition(ctx, next, !p.importing) })
-				if errors.Is(err, store.ErrFenced) {
+				if errors.Is(err, model.ErrFenced) {
 					return fmt.Errorf("a client has used %s since the plan was made", next.ShardID)
 				}
 				return err
@@ -168,15 +169,15 @@ func (a *App) beginChange(ctx context.Context, p *Plan) error {
 
 // generations orders the writes parents first, so that no child is ever
 // rewound while its parent still counts as finished.
-func (p *Plan) generations() [][]store.Lease {
-	byAncestors := map[int][]store.Lease{} // a shard has more than any of its parents
+func (p *Plan) generations() [][]model.Lease {
+	byAncestors := map[int][]model.Lease{} // a shard has more than any of its parents
 	for _, step := range p.Steps {
 		if step.Action != Keep {
 			n := len(p.stream.ancestors(step.After.ShardID))
 			byAncestors[n] = append(byAncestors[n], step.After)
 		}
 	}
-	var generations [][]store.Lease
+	var generations [][]model.Lease
 	for _, n := range slices.Sorted(maps.Keys(byAncestors)) {
 		generations = append(generations, byAncestors[n])
 	}

@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kinlease/kinlease/internal/awscall"
-	"github.com/kinlease/kinlease/internal/store"
+	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/retry"
 )
 
 // seatMaxAge is how long a command that was killed keeps clients waiting.
@@ -21,7 +21,7 @@ const seatMaxAge = 10 * time.Second
 // leader, under an empty plan. A client that starts or wakes meanwhile joins as
 // a follower and is given nothing; a second command finds a live client. Should
 // the seat be lost, the epochs in the leases still keep the writes safe.
-func (a *App) asLeader(ctx context.Context, name string, silent []store.Client, work func(context.Context) error) error {
+func (a *App) asLeader(ctx context.Context, name string, silent []model.Client, work func(context.Context) error) error {
 	for _, client := range silent {
 		err := patiently(ctx, func() error {
 			gone, err := a.Store.Evict(ctx, client)
@@ -36,9 +36,9 @@ func (a *App) asLeader(ctx context.Context, name string, silent []store.Client, 
 	}
 
 	// As one that is leaving, it would be given no shard by any other leader.
-	self := store.Client{
+	self := model.Client{
 		ID: strings.ToLower(rand.Text()[:16]), Name: name, MaxAge: seatMaxAge, CheckEvery: time.Second,
-		Report: store.Report{Leaving: true},
+		ClientState: model.ClientState{Leaving: true},
 	}
 	defer func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
@@ -53,8 +53,8 @@ func (a *App) asLeader(ctx context.Context, name string, silent []store.Client, 
 	defer beating.Wait()
 	defer unseat(nil)
 	beating.Go(func() {
-		for awscall.Sleep(seated, seatMaxAge/4) == nil {
-			if err := a.Store.Heartbeat(seated, self.ID, self.Report, seatMaxAge/4); errors.Is(err, store.ErrEvicted) {
+		for retry.Sleep(seated, seatMaxAge/4) == nil {
+			if err := a.Store.Heartbeat(seated, self.ID, self.ClientState, seatMaxAge/4); errors.Is(err, model.ErrEvicted) {
 				unseat(errors.New("a client took over after this command had stalled"))
 			}
 		}
@@ -78,7 +78,7 @@ func (a *App) takeSeat(ctx context.Context, id string) error {
 		return err
 	}
 	if seat.Holder != id {
-		if i := slices.IndexFunc(clients, func(c store.Client) bool { return c.ID != id }); i >= 0 {
+		if i := slices.IndexFunc(clients, func(c model.Client) bool { return c.ID != id }); i >= 0 {
 			return a.stillLive(clients[i].Name)
 		}
 		if seat, err = a.Store.Elect(ctx, id, seat); err != nil {
@@ -91,8 +91,8 @@ func (a *App) takeSeat(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
-	empty := store.Plan{Version: max(last.Version, seat.PlanVersion) + 1}
-	if err := a.Store.WritePlan(ctx, empty, last.Version, seat.Term); errors.Is(err, store.ErrPlanChanged) {
+	empty := model.Plan{Version: max(last.Version, seat.PlanVersion) + 1}
+	if err := a.Store.WritePlan(ctx, empty, last.Version, seat.Term); errors.Is(err, model.ErrPlanChanged) {
 		return fmt.Errorf("%w, so no position was changed: run the command again", err)
 	} else if err != nil {
 		return err

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/lineage"
+	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/source"
-	"github.com/kinlease/kinlease/internal/store"
 )
 
 // Status is an application at one moment. Its JSON is what `status --json` prints.
@@ -123,7 +123,7 @@ func (s *Status) trouble(format string, args ...any) {
 
 func (in *Inspector) addClients(status *Status) {
 	w := in.fleet
-	slices.SortStableFunc(w.clients, func(a, b store.Client) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortStableFunc(w.clients, func(a, b model.Client) int { return cmp.Compare(a.Name, b.Name) })
 	for _, c := range w.clients {
 		status.Clients = append(status.Clients, ClientStatus{
 			ID: c.ID, Name: c.Name, State: w.life[c.ID], Leader: c.ID == w.leader.Holder, Leaving: c.Leaving,
@@ -158,7 +158,7 @@ func (in *Inspector) addStream(ctx context.Context, status *Status, s *Stream, r
 	}
 	now := s.Clock.Now()
 	stream := StreamStatus{Name: s.Name, ARN: s.identity.ARN, Time: now.UTC().Truncate(time.Second), Shards: make([]ShardStatus, len(s.shards))}
-	readable := lineage.Readable(s.lineage(func(shard lineage.Shard) bool { return r.leases[shard.ID].Finished }))
+	readable := lineage.Readable(s.lineage(func(shard model.Shard) bool { return r.leases[shard.ID].Finished }))
 	var active []*ShardStatus
 	for i, id := range s.shardIDs() {
 		lease, shard := r.leases[id], &stream.Shards[i]

@@ -10,8 +10,8 @@ import (
 
 	"github.com/kinlease/kinlease/internal/budget"
 	"github.com/kinlease/kinlease/internal/lineage"
+	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/source"
-	"github.com/kinlease/kinlease/internal/store"
 )
 
 // readBudget bounds the replies that one command holds.
@@ -20,8 +20,8 @@ const readBudget = 128 << 20
 // Stream is a stream and its shards, as they were last listed.
 type Stream struct {
 	*source.Stream
-	identity store.Stream // without a start position
-	shards   map[string]lineage.Shard
+	identity model.Stream // without a start position
+	shards   map[string]model.Shard
 	budget   *budget.Budget
 }
 
@@ -32,7 +32,7 @@ func NewStream(s *source.Stream) *Stream { return &Stream{Stream: s, budget: bud
 func (s *Stream) refresh(ctx context.Context) error {
 	err := patiently(ctx, func() error {
 		d, err := s.Describe(ctx)
-		s.identity = store.Stream{Name: s.Name, ARN: d.ARN, Created: d.Created, Retention: d.Retention}
+		s.identity = model.Stream{Name: s.Name, ARN: d.ARN, Created: d.Created, Retention: d.Retention}
 		return err
 	})
 	if err != nil {
@@ -44,7 +44,7 @@ func (s *Stream) refresh(ctx context.Context) error {
 func (s *Stream) list(ctx context.Context) error {
 	return patiently(ctx, func() error {
 		listed, err := s.List(ctx)
-		s.shards = map[string]lineage.Shard{}
+		s.shards = map[string]model.Shard{}
 		for _, shard := range listed {
 			s.shards[shard.ID] = shard
 		}
@@ -55,7 +55,7 @@ func (s *Stream) list(ctx context.Context) error {
 func (s *Stream) shardIDs() []string { return slices.Sorted(maps.Keys(s.shards)) }
 
 // lineage takes every parent that is not listed to have expired.
-func (s *Stream) lineage(finished func(lineage.Shard) bool) lineage.Stream {
+func (s *Stream) lineage(finished func(model.Shard) bool) lineage.Stream {
 	known := lineage.Stream{Listed: s.shards, Finished: map[string]bool{}, Gone: map[string]bool{}}
 	for id, shard := range s.shards {
 		known.Finished[id] = finished(shard)
@@ -70,9 +70,9 @@ func (s *Stream) lineage(finished func(lineage.Shard) bool) lineage.Stream {
 
 // requireWhole fails if the listing has left a shard out, since that one would
 // keep its old position unnoticed. Shards that have a lease are asked after too.
-func (s *Stream) requireWhole(ctx context.Context, leases map[string]store.Lease) error {
+func (s *Stream) requireWhole(ctx context.Context, leases map[string]model.Lease) error {
 	incomplete := fmt.Errorf("the listing of stream %q is incomplete, as it can be during a reshard: run the command again", s.Name)
-	known := s.lineage(func(shard lineage.Shard) bool { return shard.LastSequence != "" })
+	known := s.lineage(func(shard model.Shard) bool { return shard.LastSequence != "" })
 	if !lineage.Whole(known) {
 		return incomplete
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/lineage"
+	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/source"
 )
 
@@ -57,7 +58,7 @@ func (s *Stream) Tail(ctx context.Context, t Tail) error {
 	defer relist.Stop()
 	started, ended, running := map[string]bool{}, map[string]bool{}, 0
 	startReadable := func() (whole bool) {
-		known := s.lineage(func(shard lineage.Shard) bool {
+		known := s.lineage(func(shard model.Shard) bool {
 			return ended[shard.ID] || len(t.Shards) > 0 && !slices.Contains(chosen, shard.ID)
 		})
 		for _, id := range lineage.Readable(known) {

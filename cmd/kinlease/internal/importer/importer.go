@@ -14,7 +14,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 
-	"github.com/kinlease/kinlease/internal/position"
+	"github.com/kinlease/kinlease/internal/model"
 )
 
 // Kind is what an old table says of a shard.
@@ -31,7 +31,7 @@ const (
 // Place is one shard's position in an old table.
 type Place struct {
 	Kind     Kind
-	Position position.Position
+	Position model.Checkpoint
 }
 
 // Source is an old application.

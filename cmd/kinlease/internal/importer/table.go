@@ -11,7 +11,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
 	"github.com/kinlease/kinlease/internal/awscall"
-	"github.com/kinlease/kinlease/internal/position"
+	"github.com/kinlease/kinlease/internal/model"
 )
 
 type item = map[string]types.AttributeValue
@@ -54,7 +54,7 @@ func (r row) place(name string, partial bool, sentinels map[string]Kind) (Place,
 			return Place{Kind: kind}, nil
 		}
 		if sequence := strings.TrimLeft(value.Value, "0"); sequence != "" && strings.Trim(sequence, "0123456789") == "" {
-			return Place{Kind: Checkpoint, Position: position.Position{Sequence: sequence, Partial: partial}}, nil
+			return Place{Kind: Checkpoint, Position: model.Checkpoint{Sequence: sequence, Partial: partial}}, nil
 		}
 	}
 	return Place{}, r.malformed(name)

@@ -16,8 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kinlease/kinlease"
+	"github.com/kinlease/kinlease/internal/dynamo"
 	"github.com/kinlease/kinlease/internal/fake/kinesis"
-	"github.com/kinlease/kinlease/internal/store"
 	"github.com/kinlease/kinlease/internal/suites/rig"
 )
 
@@ -134,7 +134,7 @@ func TestWriteDumps(t *testing.T) {
 	}
 	for name, state := range states {
 		t.Run(name, func(t *testing.T) {
-			path := dumpPath(store.Format, name)
+			path := dumpPath(dynamo.Format, name)
 			if _, err := os.Stat(path); err == nil {
 				t.Skipf("%s is kept for good, and will not be overwritten", path)
 			}
@@ -175,11 +175,11 @@ func (s *scene) upgradeRow(table, id string) {
 		"UpdateExpression": "SET #format = :newer, #streams = :reshaped",
 		"ExpressionAttributeNames": {"#format": "format", "#streams": "streams"},
 		"ExpressionAttributeValues": {":newer": {"N": "%d"}, ":reshaped": {"BOOL": true}}}`,
-		table, rig.App, id, store.Format+1), false)
+		table, rig.App, id, dynamo.Format+1), false)
 	require.Equal(s.T, http.StatusOK, reply.Status, "%s", reply.Body)
 }
 
-var newerFormat = fmt.Sprint("format version ", store.Format+1)
+var newerFormat = fmt.Sprint("format version ", dynamo.Format+1)
 
 func TestARowOfANewerFormatIsRefusedByName(t *testing.T) {
 	each(t, map[string]string{"lease": "lease", "leader": "leader", "plan": "plan", "stream": "stream"}, func(t *testing.T, kind string) {

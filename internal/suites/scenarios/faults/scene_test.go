@@ -18,7 +18,7 @@ import (
 	"github.com/kinlease/kinlease/internal/fake"
 	"github.com/kinlease/kinlease/internal/fake/dynamo"
 	"github.com/kinlease/kinlease/internal/fake/kinesis"
-	"github.com/kinlease/kinlease/internal/position"
+	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/suites/rig"
 )
 
@@ -106,7 +106,7 @@ func (s *scene) written(_ string, before, after dynamo.Item) {
 		return
 	}
 	s.rows[after.String("id")] = after
-	assert.GreaterOrEqual(s.T, position.CompareSequences(after.String("sequence"), before.String("sequence")), 0, "a checkpoint went back")
+	assert.GreaterOrEqual(s.T, model.CompareSequences(after.String("sequence"), before.String("sequence")), 0, "a checkpoint went back")
 	assert.GreaterOrEqual(s.T, after.Int("epoch"), before.Int("epoch"), "an epoch went back")
 }
 

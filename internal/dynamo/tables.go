@@ -1,4 +1,4 @@
-package store
+package dynamo
 
 import (
 	"context"
@@ -12,6 +12,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
 	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/retry"
 )
 
 // EnsureTables waits until both tables are usable, creating missing ones if
@@ -26,7 +28,7 @@ func (s *Store) EnsureTables(ctx context.Context, create bool) error {
 }
 
 func (t table) ensure(ctx context.Context, create bool) error {
-	backoff := awscall.Backoff{Min: 20 * time.Millisecond, Max: 250 * time.Millisecond}
+	backoff := retry.Backoff{Min: 20 * time.Millisecond, Max: 250 * time.Millisecond}
 	for {
 		out, err := call(ctx, t, "DescribeTable", &dynamodb.DescribeTableInput{TableName: &t.name}, t.db.DescribeTable)
 		switch {
@@ -43,7 +45,7 @@ func (t table) ensure(ctx context.Context, create bool) error {
 		case err != nil:
 			return err
 		}
-		if err := awscall.Sleep(ctx, backoff.Next()); err != nil {
+		if err := retry.Sleep(ctx, backoff.Next()); err != nil {
 			return fmt.Errorf("wait for %s to become active: %w", t, err)
 		}
 	}
@@ -74,7 +76,7 @@ func (t table) check(d *types.TableDescription) (usable bool, err error) {
 	case types.TableStatusActive, types.TableStatusUpdating:
 	default:
 		return false, fmt.Errorf("%w: %s is %s: restore it, or name another (WithTables, or the table flags)",
-			ErrIncompatible, t, d.TableStatus)
+			model.ErrIncompatible, t, d.TableStatus)
 	}
 	typeOf := map[string]types.ScalarAttributeType{}
 	for _, a := range d.AttributeDefinitions {
@@ -89,7 +91,7 @@ func (t table) check(d *types.TableDescription) (usable bool, err error) {
 	have := fmt.Sprintf(schema, keys[types.KeyTypeHash], keys[types.KeyTypeRange])
 	if want := fmt.Sprintf(schema, PartitionKey+" (S)", SortKey+" (S)"); have != want {
 		return false, fmt.Errorf("%w: the key schema of %s is %s, not %s: name another table (WithTables, or the table flags)",
-			ErrIncompatible, t, have, want)
+			model.ErrIncompatible, t, have, want)
 	}
 	return true, nil
 }

@@ -1,17 +1,17 @@
-package store
+package dynamo
 
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
+
+	"github.com/kinlease/kinlease/internal/model"
 )
 
 const (
@@ -25,45 +25,18 @@ const (
 // many takes under half of DynamoDB's 400 KB item, which leaves room for a reshard.
 const MaxShards = 20_000
 
-// ErrPlanChanged means that somebody else wrote the plan first.
-var ErrPlanChanged = errors.New("the plan was changed by another leader")
-
-// Plan says who should hold what. It is advice: the lease rows are the truth.
-type Plan struct {
-	Version int64
-	Streams map[string]StreamPlan // by name
-}
-
-// StreamPlan is one stream's part of a Plan.
-type StreamPlan struct {
-	Stream
-	// Shards maps every readable shard to a client id, or to "" if no client can take it.
-	Shards map[string]string
-	// ReadUntil is set while some client has a stop position: every record of
-	// the stream that arrived before it is acknowledged.
-	ReadUntil time.Time
-}
-
-// SameAs reports whether two plans give the same advice.
-func (p Plan) SameAs(other Plan) bool {
-	return maps.EqualFunc(p.Streams, other.Streams, func(a, b StreamPlan) bool {
-		return a.ID() == b.ID() && a.Retention == b.Retention && a.Start.Equal(b.Start) &&
-			a.ReadUntil.Equal(b.ReadUntil) && maps.Equal(a.Shards, b.Shards)
-	})
-}
-
 // Plan reads the plan. An absent one is empty, with version 0.
-func (s *Store) Plan(ctx context.Context) (Plan, error) {
+func (s *Store) Plan(ctx context.Context) (model.Plan, error) {
 	row, err := s.clients.get(ctx, planID)
 	if err != nil {
-		return Plan{}, err
+		return model.Plan{}, err
 	}
 	f := s.clients.fields(row)
-	p := Plan{Version: f.number("version"), Streams: map[string]StreamPlan{}}
+	p := model.Plan{Version: f.number("version"), Streams: map[string]model.StreamPlan{}}
 	streams := f.nested("streams")
 	for name := range streams.row {
 		stream := streams.nested(name)
-		planned := StreamPlan{Stream: decodeStream(stream), ReadUntil: stream.moment("read_until"), Shards: map[string]string{}}
+		planned := model.StreamPlan{Stream: decodeStream(stream), ReadUntil: stream.moment("read_until"), Shards: map[string]string{}}
 		holders := stream.nested("shards")
 		for holder := range holders.row {
 			for short := range strings.FieldsSeq(holders.text(holder)) {
@@ -76,7 +49,7 @@ func (s *Store) Plan(ctx context.Context) (Plan, error) {
 }
 
 // WritePlan replaces the plan of version seen, unless a later term wrote that.
-func (s *Store) WritePlan(ctx context.Context, p Plan, seen, term int64) error {
+func (s *Store) WritePlan(ctx context.Context, p model.Plan, seen, term int64) error {
 	streams, size := item{}, 0
 	for name, planned := range p.Streams {
 		byHolder := map[string][]string{}
@@ -90,7 +63,7 @@ func (s *Store) WritePlan(ctx context.Context, p Plan, seen, term int64) error {
 			holders[holder] = text(list)
 			size += len(holder) + len(list) + 1
 		}
-		stream := planned.attributes()
+		stream := streamAttributes(planned.Stream)
 		stream["shards"] = &types.AttributeValueMemberM{Value: holders}
 		if !planned.ReadUntil.IsZero() {
 			stream["read_until"] = moment(planned.ReadUntil)
@@ -115,7 +88,7 @@ func (s *Store) WritePlan(ctx context.Context, p Plan, seen, term int64) error {
 	}
 	stored, err := s.Plan(ctx)
 	if err == nil && (stored.Version != p.Version || !stored.SameAs(p)) {
-		return ErrPlanChanged
+		return model.ErrPlanChanged
 	}
 	return err
 }

@@ -1,12 +1,13 @@
-package store
+package dynamo
 
 import (
-	"errors"
 	"fmt"
 	"strconv"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
+
+	"github.com/kinlease/kinlease/internal/model"
 )
 
 // Format is the version of the rows that this code writes.
@@ -17,9 +18,6 @@ const (
 	PartitionKey = "app"
 	SortKey      = "id"
 )
-
-// ErrIncompatible marks stored state that no retry can make usable.
-var ErrIncompatible = errors.New("incompatible table")
 
 type item map[string]types.AttributeValue
 
@@ -70,14 +68,14 @@ func (t table) fields(row item) fields {
 	f.in = fmt.Sprintf("row %q of %s", f.text(SortKey), t)
 	if format := f.number("format"); format > Format {
 		*f.err = fmt.Errorf("%w: %s has format version %d and this release knows only %d: upgrade kinlease",
-			ErrIncompatible, f.in, format, Format)
+			model.ErrIncompatible, f.in, format, Format)
 	}
 	return f
 }
 
 func (f fields) malformed(name string) {
 	if *f.err == nil {
-		*f.err = fmt.Errorf("%w: attribute %q in %s is malformed: restore its value", ErrIncompatible, name, f.in)
+		*f.err = fmt.Errorf("%w: attribute %q in %s is malformed: restore its value", model.ErrIncompatible, name, f.in)
 	}
 }
 

@@ -1,10 +1,10 @@
-// Package store is the only place that knows the format of the two DynamoDB
+// Package dynamo is the only place that knows the format of the two DynamoDB
 // tables, which docs/table-format.md describes.
 //
 // Any write may be applied although its reply is lost, may be applied twice,
 // and may land after a later one. So every write is conditional or harmless to
 // repeat, and a failed condition is settled by a consistent read.
-package store
+package dynamo
 
 import (
 	"context"

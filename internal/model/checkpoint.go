@@ -1,13 +1,14 @@
-// Package position names a place in a shard.
-package position
+// Package model has the values that the other packages pass to each other. It
+// does no I/O.
+package model
 
 import (
 	"cmp"
 	"time"
 )
 
-// Position is the last record consumed. The zero value is before every record.
-type Position struct {
+// Checkpoint is the last record consumed. The zero value is before every record.
+type Checkpoint struct {
 	Sequence string
 	// Sub is the record's index inside a KPL aggregate.
 	Sub int
@@ -19,7 +20,7 @@ type Position struct {
 }
 
 // IsZero reports whether nothing has been consumed.
-func (p Position) IsZero() bool { return p.Sequence == "" }
+func (c Checkpoint) IsZero() bool { return c.Sequence == "" }
 
 // CompareSequences orders two sequence numbers, which are decimals without
 // leading zeros and too long for any integer type.

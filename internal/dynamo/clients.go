@@ -1,10 +1,11 @@
-package store
+package dynamo
 
 import (
 	"context"
-	"errors"
 	"strings"
 	"time"
+
+	"github.com/kinlease/kinlease/internal/model"
 )
 
 // The leader row and the client rows share a prefix, so that one query reads
@@ -15,40 +16,7 @@ const (
 	leaderID     = fleetPrefix + "leader"
 )
 
-// ErrEvicted means that a client's row is gone.
-var ErrEvicted = errors.New("the client's row was removed from the clients table")
-
-// Client is a row of the clients table.
-type Client struct {
-	// ID, Beat, MaxAge and CheckEvery are all that eviction needs. They keep
-	// their form in every format version.
-	ID                 string
-	Beat               int64
-	MaxAge, CheckEvery time.Duration
-	// Unusable is set if the rest of the row could not be understood.
-	Unusable error
-
-	Name          string
-	Streams       []string // names or ARNs
-	MaxShards     int      // 0 for no limit
-	BalanceByLoad bool
-	StopAt        time.Time // zero for never
-	Report
-}
-
-// Report is the part of a client's row that each heartbeat rewrites. It is
-// advice: an old heartbeat that lands late only delays work.
-type Report struct {
-	Leaving    bool
-	CannotRead []string // stream names
-	Declined   []string // "stream/shard": another client should take these
-	PlanSeen   int64
-	// Changes rises when the leader should read the leases again.
-	Changes int64
-	Load    int64 // bytes a second
-}
-
-func (r Report) attributes() item {
+func stateAttributes(r model.ClientState) item {
 	state := "active"
 	if r.Leaving {
 		state = "leaving"
@@ -63,8 +31,8 @@ func (r Report) attributes() item {
 
 // Register creates a client's row. Nothing else does, so an evicted client
 // cannot come back under its old id.
-func (s *Store) Register(ctx context.Context, c Client) error {
-	row := c.attributes()
+func (s *Store) Register(ctx context.Context, c model.Client) error {
+	row := stateAttributes(c.ClientState)
 	row["beat"], row["max_age_ms"], row["check_ms"] = number(0), millis(c.MaxAge), millis(c.CheckEvery)
 	row["name"], row["streams"] = text(c.Name), texts(c.Streams)
 	row["max_shards"], row["balance_by_load"] = number(int64(c.MaxShards)), flag(c.BalanceByLoad)
@@ -80,10 +48,10 @@ func (s *Store) Register(ctx context.Context, c Client) error {
 }
 
 // Heartbeat makes one attempt to raise a client's beat.
-func (s *Store) Heartbeat(ctx context.Context, id string, r Report, timeout time.Duration) error {
+func (s *Store) Heartbeat(ctx context.Context, id string, r model.ClientState, timeout time.Duration) error {
 	var e expression
 	e.increment("beat")
-	for name, value := range r.attributes() {
+	for name, value := range stateAttributes(r) {
 		e.set(name, value)
 	}
 	e.requirePresent(SortKey)
@@ -92,26 +60,26 @@ func (s *Store) Heartbeat(ctx context.Context, id string, r Report, timeout time
 	_, err := t.update(ctx, clientPrefix+id, &e)
 	if refused(err) {
 		if _, present, readErr := s.Client(ctx, id); readErr == nil && !present {
-			return ErrEvicted
+			return model.ErrEvicted
 		}
 	}
 	return err
 }
 
 // Client reads one client's row.
-func (s *Store) Client(ctx context.Context, id string) (c Client, present bool, err error) {
+func (s *Store) Client(ctx context.Context, id string) (c model.Client, present bool, err error) {
 	row, err := s.clients.get(ctx, clientPrefix+id)
 	if row == nil {
-		return Client{}, false, err
+		return model.Client{}, false, err
 	}
 	return s.decodeClient(row), true, nil
 }
 
 // Fleet reads the leader row and every client's.
-func (s *Store) Fleet(ctx context.Context) (leader Leader, clients []Client, err error) {
+func (s *Store) Fleet(ctx context.Context) (leader model.Leader, clients []model.Client, err error) {
 	rows, err := s.clients.query(ctx, fleetPrefix)
 	if err != nil {
-		return Leader{}, nil, err
+		return model.Leader{}, nil, err
 	}
 	for _, row := range rows {
 		switch id := s.clients.fields(row).text(SortKey); {
@@ -126,7 +94,7 @@ func (s *Store) Fleet(ctx context.Context) (leader Leader, clients []Client, err
 
 // Evict removes a client's row, unless it has beaten since c was read. It
 // reports whether the row is gone.
-func (s *Store) Evict(ctx context.Context, c Client) (bool, error) {
+func (s *Store) Evict(ctx context.Context, c model.Client) (bool, error) {
 	var e expression
 	e.require("beat", "=", number(c.Beat))
 	err := s.clients.delete(ctx, clientPrefix+c.ID, &e)
@@ -142,14 +110,14 @@ func (s *Store) Leave(ctx context.Context, id string) error {
 	return s.clients.delete(ctx, clientPrefix+id, &expression{})
 }
 
-func (s *Store) decodeClient(row item) Client {
+func (s *Store) decodeClient(row item) model.Client {
 	f := s.clients.fields(row)
-	c := Client{
+	c := model.Client{
 		ID:   strings.TrimPrefix(f.text(SortKey), clientPrefix),
 		Beat: f.number("beat"), MaxAge: f.millis("max_age_ms"), CheckEvery: f.millis("check_ms"),
 		Name: f.text("name"), Streams: f.texts("streams"), MaxShards: int(f.number("max_shards")),
 		BalanceByLoad: f.flag("balance_by_load"), StopAt: f.moment("stop_at"),
-		Report: Report{
+		ClientState: model.ClientState{
 			Leaving: f.text("state") == "leaving", CannotRead: f.texts("cannot_read"), Declined: f.texts("declined"),
 			PlanSeen: f.number("plan_seen"), Changes: f.number("changes"), Load: f.number("load"),
 		},

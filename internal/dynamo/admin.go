@@ -1,8 +1,10 @@
-package store
+package dynamo
 
 import (
 	"context"
 	"time"
+
+	"github.com/kinlease/kinlease/internal/model"
 )
 
 // This file has what only the kinlease command reads and writes.
@@ -52,7 +54,7 @@ func (s *Store) StreamARNs(ctx context.Context) ([]string, error) {
 }
 
 // SetStart replaces the start position in a stream's row.
-func (s *Store) SetStart(ctx context.Context, stream Stream) error {
+func (s *Store) SetStart(ctx context.Context, stream model.Stream) error {
 	var e expression
 	e.set("start", start(stream.Start))
 	e.require("created", "=", moment(stream.Created))
@@ -64,7 +66,7 @@ func (s *Store) SetStart(ctx context.Context, stream Stream) error {
 // raises the epoch, so that no earlier owner can write again. It returns
 // ErrFenced if the epoch is no longer that of next or, unless overwrite is set,
 // if the lease has progress.
-func (s *Store) Reposition(ctx context.Context, next Lease, overwrite bool) error {
+func (s *Store) Reposition(ctx context.Context, next model.Lease, overwrite bool) error {
 	var e expression
 	e.stamp("lease")
 	e.set("epoch", number(next.Epoch+1))
@@ -76,18 +78,18 @@ func (s *Store) Reposition(ctx context.Context, next Lease, overwrite bool) erro
 		e.requireAbsent("sequence")
 		e.requireAbsent("finished")
 	}
-	_, err := s.leases.update(ctx, next.id(), &e)
+	_, err := s.leases.update(ctx, leaseID(next.LeaseKey), &e)
 	if !refused(err) {
 		return err
 	}
 	now, err := s.Lease(ctx, next.LeaseKey)
-	if err == nil && (now.Epoch != next.Epoch+1 || now.Owner != "" || now.releasedEpoch == now.Epoch || !now.samePlace(next)) {
-		return ErrFenced
+	if err == nil && (now.Epoch != next.Epoch+1 || now.Owner != "" || now.ReleasedEpoch == now.Epoch || !samePlace(now, next)) {
+		return model.ErrFenced
 	}
 	return err
 }
 
-func (l Lease) samePlace(other Lease) bool {
+func samePlace(l, other model.Lease) bool {
 	return l.HasStart == other.HasStart && l.Start.Equal(other.Start) && l.Finished == other.Finished &&
 		l.Checkpoint.Sequence == other.Checkpoint.Sequence && l.Checkpoint.Sub == other.Checkpoint.Sub
 }

@@ -1,65 +1,33 @@
-package store
+package dynamo
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
-	"time"
 
-	"github.com/kinlease/kinlease/internal/position"
+	"github.com/kinlease/kinlease/internal/model"
 )
 
 const leasePrefix = "lease#"
 
-// ErrFenced means that a lease is no longer as its writer knew it.
-var ErrFenced = errors.New("the lease has changed hands")
-
-// LeaseKey names one shard of one incarnation of a stream.
-type LeaseKey struct{ StreamID, ShardID string }
-
-func (k LeaseKey) id() string { return leasePrefix + k.StreamID + "#" + k.ShardID }
-
-// Lease is a row of the leases table. An absent row is a free lease at epoch 0.
-type Lease struct {
-	LeaseKey
-	Owner string // a client id; the lease is free if that client has no row
-	Epoch int64
-	// Writes numbers the owner's writes within an epoch.
-	Writes int64
-	// Start, if HasStart, replaces the stream's start position for this shard.
-	Start    time.Time
-	HasStart bool
-	Progress
-	releasedEpoch int64
-}
-
-// Progress is the part of a lease that its owner writes.
-type Progress struct {
-	Checkpoint position.Position
-	// ReadUntil says that every record that arrived before it, by Kinesis's
-	// clock, is acknowledged. It is never a resume point.
-	ReadUntil time.Time
-	Finished  bool
-	Load      int64 // bytes a second
-}
+func leaseID(k model.LeaseKey) string { return leasePrefix + k.StreamID + "#" + k.ShardID }
 
 // Lease reads one lease.
-func (s *Store) Lease(ctx context.Context, key LeaseKey) (Lease, error) {
-	row, err := s.leases.get(ctx, key.id())
+func (s *Store) Lease(ctx context.Context, key model.LeaseKey) (model.Lease, error) {
+	row, err := s.leases.get(ctx, leaseID(key))
 	if row == nil {
-		return Lease{LeaseKey: key}, err
+		return model.Lease{LeaseKey: key}, err
 	}
 	return s.decodeLease(row)
 }
 
 // Leases reads every lease of the application.
-func (s *Store) Leases(ctx context.Context) (map[LeaseKey]Lease, error) {
+func (s *Store) Leases(ctx context.Context) (map[model.LeaseKey]model.Lease, error) {
 	rows, err := s.leases.query(ctx, leasePrefix)
 	if err != nil {
 		return nil, err
 	}
-	leases := make(map[LeaseKey]Lease, len(rows))
+	leases := make(map[model.LeaseKey]model.Lease, len(rows))
 	for _, row := range rows {
 		lease, err := s.decodeLease(row)
 		if err != nil {
@@ -80,7 +48,7 @@ func (s *Store) TryLeases(ctx context.Context) error {
 // Claim makes one attempt to take a lease, if its epoch is still the one seen.
 // It may be repeated with the same arguments. The lease returned holds the
 // checkpoint to resume from, which may be later than the one seen.
-func (s *Store) Claim(ctx context.Context, seen Lease, owner string) (Lease, error) {
+func (s *Store) Claim(ctx context.Context, seen model.Lease, owner string) (model.Lease, error) {
 	e := expression{returns: wholeRow}
 	e.stamp("lease")
 	e.set("owner", text(owner))
@@ -88,19 +56,19 @@ func (s *Store) Claim(ctx context.Context, seen Lease, owner string) (Lease, err
 	e.set("writes", number(0))
 	e.requireCounter("epoch", seen.Epoch)
 	e.requireAbsent("finished")
-	row, err := s.leases.once().update(ctx, seen.id(), &e)
+	row, err := s.leases.once().update(ctx, leaseID(seen.LeaseKey), &e)
 	if err == nil {
 		return s.decodeLease(row)
 	} else if !refused(err) {
-		return Lease{}, err
+		return model.Lease{}, err
 	}
 	now, err := s.Lease(ctx, seen.LeaseKey)
 	if err != nil {
 		// Not wrapped: whatever the read's fault, the claim's outcome is unknown.
-		return Lease{}, fmt.Errorf("settle a refused claim: %s", err.Error())
+		return model.Lease{}, fmt.Errorf("settle a refused claim: %s", err.Error())
 	}
 	if now.Owner != owner || now.Epoch != seen.Epoch+1 {
-		return Lease{}, ErrFenced
+		return model.Lease{}, model.ErrFenced
 	}
 	return now, nil
 }
@@ -108,7 +76,7 @@ func (s *Store) Claim(ctx context.Context, seen Lease, owner string) (Lease, err
 // Save makes one attempt to store a held lease's Progress, and with release to
 // free the lease in the same write. The caller raises Writes for every attempt,
 // so that one which lands late cannot undo a later one.
-func (s *Store) Save(ctx context.Context, held Lease, release bool) error {
+func (s *Store) Save(ctx context.Context, held model.Lease, release bool) error {
 	var e expression
 	e.set("writes", number(held.Writes))
 	e.setProgress(held.Progress)
@@ -119,7 +87,7 @@ func (s *Store) Save(ctx context.Context, held Lease, release bool) error {
 	e.require("epoch", "=", number(held.Epoch))
 	e.require("owner", "=", text(held.Owner))
 	e.require("writes", "<", number(held.Writes))
-	_, err := s.leases.once().update(ctx, held.id(), &e)
+	_, err := s.leases.once().update(ctx, leaseID(held.LeaseKey), &e)
 	if !refused(err) {
 		return err
 	}
@@ -127,10 +95,10 @@ func (s *Store) Save(ctx context.Context, held Lease, release bool) error {
 	switch {
 	case readErr != nil:
 		return readErr
-	case release && now.releasedEpoch == held.Epoch:
+	case release && now.ReleasedEpoch == held.Epoch:
 		return nil
 	case now.Epoch != held.Epoch || now.Owner != held.Owner:
-		return ErrFenced
+		return model.ErrFenced
 	case now.Writes == held.Writes:
 		return nil
 	}
@@ -138,13 +106,13 @@ func (s *Store) Save(ctx context.Context, held Lease, release bool) error {
 }
 
 // DeleteLease removes the row of a shard that is gone, unless it was claimed meanwhile.
-func (s *Store) DeleteLease(ctx context.Context, seen Lease) error {
+func (s *Store) DeleteLease(ctx context.Context, seen model.Lease) error {
 	var e expression
 	e.requireCounter("epoch", seen.Epoch)
-	return unlessRefused(s.leases.delete(ctx, seen.id(), &e))
+	return unlessRefused(s.leases.delete(ctx, leaseID(seen.LeaseKey), &e))
 }
 
-func (e *expression) setProgress(p Progress) {
+func (e *expression) setProgress(p model.Progress) {
 	at := p.Checkpoint
 	e.setIf(!at.IsZero(), "sequence", text(at.Sequence))
 	e.setIf(at.Partial || at.Sub > 0, "sub_sequence", number(int64(at.Sub)))
@@ -155,15 +123,15 @@ func (e *expression) setProgress(p Progress) {
 	e.setIf(p.Load > 0, "load", number(p.Load))
 }
 
-func (s *Store) decodeLease(row item) (Lease, error) {
+func (s *Store) decodeLease(row item) (model.Lease, error) {
 	f := s.leases.fields(row)
 	streamID, shardID, _ := strings.Cut(strings.TrimPrefix(f.text(SortKey), leasePrefix), "#")
-	lease := Lease{
-		LeaseKey: LeaseKey{StreamID: streamID, ShardID: shardID},
+	lease := model.Lease{
+		LeaseKey: model.LeaseKey{StreamID: streamID, ShardID: shardID},
 		Owner:    f.text("owner"), Epoch: f.number("epoch"), Writes: f.number("writes"),
-		Start: f.moment("start"), HasStart: f.has("start"), releasedEpoch: f.number("released_epoch"),
-		Progress: Progress{
-			Checkpoint: position.Position{
+		Start: f.moment("start"), HasStart: f.has("start"), ReleasedEpoch: f.number("released_epoch"),
+		Progress: model.Progress{
+			Checkpoint: model.Checkpoint{
 				Sequence: f.text("sequence"), Sub: int(f.number("sub_sequence")),
 				Partial: f.flag("inside_aggregate"), Arrival: f.moment("arrival"),
 			},

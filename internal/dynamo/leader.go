@@ -1,26 +1,23 @@
-package store
+package dynamo
 
-import "context"
+import (
+	"context"
 
-// Leader is the leader row. The zero value stands for an absent row.
-type Leader struct {
-	Holder      string // a client id, or "" after a resignation
-	Term        int64
-	PlanVersion int64
-}
+	"github.com/kinlease/kinlease/internal/model"
+)
 
 // Leader reads the leader row.
-func (s *Store) Leader(ctx context.Context) (Leader, error) {
+func (s *Store) Leader(ctx context.Context) (model.Leader, error) {
 	row, err := s.clients.get(ctx, leaderID)
 	if err != nil {
-		return Leader{}, err
+		return model.Leader{}, err
 	}
 	return s.decodeLeader(row)
 }
 
 // Elect makes id the leader if the term is still the one seen, and returns the
 // row as it then stands, whoever holds it.
-func (s *Store) Elect(ctx context.Context, id string, seen Leader) (Leader, error) {
+func (s *Store) Elect(ctx context.Context, id string, seen model.Leader) (model.Leader, error) {
 	e := expression{returns: wholeRow}
 	e.stamp("leader")
 	e.set("holder", text(id))
@@ -30,7 +27,7 @@ func (s *Store) Elect(ctx context.Context, id string, seen Leader) (Leader, erro
 	if refused(err) {
 		return s.Leader(ctx)
 	} else if err != nil {
-		return Leader{}, err
+		return model.Leader{}, err
 	}
 	return s.decodeLeader(row)
 }
@@ -46,7 +43,7 @@ func (s *Store) Resign(ctx context.Context, term int64) error {
 
 // Announce tells followers of a plan, if the term is still current. The version
 // never goes back, even if an earlier announcement lands late.
-func (s *Store) Announce(ctx context.Context, seen Leader, version int64) error {
+func (s *Store) Announce(ctx context.Context, seen model.Leader, version int64) error {
 	var e expression
 	e.set("plan_version", number(version))
 	e.require("term", "=", number(seen.Term))
@@ -55,8 +52,8 @@ func (s *Store) Announce(ctx context.Context, seen Leader, version int64) error 
 	return unlessRefused(err)
 }
 
-func (s *Store) decodeLeader(row item) (Leader, error) {
+func (s *Store) decodeLeader(row item) (model.Leader, error) {
 	f := s.clients.fields(row)
-	leader := Leader{Holder: f.text("holder"), Term: f.number("term"), PlanVersion: f.number("plan_version")}
+	leader := model.Leader{Holder: f.text("holder"), Term: f.number("term"), PlanVersion: f.number("plan_version")}
 	return leader, *f.err
 }

@@ -1,0 +1,66 @@
+package dynamo
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/kinlease/kinlease/internal/model"
+)
+
+const streamPrefix = "stream#"
+
+// Stream reads a stream's row.
+func (s *Store) Stream(ctx context.Context, name string) (stream model.Stream, present bool, err error) {
+	row, err := s.clients.get(ctx, streamPrefix+name)
+	if row == nil {
+		return model.Stream{}, false, err
+	}
+	f := s.clients.fields(row)
+	stream = decodeStream(f)
+	return stream, true, *f.err
+}
+
+// EnsureStream records a stream on the application's first start and returns
+// what is stored, with the retention given. A stream that has been recreated
+// replaces its predecessor and starts at its oldest record.
+func (s *Store) EnsureStream(ctx context.Context, want model.Stream) (stored model.Stream, recreated bool, err error) {
+	for range 3 {
+		stored, present, err := s.Stream(ctx, want.Name)
+		var e expression
+		switch {
+		case err != nil:
+			return model.Stream{}, false, err
+		case !present:
+			e.requireAbsent(SortKey)
+		case stored.ARN != want.ARN:
+			return model.Stream{}, false, fmt.Errorf(
+				"%w: application %q already reads %s, so it cannot read %s: use another application name",
+				model.ErrIncompatible, s.clients.app, stored.ARN, want.ARN)
+		case stored.Created.UnixMilli() >= want.Created.UnixMilli():
+			stored.Retention = want.Retention
+			return stored, recreated, nil
+		default:
+			recreated, want.Start = true, time.Time{}
+			e.require("created", "=", moment(stored.Created))
+		}
+		if err := unlessRefused(s.clients.put(ctx, streamPrefix+want.Name, "stream", streamAttributes(want), &e)); err != nil {
+			return model.Stream{}, false, err
+		}
+	}
+	return model.Stream{}, false, fmt.Errorf("the row of stream %q in %s keeps changing", want.Name, s.clients)
+}
+
+func streamAttributes(s model.Stream) item {
+	return item{
+		"name": text(s.Name), "arn": text(s.ARN), "created": moment(s.Created),
+		"retention_ms": millis(s.Retention), "start": start(s.Start),
+	}
+}
+
+func decodeStream(f fields) model.Stream {
+	return model.Stream{
+		Name: f.text("name"), ARN: f.text("arn"), Created: f.moment("created"),
+		Retention: f.millis("retention_ms"), Start: f.moment("start"),
+	}
+}

@@ -1,0 +1,51 @@
+package model
+
+import (
+	"slices"
+	"time"
+)
+
+// Client is a row of the clients table.
+type Client struct {
+	// ID, Beat, MaxAge and CheckEvery are all that eviction needs. They keep
+	// their form in every format version.
+	ID                 string
+	Beat               int64
+	MaxAge, CheckEvery time.Duration
+	// Unusable is set if the rest of the row could not be understood.
+	Unusable error
+
+	Name          string
+	Streams       []string // names or ARNs
+	MaxShards     int      // 0 for no limit
+	BalanceByLoad bool
+	StopAt        time.Time // zero for never
+	ClientState
+}
+
+// ClientState is the part of a client's row that each heartbeat rewrites. It is
+// advice: an old heartbeat that lands late only delays work.
+type ClientState struct {
+	Leaving    bool
+	CannotRead []string // stream names
+	Declined   []string // shards that another client should take; see DeclinedName
+	PlanSeen   int64
+	// Changes rises when the leader should read the leases again.
+	Changes int64
+	Load    int64 // bytes a second
+}
+
+// DeclinedName is how a client's row names a shard.
+func DeclinedName(stream, shardID string) string { return stream + "/" + shardID }
+
+// Reads reports whether the client reads the stream of this name.
+func (c Client) Reads(stream string) bool {
+	return slices.ContainsFunc(c.Streams, func(nameOrARN string) bool { return StreamName(nameOrARN) == stream })
+}
+
+// Leader is the leader row. The zero value stands for an absent row.
+type Leader struct {
+	Holder      string // a client id, or "" after a resignation
+	Term        int64
+	PlanVersion int64
+}

@@ -1,0 +1,24 @@
+package model
+
+import "errors"
+
+// Package kinlease exports and documents these.
+var (
+	ErrLeaseLost    = errors.New("kinlease: the shard's lease was lost")
+	ErrPossibleGap  = errors.New("kinlease: records may have been missed")
+	ErrDrainTimeout = errors.New("kinlease: the drain timed out")
+	ErrAckTimeout   = errors.New("kinlease: the record was not acknowledged in time")
+	ErrOutage       = errors.New("kinlease: the outage limit was passed")
+)
+
+// What a store may answer.
+var (
+	// ErrFenced means that a lease is no longer as its writer knew it.
+	ErrFenced = errors.New("the lease has changed hands")
+	// ErrEvicted means that a client's row is gone.
+	ErrEvicted = errors.New("the client's row was removed from the clients table")
+	// ErrPlanChanged means that somebody else wrote the plan first.
+	ErrPlanChanged = errors.New("the plan was changed by another leader")
+	// ErrIncompatible marks stored state that no retry can make usable.
+	ErrIncompatible = errors.New("incompatible table")
+)

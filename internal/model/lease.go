@@ -1,0 +1,43 @@
+package model
+
+import "time"
+
+// LeaseKey names one shard of one stream. See [Stream.ID].
+type LeaseKey struct{ StreamID, ShardID string }
+
+// Lease is a row of the leases table. An absent row is a free lease at epoch 0.
+type Lease struct {
+	LeaseKey
+	Owner string // a client id; the lease is free if that client has no row
+	Epoch int64
+	// Writes numbers the owner's writes within an epoch.
+	Writes int64
+	// ReleasedEpoch is the last epoch that ended in a release.
+	ReleasedEpoch int64
+	// Start, if HasStart, replaces the stream's start position for this shard.
+	Start    time.Time
+	HasStart bool
+	Progress
+}
+
+// Progress is the part of a lease that its owner writes.
+type Progress struct {
+	Checkpoint Checkpoint
+	// ReadUntil says that every record that arrived before it, by Kinesis's
+	// clock, is acknowledged. It is never a resume point.
+	ReadUntil time.Time
+	Finished  bool
+	Load      int64 // bytes a second
+}
+
+// StartIn returns where the shard begins without a checkpoint; zero is its oldest record.
+func (l Lease) StartIn(stream Stream) time.Time {
+	if l.HasStart {
+		return l.Start
+	}
+	return stream.Start
+}
+
+// Reached reports whether every record before a stop time is acknowledged. The
+// zero time is no stop, and is never reached.
+func (p Progress) Reached(stop time.Time) bool { return !stop.IsZero() && !p.ReadUntil.Before(stop) }
