@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/kinlease/kinlease/internal/fake/dynamo"
 	"github.com/kinlease/kinlease/internal/fake/kinesis"
@@ -22,6 +23,7 @@ type reply struct {
 	length       int
 	checksum     string
 	subscription *kinesis.Subscription
+	delay        time.Duration
 }
 
 // exchange takes a request through latency, faults and its service. Both
@@ -36,12 +38,18 @@ func (s *Server) exchange(r *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	fault := s.faultFor(call)
+	if s.connections.take(call) {
+		fault = Fault{Break: Reset}
+	}
 	oneWay := s.latency[call.Service] / 2
 	if err := s.sleep(fault.patience(ctx), oneWay+fault.Delay); err != nil {
 		s.report(Result{Call: call, Fault: fault})
 		return nil, err
 	}
 
+	if fault.AfterLookup && call.Service == Kinesis && !s.Kinesis.Finds(call.request) {
+		fault.Error = Error{}
+	}
 	var out reply
 	switch {
 	case fault.Break == Reset || fault.Break == Silence || fault.Late > 0:
@@ -53,7 +61,7 @@ func (s *Server) exchange(r *http.Request) (*http.Response, error) {
 		out = s.deliver(call, fault)
 	}
 
-	if err := s.sleep(fault.patience(ctx), oneWay+fault.ReplyDelay); err != nil {
+	if err := s.sleep(fault.patience(ctx), oneWay+fault.ReplyDelay+out.delay); err != nil {
 		return nil, err
 	}
 	if fault.Break == ReplyReset {
@@ -91,7 +99,7 @@ func (s *Server) apply(call Call, fault Fault) (out reply) {
 	case Kinesis:
 		r := s.Kinesis.Handle(call.request)
 		result.Code, result.Records, result.Bytes = r.Code, r.Records, r.Bytes
-		out = reply{status: r.Status, body: r.Body, length: r.Length, subscription: r.Subscription}
+		out = reply{status: r.Status, body: r.Body, length: r.Length, subscription: r.Subscription, delay: r.Delay}
 	case DynamoDB:
 		r := s.DB.Handle(call.Operation, call.Body, fault.Stale)
 		result.ReadUnits, result.WriteUnits = r.ReadUnits, r.WriteUnits
@@ -115,7 +123,7 @@ func (s *Server) respond(r *http.Request, call Call, fault Fault, out reply) *ht
 	}
 	header := http.Header{
 		"Content-Type":     {r.Header.Get("Content-Type")},
-		"Date":             {s.Now().UTC().Format(http.TimeFormat)},
+		"Date":             {s.Now().Add(s.dateSkew).UTC().Format(http.TimeFormat)},
 		"X-Amzn-Requestid": {"request-" + strconv.FormatUint(s.requests.Add(1), 10)},
 	}
 	response := &http.Response{
@@ -124,9 +132,11 @@ func (s *Server) respond(r *http.Request, call Call, fault Fault, out reply) *ht
 	}
 	if out.subscription != nil {
 		header.Set("Content-Type", "application/vnd.amazon.eventstream")
-		response.ContentLength, response.Body = -1, s.newEventStream(r.Context(), call, fault, out.subscription)
+		events := s.newEventStream(r.Context(), call, fault, out.subscription)
+		response.ContentLength, response.Body = -1, s.newReadAhead(events, s.readAhead)
 		return response
 	}
+	s.connections.giveBack(call)
 	header.Set("Content-Length", strconv.Itoa(out.length))
 	if out.checksum != "" {
 		header.Set("X-Amz-Crc32", out.checksum)

@@ -28,6 +28,9 @@ type Fault struct {
 	Frozen bool
 	// Error, if it has a Code, is the answer, and the call is not applied.
 	Error Error
+	// AfterLookup withdraws Error from a Kinesis call whose stream, consumer or shard
+	// does not exist, as when existence is checked before permission.
+	AfterLookup bool
 	// Break spoils the connection or the reply.
 	Break Break
 	// Late applies the call this long after its client has given up. The client
@@ -82,15 +85,16 @@ func (s *Server) faultFor(call Call) (f Fault) {
 	for _, decide := range s.faults.current() {
 		next := (*decide)(call)
 		f = Fault{
-			Delay:      cmp.Or(f.Delay, next.Delay),
-			ReplyDelay: cmp.Or(f.ReplyDelay, next.ReplyDelay),
-			Frozen:     f.Frozen || next.Frozen,
-			Error:      cmp.Or(f.Error, next.Error),
-			Break:      cmp.Or(f.Break, next.Break),
-			Late:       cmp.Or(f.Late, next.Late),
-			Repeat:     cmp.Or(f.Repeat, next.Repeat),
-			Drip:       cmp.Or(f.Drip, next.Drip),
-			Stale:      f.Stale || next.Stale,
+			Delay:       cmp.Or(f.Delay, next.Delay),
+			ReplyDelay:  cmp.Or(f.ReplyDelay, next.ReplyDelay),
+			Frozen:      f.Frozen || next.Frozen,
+			Error:       cmp.Or(f.Error, next.Error),
+			AfterLookup: f.AfterLookup || next.AfterLookup,
+			Break:       cmp.Or(f.Break, next.Break),
+			Late:        cmp.Or(f.Late, next.Late),
+			Repeat:      cmp.Or(f.Repeat, next.Repeat),
+			Drip:        cmp.Or(f.Drip, next.Drip),
+			Stale:       f.Stale || next.Stale,
 		}
 	}
 	return f

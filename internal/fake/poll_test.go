@@ -176,7 +176,7 @@ func TestEmptyRepliesPrecedeRecords(t *testing.T) {
 
 func TestRetentionTrimsForGood(t *testing.T) {
 	for _, refuse := range []bool{false, true} {
-		inVirtualTime(t, fake.Options{Kinesis: engine.Options{NoQuotas: true, RefuseTrimmed: refuse}}, func(t *testing.T, r *rig) {
+		inVirtualTime(t, fake.Options{Kinesis: engine.Options{NoQuotas: true, Answers: engine.Answers{RefuseTrimmed: refuse}}}, func(t *testing.T, r *rig) {
 			first := r.put("old")
 			for range 5000 {
 				r.put("old")

@@ -32,11 +32,43 @@ import (
 	"github.com/kinlease/kinlease/internal/fake/kinesis"
 )
 
-// Options configures a Server. The zero value has AWS's quotas and no latency.
+// Options configures a Server. The zero value has Kinesis's quotas and no latency.
+//
+// Where AWS does not document what it does, the zero value gives one plausible
+// answer. These give the others, none of which has been checked against AWS:
+//
+//	Reading an expired shard                Kinesis.ExpiredShard
+//	Reading after a trimmed record          Kinesis.RefuseTrimmed, StarveTrimmed
+//	Crossing an empty stretch               Kinesis.EmptySpan; Service.SetEmptyReplies
+//	Records that become readable late       Kinesis.LateBy
+//	The end of a closed shard               Kinesis.NoChildren, EarlyChildren, NoIteratorPastEnd
+//	Resubscribing across a reshard          Kinesis.ClosedContinuation
+//	An idle subscription                    Kinesis.IdleEventInterval, FirstByteDelay
+//	How a subscription ends                 Server.Inject, on the Call that is Ending
+//	Events waiting in sockets               ReadAhead
+//	A consumer that stays CREATING          Kinesis.ConsumerCreation
+//	Later pages of ListShards               Kinesis.PageShards, TokenFindsNoStream
+//	Kinesis's clocks                        DateSkew; Kinesis.TimestampMargin
+//	When throttling ends                    Kinesis.TokenBucket, RefusedCallsCount
+//	Reusing an idle connection              IdleReset
+//	Permission against existence            Fault.AfterLookup; Kinesis.DryRun
+//	A stream that ignores keys              Service.SetDistribution
+//	A new table that is not found yet       Dynamo.ItemDelay
+//	A hot partition key                     Dynamo.PartitionReadUnits, PartitionWriteUnits
+//	A global table                          DB.SetReplicas
+//	Rows that vanish or go back             DB.DeleteRow, DB.Snapshot, DB.Restore
 type Options struct {
 	// KinesisLatency and DynamoLatency are round trips: half passes before a
 	// call is applied and half after.
 	KinesisLatency, DynamoLatency time.Duration
+	// DateSkew puts the Date header ahead of the clock that stamps records.
+	DateSkew time.Duration
+	// IdleReset, if positive, resets a call that reuses a connection which has been
+	// idle for this long. Each caller has a pool for each service.
+	IdleReset time.Duration
+	// ReadAhead is how many bytes of a subscription are sent before the client
+	// reads them, so that a slow client gets stale events. By default none are.
+	ReadAhead int
 
 	Kinesis kinesis.Options
 	Dynamo  dynamo.Options
@@ -48,6 +80,9 @@ type Server struct {
 	DB      *dynamo.DB
 
 	latency     map[Service]time.Duration
+	dateSkew    time.Duration
+	readAhead   int
+	connections connections
 	clockOffset atomic.Int64
 	requests    atomic.Uint64
 	faults      hooks[func(Call) Fault]
@@ -65,8 +100,10 @@ type Server struct {
 // New returns a Server without streams or tables.
 func New(opts Options) *Server {
 	s := &Server{
-		DB:      dynamo.New(opts.Dynamo),
-		latency: map[Service]time.Duration{Kinesis: opts.KinesisLatency, DynamoDB: opts.DynamoLatency},
+		DB:       dynamo.New(opts.Dynamo),
+		latency:  map[Service]time.Duration{Kinesis: opts.KinesisLatency, DynamoDB: opts.DynamoLatency},
+		dateSkew: opts.DateSkew, readAhead: opts.ReadAhead,
+		connections: connections{resetAfter: opts.IdleReset, idleSince: map[pool][]time.Time{}},
 	}
 	s.Kinesis = kinesis.New(opts.Kinesis, s.Now)
 	s.life, s.end = context.WithCancel(context.Background())

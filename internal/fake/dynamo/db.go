@@ -20,6 +20,11 @@ import (
 type Options struct {
 	// CreateDelay is how long a new table stays CREATING, and so is not found by item calls.
 	CreateDelay time.Duration
+	// ItemDelay is how much longer item calls do not find it, once it is ACTIVE.
+	ItemDelay time.Duration
+	// PartitionReadUnits and PartitionWriteUnits, if positive, limit the units a second of
+	// each partition key of a table. A Scan is not limited.
+	PartitionReadUnits, PartitionWriteUnits int
 	// PageItems, if positive, caps the items that one Query or Scan reads, besides the 1 MB limit.
 	PageItems int
 }

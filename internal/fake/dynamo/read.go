@@ -34,7 +34,16 @@ func (db *DB) getItem(r *request, w *response) error {
 	if v != nil {
 		w.rawField("Item", r.encodeProjected(v))
 	}
-	return nil
+	return db.chargeRead(t, k[0], w)
+}
+
+// chargeRead charges what a reply has been billed. A throttled one costs nothing.
+func (db *DB) chargeRead(t *table, partition value, w *response) error {
+	err := db.charge(t, meter{partition: partition.text}, w.readUnits)
+	if err != nil {
+		w.readUnits = 0
+	}
+	return err
 }
 
 func (db *DB) scan(r *request, w *response) error {
@@ -74,7 +83,10 @@ func (db *DB) query(r *request, w *response) error {
 			rows = r.narrow(rows, i, term)
 		}
 	}
-	return db.page(t, rows, r, w)
+	if err := db.page(t, rows, r, w); err != nil {
+		return err
+	}
+	return db.chargeRead(t, r.values[terms[0].args[1].placeholder], w)
 }
 
 // keyTerms splits a key condition into its terms on the partition key and on the sort key.

@@ -35,7 +35,7 @@ func newTable(s schema) (*table, error) {
 	case !onDemand && min(capacity.ReadCapacityUnits, capacity.WriteCapacityUnits) < 1:
 		return nil, invalid("ReadCapacityUnits and WriteCapacityUnits must both be specified when BillingMode is PROVISIONED")
 	}
-	t := &table{schema: s, created: time.Now()}
+	t := &table{schema: s, created: time.Now(), fullAt: map[meter]time.Time{}}
 	for i, element := range s.KeySchema {
 		attribute := keyAttribute{name: element.AttributeName, maxBytes: []int{2048, 1024}[i]}
 		for _, definition := range s.AttributeDefinitions {
@@ -64,6 +64,21 @@ func (db *DB) SetTableStatus(table, status string) {
 	}
 }
 
+// SetReplicas makes DescribeTable show an existing table as a global one, with replicas in the
+// given regions and strong or eventual consistency between them. Nothing is replicated.
+func (db *DB) SetReplicas(table string, strong bool, regions ...string) {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	if t := db.tables[table]; t != nil {
+		t.replicas, t.strongReplicas = regions, strong
+	}
+}
+
+// tooNew reports whether item calls are still to miss a table that may be ACTIVE.
+func (db *DB) tooNew(t *table) bool {
+	return t.forcedStatus == "" && db.options.ItemDelay > 0 && time.Since(t.created) < db.options.CreateDelay+db.options.ItemDelay
+}
+
 func (db *DB) status(t *table) string {
 	if t.forcedStatus == "" && db.options.CreateDelay > 0 && time.Since(t.created) < db.options.CreateDelay {
 		return "CREATING"
@@ -74,7 +89,7 @@ func (db *DB) status(t *table) string {
 // usableTable returns the table for an item call.
 func (db *DB) usableTable(name string) (*table, error) {
 	t := db.tables[name]
-	if t == nil || !slices.Contains([]string{"ACTIVE", "UPDATING"}, db.status(t)) {
+	if t == nil || db.tooNew(t) || !slices.Contains([]string{"ACTIVE", "UPDATING"}, db.status(t)) {
 		// AWS does not name the table here, so callers cannot rely on that.
 		return nil, &apiError{code: "ResourceNotFoundException", message: "Requested resource not found"}
 	}
@@ -118,7 +133,7 @@ func (db *DB) deleteTable(r *request, w *response) error {
 }
 
 func (t *table) describe(w *response, field, status string) error {
-	encoded, err := json.Marshal(map[string]any{
+	description := map[string]any{
 		"TableName":             t.TableName,
 		"TableArn":              "arn:aws:dynamodb:us-east-1:000000000000:table/" + t.TableName,
 		"TableStatus":           status,
@@ -127,7 +142,18 @@ func (t *table) describe(w *response, field, status string) error {
 		"AttributeDefinitions":  t.AttributeDefinitions,
 		"BillingModeSummary":    map[string]string{"BillingMode": cmp.Or(t.BillingMode, provisioned)},
 		"ProvisionedThroughput": t.ProvisionedThroughput,
-	})
+	}
+	if len(t.replicas) > 0 {
+		var replicas []map[string]string
+		for _, region := range t.replicas {
+			replicas = append(replicas, map[string]string{"RegionName": region, "ReplicaStatus": "ACTIVE"})
+		}
+		description["Replicas"], description["GlobalTableVersion"] = replicas, "2019.11.21"
+		if t.strongReplicas { // AWS documents that an absent value means EVENTUAL.
+			description["MultiRegionConsistency"] = "STRONG"
+		}
+	}
+	encoded, err := json.Marshal(description)
 	w.rawField(field, encoded)
 	return err
 }

@@ -11,10 +11,13 @@ var errKeySchema = invalid("The provided key element does not match the schema")
 
 type table struct {
 	schema
-	keys         []keyAttribute // The partition key, then the sort key if there is one.
-	created      time.Time
-	forcedStatus string
-	rows         []*row // Sorted by key, so each partition is a sorted run.
+	keys           []keyAttribute // The partition key, then the sort key if there is one.
+	created        time.Time
+	forcedStatus   string
+	replicas       []string // Regions.
+	strongReplicas bool
+	fullAt         map[meter]time.Time // When each bucket will be full again.
+	rows           []*row              // Sorted by key, so each partition is a sorted run.
 }
 
 type keyAttribute struct {

@@ -76,7 +76,9 @@ func (db *DB) locate(r *request) (*table, key, error) {
 func (db *DB) write(t *table, k key, r *request, w *response, change func(before Item) (*version, error)) error {
 	before := t.find(k).read(false)
 	if !r.holds(r.condition, before.item()) {
-		w.writeUnits = units(before.size(), writeUnitBytes)
+		if err := db.billWrite(t, k, w, before.size()); err != nil {
+			return err
+		}
 		failure := &apiError{code: "ConditionalCheckFailedException", message: "The conditional request failed"}
 		if r.returnOnFailure == "ALL_OLD" {
 			failure.item = before
@@ -87,19 +89,37 @@ func (db *DB) write(t *table, k key, r *request, w *response, change func(before
 	if err != nil {
 		return err
 	}
-	w.writeUnits = units(max(before.size(), after.size()), writeUnitBytes)
+	if err := db.billWrite(t, k, w, max(before.size(), after.size())); err != nil {
+		return err
+	}
 	if before == nil && after == nil {
 		return nil
 	}
-	stored := t.findOrAdd(k)
-	stored.previous, stored.current = before, after
-	for _, observe := range db.observers {
-		observe(t.TableName, before.item(), after.item())
-	}
+	db.store(t, t.findOrAdd(k), after)
 	if returned := r.returned(before.item(), after.item()); len(returned) > 0 {
 		w.rawField("Attributes", encodeItem(returned))
 	}
 	return nil
+}
+
+func (db *DB) billWrite(t *table, k key, w *response, bytes int) error {
+	cost := units(bytes, writeUnitBytes)
+	if err := db.charge(t, meter{partition: k[0].text, writes: true}, cost); err != nil {
+		return err
+	}
+	w.writeUnits = cost
+	return nil
+}
+
+// store changes a row and tells the observers.
+func (db *DB) store(t *table, r *row, after *version) {
+	if r.current == after {
+		return
+	}
+	r.previous, r.current = r.current, after
+	for _, observe := range db.observers {
+		observe(t.TableName, r.previous.item(), after.item())
+	}
 }
 
 func (r *request) returned(before, after Item) Item {

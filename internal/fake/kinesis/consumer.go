@@ -8,7 +8,6 @@ import (
 const (
 	maxConsumers         = 20
 	maxCreatingConsumers = 5
-	consumerCreation     = 500 * time.Millisecond
 )
 
 // consumer is a registration for enhanced fan-out.
@@ -77,9 +76,7 @@ func (s *Service) registerConsumer(st *stream, in *input) (Reply, error) {
 	path := st.name + "/consumer/" + name
 	c := &consumer{
 		name: name, created: s.creationTime(path), subscriptions: map[*shard]*Subscription{},
-	}
-	if !s.opts.NoQuotas {
-		c.activeAt = time.Now().Add(consumerCreation)
+		activeAt: time.Now().Add(s.opts.ConsumerCreation),
 	}
 	c.arn = fmt.Sprintf("%s:%d", StreamARN(path), c.created.Unix())
 	st.consumers[name] = c

@@ -15,12 +15,11 @@ const pieceBytes = 24 << 10
 
 const replyEnd = "]}"
 
-// reply returns the batch as a JSON object with the lag and one more field,
-// whose value is already encoded.
-func (b batch) reply(lag int64, field string, value []byte) Reply {
-	head := append(make([]byte, 0, len(value)+96), `{"`...)
-	head = append(append(append(head, field...), `":`...), value...)
-	head = strconv.AppendInt(append(head, `,"MillisBehindLatest":`...), lag, 10)
+// reply returns the batch as a JSON object with the lag and other fields, which
+// are already encoded and each end in a comma.
+func (b batch) reply(lag int64, fields []byte) Reply {
+	head := append(append(make([]byte, 0, len(fields)+64), '{'), fields...)
+	head = strconv.AppendInt(append(head, `"MillisBehindLatest":`...), lag, 10)
 	head = append(head, `,"Records":[`...)
 	body := &batchReader{batch: b, position: b.from, buffer: head}
 	return Reply{Status: http.StatusOK, Body: body, Length: body.measure(), Records: b.to - b.from, Bytes: b.bytes}

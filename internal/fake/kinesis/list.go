@@ -126,6 +126,8 @@ func (s *Service) findPage(in *input) (page, *stream, error) {
 		return p, nil, refuse(codeInvalid, "NextToken cannot be given with StreamName, StreamARN, StreamCreationTimestamp or ExclusiveStartShardId.")
 	case !ok:
 		return p, nil, refuse(codeInvalid, "Invalid NextToken.")
+	case s.opts.TokenFindsNoStream:
+		return p, nil, refuse(codeNotFound, "Stream %s not found under the caller's account.", p.Stream)
 	case time.Since(p.Issued) > tokenLife:
 		return p, nil, refuse(codeExpiredToken, "NextToken is older than %v; start the listing again.", tokenLife)
 	}

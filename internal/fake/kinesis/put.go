@@ -83,7 +83,7 @@ func (st *stream) place(e entry) (*shard, error) {
 	case e.ExplicitHashKey != "":
 		h, err := parseHash(e.ExplicitHashKey)
 		return st.open[st.owner(h)], err
-	case e.PartitionKey == "":
+	case e.PartitionKey == "" || st.distribution == "AUTO":
 		st.keyless++
 		return st.open[st.keyless%len(st.open)], nil
 	}

@@ -13,27 +13,49 @@ const (
 	bytesPerSecond     = 2 << 20
 )
 
-// window holds the times of the calls admitted in the last second.
-type window []time.Time
+// quota limits the calls of one kind.
+type quota struct {
+	recent []time.Time // the calls counted in the last second
+	fullAt time.Time   // when the token bucket will be full again
+}
 
-// admit counts a call, unless w has seen limit calls in the last second.
-func (s *Service) admit(w *window, limit int) bool {
+// admit counts a call, unless q has no room for it at limit calls a second.
+func (s *Service) admit(q *quota, limit int) bool {
 	if s.opts.NoQuotas {
 		return true
 	}
-	now := time.Now()
-	*w = slices.DeleteFunc(*w, func(t time.Time) bool { return now.Sub(t) >= time.Second })
-	if len(*w) >= limit {
+	now, token := time.Now(), time.Second/time.Duration(limit)
+	q.recent = slices.DeleteFunc(q.recent, func(t time.Time) bool { return now.Sub(t) >= time.Second })
+	missing := max(q.fullAt.Sub(now), 0)
+	room := len(q.recent) < limit
+	if s.opts.TokenBucket {
+		room = missing+token <= time.Second
+	}
+	if room || s.opts.RefusedCallsCount {
+		q.recent, q.fullAt = append(q.recent, now), now.Add(min(missing+token, time.Second))
+	}
+	return room
+}
+
+// admitRead counts a GetRecords against both of a shard's quotas.
+func (s *Service) admitRead(sh *shard) bool {
+	inDebt := time.Now().Before(sh.inDebtUntil)
+	if inDebt && !s.opts.RefusedCallsCount {
 		return false
 	}
-	*w = append(*w, now)
-	return true
+	return s.admit(&sh.reads, readsPerSecond) && !inDebt
 }
 
 // paidOff returns when a reader that is sent so many bytes now may have more.
-func (s *Service) paidOff(bytes int) time.Time {
+// Its earlier replies were paid off at before.
+func (s *Service) paidOff(before time.Time, bytes int) time.Time {
 	if s.opts.NoQuotas {
 		return time.Time{}
 	}
-	return time.Now().Add(time.Duration(bytes) * time.Second / bytesPerSecond)
+	from := time.Now()
+	// AWS documents the full 5 s after the largest reply, so that gets no credit.
+	if s.opts.TokenBucket && bytes < maxReplyBytes {
+		from = from.Add(-min(from.Sub(before), time.Second))
+	}
+	return from.Add(time.Duration(bytes) * time.Second / bytesPerSecond)
 }

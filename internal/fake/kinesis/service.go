@@ -45,9 +45,8 @@ type Options struct {
 	Retention time.Duration
 	// PageShards is the most shards in one ListShards reply. Default 1,000.
 	PageShards int
-	// RefuseTrimmed makes GetShardIterator reject a sequence number whose record
-	// has expired, instead of resuming at the oldest. AWS documents neither.
-	RefuseTrimmed bool
+
+	Answers
 }
 
 // Service holds the streams of one account. It is safe for concurrent use.
@@ -62,8 +61,8 @@ type Service struct {
 	incarnations int
 	lastCreated  map[string]time.Time
 	alterListing func(stream string, shards []Shard) []Shard
-	describes    window
-	registers    window
+	describes    quota
+	registers    quota
 }
 
 // New returns a Service without streams that reads the date from clock.
@@ -71,6 +70,10 @@ func New(opts Options, clock func() time.Time) *Service {
 	opts.IteratorLife = cmp.Or(opts.IteratorLife, 5*time.Minute)
 	opts.Retention = cmp.Or(opts.Retention, 24*time.Hour)
 	opts.PageShards = cmp.Or(opts.PageShards, maxPageShards)
+	opts.IdleEventInterval = cmp.Or(opts.IdleEventInterval, 5*time.Second)
+	if !opts.NoQuotas {
+		opts.ConsumerCreation = cmp.Or(opts.ConsumerCreation, 500*time.Millisecond)
+	}
 	return &Service{clock: clock, opts: opts, streams: map[string]*stream{}, lastCreated: map[string]time.Time{}}
 }
 
@@ -90,6 +93,7 @@ type Error struct {
 func (e *Error) Error() string { return e.Code + ": " + e.Message }
 
 const (
+	codeDryRun          = "DryRunOperationException"
 	codeExpiredIterator = "ExpiredIteratorException"
 	codeExpiredToken    = "ExpiredNextTokenException"
 	codeInUse           = "ResourceInUseException"

@@ -40,8 +40,8 @@ type shard struct {
 	changed     chan struct{} // non-nil while a subscription waits
 
 	emptyReplies int
-	reads        window
-	iterators    window
+	reads        quota
+	iterators    quota
 	inDebtUntil  time.Time
 }
 
@@ -114,14 +114,6 @@ func (sh *shard) read(position, maxRecords, maxBytes int) batch {
 		at += len(part)
 	}
 	return b
-}
-
-// lag is MillisBehindLatest for a reader at position: 0 only at the tip.
-func (sh *shard) lag(position int, now time.Time) int64 {
-	if position >= sh.end {
-		return 0
-	}
-	return max(1, now.UnixMilli()-sh.at(position).arrival())
 }
 
 func (sh *shard) endsAt(position int) bool { return sh.isClosed() && position >= sh.end }

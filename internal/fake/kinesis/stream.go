@@ -16,20 +16,21 @@ const (
 var validName = regexp.MustCompile(`^[a-zA-Z0-9_.-]{1,128}$`)
 
 type stream struct {
-	name        string
-	incarnation int // tells a recreated stream from its namesake
-	created     time.Time
-	status      string
-	retention   time.Duration
-	recordLimit int
-	shards      []*shard // every shard there has been, by ID
-	byID        map[string]*shard
-	open        []*shard // by hash range
-	keyless     int      // records without a key so far; they take turns on the open shards
-	consumers   map[string]*consumer
+	name         string
+	incarnation  int // tells a recreated stream from its namesake
+	created      time.Time
+	status       string
+	retention    time.Duration
+	recordLimit  int
+	shards       []*shard // every shard there has been, by ID
+	byID         map[string]*shard
+	open         []*shard // by hash range
+	keyless      int      // records without a key so far; they take turns on the open shards
+	distribution string   // the RecordDistributionStrategy; empty until it is set
+	consumers    map[string]*consumer
 
-	consumerDescribes window
-	deregisters       window
+	consumerDescribes quota
+	deregisters       quota
 }
 
 // StreamARN returns the ARN of the stream with that name.
@@ -103,6 +104,15 @@ func (s *Service) remove(st *stream) {
 func (s *Service) SetStatus(name, status string) error {
 	return s.withStream(name, func(st *stream) error {
 		st.status = status
+		return nil
+	})
+}
+
+// SetDistribution sets a stream's RecordDistributionStrategy. Under "AUTO" records
+// keep their keys, but take turns on the open shards.
+func (s *Service) SetDistribution(name, strategy string) error {
+	return s.withStream(name, func(st *stream) error {
+		st.distribution = strategy
 		return nil
 	})
 }
@@ -210,7 +220,7 @@ func (s *Service) describeStreamSummary(st *stream, _ *input) (Reply, error) {
 	if !s.admit(&s.describes, describesPerSecond) {
 		return Reply{}, refuse(codeLimit, "Rate exceeded for stream %s under account %s.", st.name, Account)
 	}
-	return jsonReply(object{"StreamDescriptionSummary": object{
+	summary := object{
 		"ConsumerCount":           len(st.consumers),
 		"EncryptionType":          "NONE",
 		"EnhancedMonitoring":      []object{},
@@ -222,7 +232,11 @@ func (s *Service) describeStreamSummary(st *stream, _ *input) (Reply, error) {
 		"StreamModeDetails":       object{"StreamMode": "PROVISIONED"},
 		"StreamName":              st.name,
 		"StreamStatus":            st.status,
-	}}), nil
+	}
+	if st.distribution != "" {
+		summary["RecordDistributionStrategy"] = st.distribution
+	}
+	return jsonReply(object{"StreamDescriptionSummary": summary}), nil
 }
 
 func (s *Service) increaseRetention(st *stream, in *input) (Reply, error) {

@@ -10,7 +10,8 @@ import (
 const (
 	subscriptionLife = 5 * time.Minute
 	takeoverAfter    = 5 * time.Second
-	idleInterval     = 5 * time.Second
+	// crossingInterval paces the empty events that cross an idle stretch.
+	crossingInterval = 200 * time.Millisecond
 	maxEventBytes    = 1 << 20
 )
 
@@ -22,7 +23,7 @@ type Subscription struct {
 	started time.Time
 
 	// Guarded by service.mu.
-	position    int
+	cursor      cursor
 	idleAt      time.Time // when an event is due even without records
 	inDebtUntil time.Time
 	err         error
@@ -36,15 +37,23 @@ func (s *Service) subscribeToShard(st *stream, in *input) (Reply, error) {
 	if c.status() != statusActive {
 		return Reply{}, refuse(codeInUse, "Consumer %s is %s; wait until it is ACTIVE.", c.name, c.status())
 	}
-	sh, err := st.shard(in.ShardID, s.clock())
+	sh, err := s.shardToRead(st, in.ShardID, s.clock())
 	if err != nil {
 		return Reply{}, err
 	}
-	position, err := s.resolve(sh, in.StartingPosition)
+	from, err := s.resolve(sh, in.StartingPosition)
 	if err != nil {
 		return Reply{}, err
 	}
-	sub := &Subscription{service: s, shard: sh, started: time.Now(), position: position}
+	sub := &Subscription{service: s, shard: sh, started: time.Now(), cursor: from}
+	if sh.isClosed() && isContinuation(in.StartingPosition.SequenceNumber) {
+		switch answer := s.opts.ClosedContinuation; {
+		case answer == ContinuationInvalid:
+			return Reply{}, refuse(codeInvalid, "StartingSequenceNumber %s names no record of the closed shard %s.", in.StartingPosition.SequenceNumber, sh.id)
+		case answer == ContinuationEndsBare && sh.endsAt(from.position):
+			sub.err = io.EOF
+		}
+	}
 	if previous := c.subscriptions[sh]; previous != nil {
 		inUse := refuse(codeInUse, "Another active subscription exists for consumer %s and shard %s.", c.name, sh.id)
 		if time.Since(previous.started) < takeoverAfter {
@@ -54,7 +63,7 @@ func (s *Service) subscribeToShard(st *stream, in *input) (Reply, error) {
 		sub.inDebtUntil = previous.inDebtUntil
 	}
 	c.subscriptions[sh] = sub
-	return Reply{Status: http.StatusOK, Subscription: sub}, nil
+	return Reply{Status: http.StatusOK, Subscription: sub, Delay: s.opts.FirstByteDelay}, nil
 }
 
 func (sub *Subscription) fail(err error) {
@@ -105,10 +114,7 @@ func (sub *Subscription) poll() (Reply, wakeup, error) {
 		return Reply{}, wakeup{}, sub.err
 	}
 	sh.trim(date)
-	due := sub.inDebtUntil
-	if sub.position == sh.end && !sh.isClosed() && sub.idleAt.After(due) {
-		due = sub.idleAt
-	}
+	due := sub.due(now, date)
 	if now.Before(due) {
 		if expiry.Before(due) {
 			due = expiry
@@ -116,13 +122,35 @@ func (sub *Subscription) poll() (Reply, wakeup, error) {
 		return Reply{}, wakeup{at: due, changed: sh.watch()}, nil
 	}
 
-	b := sh.read(sub.position, maxReplyRecords, maxEventBytes)
-	sub.position, sub.idleAt, sub.inDebtUntil = b.to, now.Add(idleInterval), s.paidOff(b.bytes)
-	if sh.endsAt(b.to) {
+	st := s.advance(sh, sub.cursor, maxReplyRecords, maxEventBytes, date)
+	sub.cursor, sub.idleAt, sub.inDebtUntil = st.next, now.Add(s.opts.IdleEventInterval), s.paidOff(sub.inDebtUntil, st.bytes)
+	switch {
+	case st.last:
 		sub.err = io.EOF
-		return b.reply(0, "ChildShards", sh.childrenJSON()), wakeup{}, nil
+	case st.lag > 0 && !st.next.starved:
+		sub.idleAt = now
+		if st.to == st.from {
+			sub.inDebtUntil = now.Add(crossingInterval)
+		}
 	}
-	// The continuation lies between records, and advances with time on an idle shard.
-	continuation := sh.sequence(offsetBefore(b.to, 1+int64(date.Sub(sh.opened)/time.Second)))
-	return b.reply(sh.lag(b.to, date), "ContinuationSequenceNumber", appendString(nil, continuation)), wakeup{}, nil
+	return s.answer(sh, st, "ContinuationSequenceNumber", sh.continuation(st.next)), wakeup{}, nil
+}
+
+// due returns when the next event is to be sent, unless the shard changes first.
+func (sub *Subscription) due(now, date time.Time) time.Time {
+	s, sh := sub.service, sub.shard
+	position, due := max(sub.cursor.position, sh.oldest), sub.idleAt
+	switch {
+	case sub.cursor.starved:
+	case position < s.readableEnd(sh, date) || sh.endsAt(position):
+		due = now
+	case position < sh.end:
+		if readable := now.Add(time.UnixMilli(sh.at(position).arrival()).Add(s.opts.LateBy).Sub(date)); readable.Before(due) {
+			due = readable
+		}
+	}
+	if due.Before(sub.inDebtUntil) {
+		return sub.inDebtUntil
+	}
+	return due
 }

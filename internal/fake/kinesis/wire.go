@@ -35,6 +35,8 @@ type Reply struct {
 	Records, Bytes int
 	// Subscription takes the place of Body after a successful SubscribeToShard.
 	Subscription *Subscription
+	// Delay is how long the reply is held back.
+	Delay time.Duration
 }
 
 // input has the parameters of all operations.
@@ -44,6 +46,7 @@ type input struct {
 	AdjacentShardToMerge    string
 	ConsumerARN             string
 	ConsumerName            string
+	DryRun                  bool
 	EnforceConsumerDeletion bool
 	ExclusiveStartShardID   string `json:"ExclusiveStartShardId"`
 	Limit                   *int
@@ -175,6 +178,9 @@ func (s *Service) apply(r *Request) (Reply, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if r.input.DryRun && s.opts.DryRun != DryRunIgnored {
+		return Reply{}, s.dryRun(r)
+	}
 	return do(s, &r.input)
 }
 
