@@ -18,7 +18,7 @@ test:
 	go test -race -cpu 1 -tags integration $$(go list -tags integration ./... | grep -v '/internal/suites/soak$$')
 	go test -race ./internal/suites/soak
 	go test ./internal/suites/simulation
-	go test ./internal/suites/scenarios/faults -run 'Case23|Case33|IdleNotes'
+	go test ./internal/suites/scenarios -run TestAtScale
 
 simulate:
 	go test ./internal/suites/simulation -run TestSimulation -v -timeout 0 -seeds $(SEEDS) -first $(FIRST)
@@ -30,7 +30,7 @@ soak:
 	go test ./internal/suites/soak -count 1 -v -timeout 30m -records 10000000
 
 bench:
-	go test . -count 1 -v -run TestFigure
+	go test ./internal/suites/scenarios -count 1 -v -run TestFigure
 	go test ./internal/suites/bench -count 1 -v -timeout 0 -full
 	go test ./internal/suites/bench -run '^$$' -timeout 0 -bench CPU -benchtime 5x
 	go test ./internal/suites/bench -run '^$$' -timeout 0 -bench Memory -benchtime 1x

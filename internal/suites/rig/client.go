@@ -2,8 +2,8 @@ package rig
 
 import (
 	"context"
+	"errors"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -23,55 +23,31 @@ type Client struct {
 	ended  chan struct{}
 	err    error
 	killed atomic.Bool
-
-	mu     sync.Mutex
-	events []Event
-}
-
-// Event is a call of the Acquired, Released or Error hook.
-type Event struct {
-	kinlease.Event
-	Hook string
-	At   time.Time
-}
-
-// Figures are the settings under which the project's figures are stated.
-func Figures() []kinlease.Option {
-	return []kinlease.Option{
-		kinlease.WithShardCheckFrequency(Check), kinlease.WithClientRecordMaxAge(MaxAge),
-		kinlease.WithCommitFrequency(Commit), kinlease.WithScanInterval(Scan),
-	}
+	events List[Event]
 }
 
 // New makes a client with Figures, which options may override.
 func (r *Rig) New(name string, options ...kinlease.Option) *Client {
 	r.T.Helper()
-	return r.NewOf(App, Stream, name, append(Figures(), options...)...)
+	return r.newClient(App, Stream, name, slices.Concat(Figures(), r.Options, options))
 }
 
 // NewOf makes a client of any application and stream, with the library's default settings.
 func (r *Rig) NewOf(app, stream, name string, options ...kinlease.Option) *Client {
 	r.T.Helper()
+	return r.newClient(app, stream, name, slices.Concat(r.Options, options))
+}
+
+func (r *Rig) newClient(app, stream, name string, options []kinlease.Option) *Client {
+	r.T.Helper()
 	c := &Client{Name: name, rig: r, ended: make(chan struct{})}
-	note := func(hook string) func(context.Context, kinlease.Event) {
-		return func(_ context.Context, e kinlease.Event) {
-			c.mu.Lock()
-			defer c.mu.Unlock()
-			c.events = append(c.events, Event{e, hook, time.Now()})
-		}
-	}
 	var err error
 	c.Consumer, err = kinlease.New(app, stream, append([]kinlease.Option{
 		kinlease.WithAWSConfig(r.Config(name)), kinlease.WithClientName(name), kinlease.WithLogger(r.Logger),
-		kinlease.WithHooks(kinlease.Hooks{
-			Acquired: func(ctx context.Context, e kinlease.Event) error { note("Acquired")(ctx, e); return nil },
-			Released: note("Released"), Error: note("Error"),
-		}),
+		kinlease.WithHooks(recordingHooks(&c.events)),
 	}, options...)...)
 	require.NoError(r.T, err)
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.clients = append(r.clients, c)
+	r.clients.Add(c)
 	return c
 }
 
@@ -155,41 +131,33 @@ func (c *Client) Stop() error {
 	return c.Wait(time.Minute)
 }
 
+// ShutdownAndWait calls Shutdown, and returns its error joined with Run's.
+func (c *Client) ShutdownAndWait() error {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	return errors.Join(c.Shutdown(ctx), c.Wait(time.Millisecond))
+}
+
+// MustShutdown requires ShutdownAndWait to succeed, and returns how long it took.
+func (c *Client) MustShutdown() time.Duration {
+	c.rig.T.Helper()
+	began := time.Now()
+	require.NoError(c.rig.T, c.ShutdownAndWait())
+	return time.Since(began)
+}
+
+// Stops are the two ways to end Run.
+var Stops = map[string]func(*Client) error{"cancel": (*Client).Stop, "Shutdown": (*Client).ShutdownAndWait}
+
 // Kill imitates a crash: nothing that the client does from now on has any effect.
 func (c *Client) Kill() {
 	c.killed.Store(true)
-	c.rig.Break(fake.Fault{Break: fake.Reset}, func(call fake.Call) bool { return call.Caller == c.Name })
+	c.rig.Break(Reset, func(call fake.Call) bool { return call.Caller == c.Name })
 	c.cancel()
 }
 
 // Killed reports whether Kill has been called.
 func (c *Client) Killed() bool { return c.killed.Load() }
 
-// Events returns the calls of one hook so far.
-func (c *Client) Events(hook string) []Event {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(c.events), func(e Event) bool { return e.Hook != hook })
-}
-
 // Holds returns how many shards the client holds.
 func (c *Client) Holds() int { return len(c.Status().Shards) }
-
-// Settle waits until the living clients hold the given number of shards between
-// them, evenly, and returns how long that took.
-func (r *Rig) Settle(shards int) time.Duration {
-	r.T.Helper()
-	return r.Until(time.Minute, "the shards are shared evenly", func() bool {
-		r.mu.Lock()
-		clients := slices.Clone(r.clients)
-		r.mu.Unlock()
-		total, least, most := 0, shards, 0
-		for _, c := range clients {
-			if c.Running() && !c.killed.Load() {
-				held := c.Holds()
-				total, least, most = total+held, min(least, held), max(most, held)
-			}
-		}
-		return total == shards && most-least <= 1
-	})
-}
