@@ -34,7 +34,7 @@ bench:
 	go test ./internal/suites/bench -count 1 -v -timeout 0 -full
 	go test ./internal/suites/bench -run '^$$' -timeout 0 -bench CPU -benchtime 5x
 	go test ./internal/suites/bench -run '^$$' -timeout 0 -bench Memory -benchtime 1x
-	go test ./internal/source/reply -run '^$$' -bench . -cpu 1
+	go test ./internal/kinesis/reply -run '^$$' -bench . -cpu 1
 
 # Without env, some versions of make search the PATH they were started with.
 lint: lint-tools

@@ -7,8 +7,8 @@ import (
 	"sync"
 
 	"github.com/kinlease/kinlease/internal/budget"
-	"github.com/kinlease/kinlease/internal/recycle"
 	"github.com/kinlease/kinlease/internal/retry"
+	"github.com/kinlease/kinlease/internal/syncx"
 )
 
 // Consumer is one client of an application's fleet. It runs once. Its methods
@@ -16,7 +16,7 @@ import (
 type Consumer struct {
 	settings *settings
 	budget   *budget.Budget
-	pause    gate
+	pause    syncx.Gate
 	done     chan struct{} // closed as Run returns
 
 	mu         sync.Mutex
@@ -36,7 +36,6 @@ func New(app, stream string, opts ...Option) (*Consumer, error) {
 	}
 	// The rest is left to the garbage collector, which lets the heap reach twice what is live.
 	usable := max(1, s.maxBuffered/5*3)
-	s.polling.Chunks = recycle.New(s.maxBuffered / 4) // out of that rest
 	return &Consumer{
 		settings: s, budget: budget.New(usable), done: make(chan struct{}), held: map[*shardConsumer]struct{}{},
 	}, nil
@@ -147,7 +146,7 @@ func (c *Consumer) CreateTables(ctx context.Context) error {
 
 // Pause stops fetches and new handler calls until [Consumer.Resume]. Calls under
 // way finish; leases, checkpoints and handovers go on.
-func (c *Consumer) Pause() { c.pause.shut() }
+func (c *Consumer) Pause() { c.pause.Close() }
 
 // Resume undoes [Consumer.Pause].
-func (c *Consumer) Resume() { c.pause.open() }
+func (c *Consumer) Resume() { c.pause.Open() }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/ledger"
@@ -31,7 +32,7 @@ const (
 type delivery struct {
 	*shardConsumer
 	accepted chan struct{} // closed when the Acquired hooks have agreed
-	pages    chan *source.Page
+	pages    chan *timedPage
 	end      deliveryEnd // for reading once deliver has returned
 
 	slab     []Record
@@ -41,15 +42,15 @@ type delivery struct {
 // dispatcher is a way of grouping records into handler calls.
 type dispatcher interface {
 	// next waits for a page; nil means that there are no more to deliver.
-	next() *source.Page
+	next() *timedPage
 	// dispatch takes over a page, and reports whether it admitted all its records.
-	dispatch(*source.Page) bool
+	dispatch(*timedPage) bool
 	// finish completes the calls that are still due.
 	finish()
 }
 
 func newDelivery(s *shardConsumer) *delivery {
-	return &delivery{shardConsumer: s, accepted: make(chan struct{}), pages: make(chan *source.Page)}
+	return &delivery{shardConsumer: s, accepted: make(chan struct{}), pages: make(chan *timedPage)}
 }
 
 func (d *delivery) deliver() {
@@ -94,7 +95,7 @@ func (d *delivery) deliverPages() deliveryEnd {
 	return drained
 }
 
-func (d *delivery) next() *source.Page {
+func (d *delivery) next() *timedPage {
 	select {
 	case page := <-d.pages:
 		return page
@@ -104,23 +105,43 @@ func (d *delivery) next() *source.Page {
 }
 
 // each enters a page's records in the ledger and visits them, until visit returns false.
-func (d *delivery) each(page *source.Page, visit func(*Record) bool) bool {
-	return page.Each(d.unpack, func(item *source.Item) bool {
-		r := d.newRecord(page, item)
-		r.ticket = d.ledger.Add(&item.Checkpoint, r)
-		return visit(r)
-	})
+func (d *delivery) each(page *timedPage, visit func(*Record) bool) bool {
+	page.opened = time.Now()
+	defer func() { d.slab = nil }() // a slab would pin its records while the shard is idle
+	left := page.Count
+	for item := range page.Records {
+		r := d.newRecord(page, item, max(left, item.Sub+1))
+		if !item.Partial {
+			left--
+		}
+		if r.ticket = d.ledger.Add(&item.Checkpoint, r); !visit(r) {
+			return false
+		}
+	}
+	return true
 }
 
-func (d *delivery) newRecord(page *source.Page, item *source.Item) *Record {
+// timedPage measures how long its records take to handle.
+type timedPage struct {
+	*source.Page
+	opened    time.Time
+	perRecord *atomic.Int64
+}
+
+func (p *timedPage) Done() {
+	if p.Count > 0 && !p.opened.IsZero() {
+		p.perRecord.Store(1 + int64(time.Since(p.opened))/int64(p.Count))
+	}
+	p.Page.Done()
+}
+
+func (d *delivery) newRecord(page *timedPage, item *source.Record, left int) *Record {
 	size := len(item.Data) + 1
 	if d.slabRoom -= size; len(d.slab) == 0 || d.slabRoom < 0 {
-		d.slab, d.slabRoom = make([]Record, max(1, min(item.Left, slabRecords, slabBytes/size))), slabBytes-size
+		d.slab, d.slabRoom = make([]Record, max(1, min(left, slabRecords, slabBytes/size))), slabBytes-size
 	}
 	r := &d.slab[0]
-	if d.slab = d.slab[1:]; item.Left == 1 { // a slab would pin its records while the shard is idle
-		d.slab = nil
-	}
+	d.slab = d.slab[1:]
 	r.Data, r.PartitionKey, r.SequenceNumber, r.SubSequenceNumber = item.Data, item.Key, item.Sequence, item.Sub
 	r.Stream, r.StreamID, r.ShardID, r.LeaseEpoch = d.stream.Name, d.key.StreamID, d.key.ShardID, d.epoch
 	r.ArrivalTime, r.MillisBehindLatest = item.Arrival, page.Lag.Milliseconds()
@@ -170,7 +191,7 @@ func (d *delivery) handle(ctx context.Context, records []*Record, tickets []tick
 // admit waits until a call may start, and makes sure that nobody else can own the shard.
 func (d *delivery) admit(tickets []ticket, flush bool) (ledger.Call, bool) {
 	for {
-		if d.consumer.pause.isShut() && d.consumer.pause.pass(d.draining) != nil {
+		if d.consumer.pause.IsClosed() && d.consumer.pause.Wait(d.draining) != nil {
 			flush = false
 		}
 		now := d.now()
@@ -194,7 +215,7 @@ func (d *delivery) awaitRetry(callCtx context.Context) bool {
 	ctx, cancel := context.WithCancel(d.draining)
 	defer cancel()
 	defer context.AfterFunc(callCtx, cancel)()
-	return retry.Sleep(ctx, d.retryBackoff) == nil && d.consumer.pause.pass(ctx) == nil &&
+	return retry.Sleep(ctx, d.retryBackoff) == nil && d.consumer.pause.Wait(ctx) == nil &&
 		callCtx.Err() == nil && d.mayCall(d.now())
 }
 

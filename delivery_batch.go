@@ -3,8 +3,6 @@ package kinlease
 import (
 	"math"
 	"time"
-
-	"github.com/kinlease/kinlease/internal/source"
 )
 
 // batcher gathers records, across pages, into calls for RunBatch.
@@ -15,7 +13,7 @@ type batcher struct {
 	tickets []ticket
 	bytes   int
 	began   time.Time
-	waiting []*source.Page // whose last records are in the batch
+	waiting []*timedPage // whose last records are in the batch
 }
 
 func newBatcher(d *delivery) *batcher {
@@ -26,7 +24,7 @@ func newBatcher(d *delivery) *batcher {
 	return b
 }
 
-func (b *batcher) next() *source.Page {
+func (b *batcher) next() *timedPage {
 	if len(b.records) == 0 {
 		return b.delivery.next()
 	}
@@ -46,9 +44,9 @@ func (b *batcher) next() *source.Page {
 	return b.delivery.next()
 }
 
-func (b *batcher) dispatch(page *source.Page) bool {
+func (b *batcher) dispatch(page *timedPage) bool {
 	admitted := b.draining.Err() == nil && b.each(page, b.add)
-	if len(b.records) == 0 || page.Records.Len() == 0 {
+	if len(b.records) == 0 || page.Count == 0 {
 		page.Done()
 	} else {
 		b.waiting = append(b.waiting, page)

@@ -4,8 +4,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/kinlease/kinlease/internal/source"
 )
 
 const maxKeyQueue = 256
@@ -30,7 +28,7 @@ type job struct {
 
 // sharedPage is done when the last of its users is.
 type sharedPage struct {
-	*source.Page
+	*timedPage
 	users atomic.Int64
 }
 
@@ -44,8 +42,8 @@ func newKeyed(d *delivery) *keyed {
 	return &keyed{delivery: d, slots: make(chan struct{}, d.keyConcurrency), popped: newBell(), queues: map[string][]job{}}
 }
 
-func (k *keyed) dispatch(page *source.Page) bool {
-	shared := &sharedPage{Page: page}
+func (k *keyed) dispatch(page *timedPage) bool {
+	shared := &sharedPage{timedPage: page}
 	shared.users.Add(1)
 	defer shared.leave()
 	return k.each(page, func(r *Record) bool {

@@ -1,7 +1,5 @@
 package kinlease
 
-import "github.com/kinlease/kinlease/internal/source"
-
 // sequential makes one call for each record.
 type sequential struct {
 	*delivery
@@ -9,7 +7,7 @@ type sequential struct {
 	ticket [1]ticket
 }
 
-func (s *sequential) dispatch(page *source.Page) bool {
+func (s *sequential) dispatch(page *timedPage) bool {
 	defer page.Done()
 	defer clear(s.record[:])
 	return s.each(page, func(r *Record) bool {

@@ -263,7 +263,7 @@ func (h *holdings) probe(ctx context.Context, s *stream, planned model.StreamPla
 	}
 	for shardID := range planned.Shards { // any one, and not always the same
 		h.probes[s.Name] = probe{time.Now(), spawn(func() {
-			if err := s.probe(ctx, shardID); ctx.Err() == nil {
+			if err := s.Probe(ctx, shardID); ctx.Err() == nil {
 				h.observeRead(s, Shard{Stream: s.Name}, err)
 			}
 		})}

@@ -119,7 +119,7 @@ func (l *lister) list(ctx context.Context, last listing) (listing, error) {
 	if next.stream.ID() != last.stream.ID() {
 		last = listing{}
 	}
-	next.listed, next.now = make(map[string]model.Shard, len(shards)), l.stream.Clock.Now()
+	next.listed, next.now = make(map[string]model.Shard, len(shards)), l.stream.Clock().Now()
 	for _, shard := range shards {
 		seen, ok := last.listed[shard.ID]
 		if ok && seen.FirstSequence != shard.FirstSequence && l.suspectSince.IsZero() {

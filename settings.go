@@ -10,10 +10,10 @@ import (
 
 	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/dynamo"
+	"github.com/kinlease/kinlease/internal/kinesis"
 	"github.com/kinlease/kinlease/internal/ledger"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/retry"
-	"github.com/kinlease/kinlease/internal/source"
 )
 
 const (
@@ -35,7 +35,7 @@ type settings struct {
 	maxShards                       int
 	balanceByLoad                   bool
 
-	polling     source.Polling
+	polling     kinesis.Config
 	fanOut      *string
 	start, stop Position // a stop at oldest is no stop
 	maxBuffered int64
@@ -67,7 +67,7 @@ func newSettings(app, stream string, options []Option) (*settings, error) {
 		app: app, createTables: true, unpack: true, keyConcurrency: 1, maxBuffered: 256 << 20,
 		maxAge: 10 * time.Second, checkEvery: time.Second, commitEvery: 5 * time.Second,
 		drainTimeout: 20 * time.Second, ackTimeout: 5 * time.Minute,
-		polling: source.Polling{Interval: 250 * time.Millisecond, MaxRecords: maxRecords},
+		polling: kinesis.Config{Interval: 250 * time.Millisecond, MaxRecords: maxRecords},
 	}
 	s.clientsTable, s.leaseTable = dynamo.DefaultTables(app)
 	s.addStream("stream", stream)
@@ -140,7 +140,7 @@ func (s *settings) checkFanOut() {
 	if s.fanOut == nil {
 		return
 	}
-	streamARN, err := source.ParseConsumer(*s.fanOut)
+	streamARN, err := kinesis.ParseConsumer(*s.fanOut)
 	if !s.require(err == nil, "WithEnhancedFanOut: %w", err) || streamARN == "" || len(s.streams) == 0 {
 		return
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/kinlease/kinlease/internal/ledger"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/source"
 )
 
@@ -220,24 +221,24 @@ func (s *shardConsumer) scan(lease model.Lease, d *delivery) {
 	}
 	reader := s.newReader(lease)
 	defer reader.Close()
+	var perRecord atomic.Int64
 	for {
-		page, err := reader.Next(ctx)
-		if errors.Is(err, source.ErrGone) {
+		page, err := reader.Next(ctx, source.Hints{PerRecord: time.Duration(perRecord.Load()), Retention: s.stream.identity().Retention})
+		if err != nil && ctx.Err() != nil {
+			return
+		}
+		if errors.Is(err, source.ErrGone) || err != nil && !s.readFailed(ctx, err) {
 			s.gone.Store(true)
 			close(d.pages)
 			return
 		} else if err != nil {
-			if ctx.Err() != nil {
-				return
-			}
-			s.observeRead(s.stream, s.describe(), err)
 			continue
 		}
 		s.fetched(page)
 		last := page.Ended || page.Stopped
 		s.pageWaits.Store(true)
 		select {
-		case d.pages <- page:
+		case d.pages <- &timedPage{Page: page, perRecord: &perRecord}:
 			s.pageWaits.Store(false)
 		case <-ctx.Done():
 			s.pageWaits.Store(false)
@@ -250,39 +251,48 @@ func (s *shardConsumer) scan(lease model.Lease, d *delivery) {
 	}
 }
 
+// readFailed acts on an error from Next. It reports false if the stream was recreated.
+func (s *shardConsumer) readFailed(ctx context.Context, err error) bool {
+	if errors.Is(err, source.ErrPaused) { // a pause is no outage
+		s.stream.reading.forget()
+		s.health.reading.forget()
+		_ = s.consumer.pause.Wait(ctx)
+		return true
+	}
+	if gap, ok := errors.AsType[*source.GapError](err); ok {
+		s.report("records may have expired unread", s.describe(), fmt.Errorf(
+			"%w: %s of stream %q was last read up to %s, beyond its retention of %s; it goes on from its oldest record",
+			ErrPossibleGap, s.key.ShardID, s.stream.Name, gap.Since.UTC().Format(time.RFC3339), s.stream.identity().Retention))
+		return true
+	}
+	recheck, ok := errors.AsType[*source.RecheckError](err)
+	if !ok || recheck.Rejected {
+		s.observeRead(s.stream, s.describe(), err)
+	}
+	for since, backoff := time.Now(), retry.UntilAnswered(); ok; {
+		if err = s.stream.describe(ctx, since); err == nil {
+			return s.stream.identity().ID() == s.key.StreamID
+		} else if !recheck.Rejected || ctx.Err() != nil {
+			break
+		}
+		s.observeRead(s.stream, s.describe(), err)
+		ok = retry.Sleep(ctx, backoff.Next()) == nil
+	}
+	return true
+}
+
 func (s *shardConsumer) newReader(lease model.Lease) source.Reader {
-	shard := source.Shard{
-		Stream: s.stream.Stream, ID: s.key.ShardID, Checkpoint: lease.Checkpoint, ReadUntil: lease.ReadUntil,
-		Start: s.start, Stop: s.stopAt, Budget: s.consumer.budget,
-		Retention: func() time.Duration { return s.stream.identity().Retention },
-		Ready: func(ctx context.Context) error {
-			if s.consumer.pause.isShut() { // a pause is no outage
-				s.stream.reading.forget()
-				s.health.reading.forget()
-			}
-			return s.consumer.pause.pass(ctx)
-		},
-		SameStream: func(ctx context.Context, after time.Time) (bool, error) {
-			err := s.stream.describe(ctx, after)
-			return s.stream.identity().ID() == s.key.StreamID, err
-		},
-		Gap: func(since time.Time) {
-			s.report("records may have expired unread", s.describe(), fmt.Errorf(
-				"%w: %s of stream %q was last read up to %s, beyond its retention of %s; it goes on from its oldest record",
-				ErrPossibleGap, s.key.ShardID, s.stream.Name, since.UTC().Format(time.RFC3339), s.stream.identity().Retention))
-		},
+	spec := source.ReadSpec{
+		ShardID: s.key.ShardID, Checkpoint: lease.Checkpoint, ReadUntil: lease.ReadUntil,
+		Start: s.start, Stop: s.stopAt, Unpack: s.unpack, Budget: s.consumer.budget, Pause: &s.consumer.pause,
 	}
 	if lease.HasStart {
-		shard.Start = lease.Start
+		spec.Start = lease.Start
 	}
-	if s.stream.registration != nil {
-		return source.Subscribe(shard, s.stream.registration)
-	}
-	polling := s.polling
 	if !s.batched { // a batch's cost says little about a record's
-		polling.Handlers = s.keyConcurrency
+		spec.Handlers = s.keyConcurrency
 	}
-	return source.Poll(shard, polling)
+	return s.stream.Open(spec)
 }
 
 func (s *shardConsumer) fetched(page *source.Page) {
@@ -292,7 +302,7 @@ func (s *shardConsumer) fetched(page *source.Page) {
 	s.lag, s.lastFetch = page.Lag, time.Now()
 	s.mu.Unlock()
 	if len(s.hooks.fetched) > 0 {
-		s.tell(s.hooks.fetched, Event{Shard: s.describe(), Records: page.Records.Len(), Bytes: page.Bytes})
+		s.tell(s.hooks.fetched, Event{Shard: s.describe(), Records: page.Count, Bytes: page.Bytes})
 	}
 }
 
@@ -305,7 +315,7 @@ func (s *shardConsumer) describe() Shard {
 	shard.LeaseEpoch, shard.Lag, shard.LastFetch = s.epoch, s.lag, s.lastFetch
 	s.mu.Unlock()
 	if progress := s.ledger.Progress(); !progress.OldestArrival.IsZero() {
-		shard.Lag = max(shard.Lag, s.stream.Clock.Now().Sub(progress.OldestArrival))
+		shard.Lag = max(shard.Lag, s.stream.Clock().Now().Sub(progress.OldestArrival))
 	} else if progress.Outstanding || s.pageWaits.Load() { // a call may hang on a record that has its answer
 		shard.Lag += time.Since(shard.LastFetch)
 	}

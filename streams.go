@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/kinesis"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/source"
@@ -15,14 +16,14 @@ import (
 // stream is what a client knows of one stream: chiefly which stream of that
 // name it is, since one that is recreated keeps its name, ARN and shard ids.
 type stream struct {
-	*source.Stream
-	run          *run
-	start        Position
-	registration *source.Registration // nil when polling
-	reading      dependency
-	describing   chan struct{} // held by the one goroutine that describes
-	refused      time.Time     // guarded by describing
-	refusal      error
+	source.Source
+	model.StreamRef
+	run        *run
+	start      Position
+	reading    dependency
+	describing chan struct{} // held by the one goroutine that describes
+	refused    time.Time     // guarded by describing
+	refusal    error
 
 	mu         sync.Mutex
 	known      model.Stream
@@ -31,7 +32,11 @@ type stream struct {
 }
 
 func newStream(r *run, ref model.StreamRef) *stream {
-	return &stream{Stream: source.NewStream(r.clients.Kinesis, ref), run: r, describing: make(chan struct{}, 1)}
+	config := r.polling
+	if r.fanOut != nil {
+		config.FanOut = *r.fanOut
+	}
+	return &stream{Source: kinesis.New(r.clients.Kinesis, ref, config), StreamRef: ref, run: r, describing: make(chan struct{}, 1)}
 }
 
 // prepare makes the start position durable, and checks fan-out's permissions.
@@ -48,14 +53,7 @@ func (s *stream) prepare(ctx context.Context) error {
 		}
 		s.adopt(stored)
 	}
-	if s.run.fanOut == nil {
-		return nil
-	}
-	s.registration = source.NewRegistration(s.Stream, s.identity().ARN, *s.run.fanOut)
-	if _, err := s.registration.Find(ctx); needsMending(err) {
-		return err
-	}
-	return nil
+	return s.Prepare(ctx, s.identity().ARN)
 }
 
 func (s *stream) identity() model.Stream {
@@ -121,7 +119,7 @@ func (s *stream) describe(ctx context.Context, since time.Time) error {
 
 // startTime turns the start position into a time of Kinesis's, erring early.
 func (s *stream) startTime() time.Time {
-	called, atMost := s.Clock.At(s.run.began)
+	called, atMost := s.Clock().At(s.run.began)
 	switch t := s.start.time; {
 	case s.start.kind == oldest:
 		return time.Time{}
@@ -144,18 +142,10 @@ func (s *stream) stopTime(ctx context.Context) time.Time {
 	// Dates come in whole seconds: watch one tick over, to know the time more closely.
 	const step = 40 * time.Millisecond
 	for deadline := time.Now().Add(1200 * time.Millisecond); ; {
-		earliest, latest := s.Clock.At(s.run.began)
+		earliest, latest := s.Clock().At(s.run.began)
 		if latest.Sub(earliest) <= 2*step || time.Now().After(deadline) || retry.Sleep(ctx, step) != nil {
 			return latest.Truncate(time.Millisecond).Add(time.Millisecond)
 		}
 		_ = s.Ping(ctx) // a failure only leaves the answer less close
 	}
-}
-
-// probe learns whether a client that holds none of the stream's shards could read one.
-func (s *stream) probe(ctx context.Context, shardID string) error {
-	if s.registration == nil {
-		return s.Probe(ctx, shardID)
-	}
-	return s.registration.Probe(ctx)
 }

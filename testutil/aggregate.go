@@ -1,6 +1,6 @@
 package testutil
 
-import "github.com/kinlease/kinlease/internal/source/kpl"
+import "github.com/kinlease/kinlease/internal/kinesis/kpl"
 
 // UserRecord is one record inside a KPL aggregate.
 type UserRecord struct {

@@ -18,7 +18,6 @@ import (
 	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/dynamo"
 	"github.com/kinlease/kinlease/internal/model"
-	"github.com/kinlease/kinlease/internal/source"
 )
 
 const (
@@ -191,7 +190,7 @@ func (c *cli) openStreams(ctx context.Context, namesOrARNs []string) ([]*admin.S
 		if err != nil {
 			return nil, err
 		}
-		streams = append(streams, admin.NewStream(source.NewStream(clients.Kinesis, ref)))
+		streams = append(streams, admin.NewStream(clients.Kinesis, ref))
 	}
 	return streams, nil
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kinlease/kinlease/cmd/kinlease/internal/importer"
-	"github.com/kinlease/kinlease/internal/source"
+	"github.com/kinlease/kinlease/internal/kinesis"
 )
 
 // needs are the operations that one role calls, by what it calls them on.
@@ -95,7 +95,7 @@ func (c *cli) checkPolicyFlags(f *policyFlags) error {
 	if len(f.roles) == 0 || slices.ContainsFunc(f.roles, func(role string) bool { return roles[role] == needs{} }) {
 		return usage("--for must be among %s", strings.Join(slices.Sorted(maps.Keys(roles)), ", "))
 	}
-	switch consumerOf, err := source.ParseConsumer(f.fanOut); {
+	switch consumerOf, err := kinesis.ParseConsumer(f.fanOut); {
 	case f.fanOut != "" && err != nil:
 		return usage("--fan-out: %w", err)
 	case consumerOf != "" && !slices.Equal(c.streams, []string{consumerOf}):

@@ -19,7 +19,7 @@ import (
 	"github.com/kinlease/kinlease"
 	"github.com/kinlease/kinlease/internal/fake"
 	"github.com/kinlease/kinlease/internal/fake/kinesis"
-	"github.com/kinlease/kinlease/internal/source/kpl"
+	"github.com/kinlease/kinlease/internal/kinesis/kpl"
 	"github.com/kinlease/kinlease/internal/suites/rig"
 )
 

@@ -56,13 +56,15 @@ call a second at the tip, and up to all of it while it catches up.
 			write = writeRecordJSON
 		}
 		tail.Visit = func(shardID string, page *source.Page) (err error) {
-			page.Each(true, func(item *source.Item) bool {
+			for item := range page.Records {
 				err = write(out, shardID, item)
 				if printed++; printed == limit {
 					err = cmp.Or(err, errLimit)
 				}
-				return err == nil
-			})
+				if err != nil {
+					break
+				}
+			}
 			return cmp.Or(out.Flush(), err)
 		}
 		if err := stream.Tail(ctx, tail); !errors.Is(err, errLimit) {
@@ -73,7 +75,7 @@ call a second at the tip, and up to all of it while it catches up.
 	return cmd
 }
 
-func writeRecordText(w io.Writer, shardID string, item *source.Item) error {
+func writeRecordText(w io.Writer, shardID string, item *source.Record) error {
 	arrival := "-"
 	if !item.Arrival.IsZero() {
 		arrival = item.Arrival.UTC().Format("2006-01-02T15:04:05.000Z")
@@ -82,7 +84,7 @@ func writeRecordText(w io.Writer, shardID string, item *source.Item) error {
 	return err
 }
 
-func writeRecordJSON(w io.Writer, shardID string, item *source.Item) error {
+func writeRecordJSON(w io.Writer, shardID string, item *source.Record) error {
 	record := struct {
 		Shard    string    `json:"shard"`
 		Sequence string    `json:"sequence_number"`

@@ -1,11 +1,8 @@
 package source
 
 import (
-	"net/http"
 	"sync"
 	"time"
-
-	"github.com/aws/aws-sdk-go-v2/aws"
 )
 
 // Clock tells Kinesis's time from the Date headers of its replies, so that the
@@ -35,7 +32,8 @@ func (c *Clock) Now() time.Time {
 	return earliest
 }
 
-func (c *Clock) observe(date, sent, received time.Time) {
+// Observe takes in the Date of a reply, and when its call was sent and answered by the host's clock.
+func (c *Clock) Observe(date, sent, received time.Time) {
 	earliest, latest := date, date.Add(time.Second+received.Sub(sent))
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -53,22 +51,4 @@ func (c *Clock) observe(date, sent, received time.Time) {
 		}
 	}
 	c.local, c.earliest, c.latest = received, earliest, latest
-}
-
-// dated feeds a Clock from the replies that pass through it.
-type dated struct {
-	clock *Clock
-	next  aws.HTTPClient
-}
-
-func (d dated) Do(request *http.Request) (*http.Response, error) {
-	sent := time.Now()
-	response, err := d.next.Do(request)
-	// An error page may come from a proxy, with the proxy's date.
-	if err == nil && response.StatusCode == http.StatusOK {
-		if date, err := http.ParseTime(response.Header.Get("Date")); err == nil {
-			d.clock.observe(date, sent, time.Now())
-		}
-	}
-	return response, err
 }

@@ -151,12 +151,14 @@ func (s *Stream) verify(ctx context.Context, step *Step) error {
 	}
 	var first model.Checkpoint
 	noteFirst := func(page *source.Page) bool {
-		if page.Records.Len() > 0 {
-			first = model.Checkpoint{Sequence: page.Records.At(0).Sequence, Arrival: page.Records.At(0).Arrival}
+		for r := range page.Records {
+			first = r.Checkpoint
+			break
 		}
 		return !first.IsZero()
 	}
-	_, err := s.peek(ctx, source.Shard{ID: shard.ID, Checkpoint: model.Checkpoint{Sequence: at.Sequence, Partial: true}}, noteFirst)
+	justBefore := model.Checkpoint{Sequence: at.Sequence, Sub: -1, Partial: true}
+	_, err := s.peek(ctx, source.ReadSpec{ShardID: shard.ID, Checkpoint: justBefore}, source.Hints{}, noteFirst)
 	if first.Sequence == at.Sequence {
 		at.Arrival = first.Arrival
 	}
@@ -164,7 +166,7 @@ func (s *Stream) verify(ctx context.Context, step *Step) error {
 		return err
 	}
 	// Kinesis may also refuse a number whose record has expired. No record precedes such a one.
-	if _, err := s.peek(ctx, source.Shard{ID: shard.ID}, noteFirst); err != nil {
+	if _, err := s.peek(ctx, source.ReadSpec{ShardID: shard.ID}, source.Hints{}, noteFirst); err != nil {
 		return err
 	}
 	if !first.IsZero() && model.CompareSequences(first.Sequence, at.Sequence) < 0 {

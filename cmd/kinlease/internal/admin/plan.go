@@ -72,7 +72,7 @@ func (p *Plan) aim(command string, w *When) (time.Time, error) {
 	case last.Command != "" && last.Command != command:
 		p.note("This replaces an interrupted `kinlease %s`.", last.Command)
 	}
-	if !at.IsZero() && p.stream.Clock.Now().Sub(at) > p.stream.identity.Retention {
+	if !at.IsZero() && p.stream.Clock().Now().Sub(at) > p.stream.identity.Retention {
 		p.note("%s is beyond the stream's retention, so its oldest record is used.", Stamp(at))
 		at = time.Time{}
 	}

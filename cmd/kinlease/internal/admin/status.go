@@ -156,7 +156,7 @@ func (in *Inspector) addStream(ctx context.Context, status *Status, s *Stream, r
 	if r.change.Command != "" {
 		status.trouble("`kinlease %s` on stream %q has not completed. Unless it is under way, run it again.", r.change.Command, s.Name)
 	}
-	now := s.Clock.Now()
+	now := s.Clock().Now()
 	stream := StreamStatus{Name: s.Name, ARN: s.identity.ARN, Time: now.UTC().Truncate(time.Second), Shards: make([]ShardStatus, len(s.shards))}
 	readable := lineage.Readable(s.lineage(func(shard model.Shard) bool { return r.leases[shard.ID].Finished }))
 	var active []*ShardStatus
@@ -226,18 +226,19 @@ func (in *Inspector) addShardTrouble(status *Status, s *Stream, shards []*ShardS
 // can tell a shard that is idle from one that is stuck.
 func (s *Stream) lag(ctx context.Context, r rows, shardID string, now time.Time) (*float64, error) {
 	lease := r.leases[shardID]
-	from := source.Shard{ID: shardID, Checkpoint: lease.Checkpoint, Start: r.start(lease), Retention: func() time.Duration { return s.identity.Retention }}
+	from := source.ReadSpec{ShardID: shardID, Unpack: true, Checkpoint: lease.Checkpoint, Start: r.start(lease)}
 	if lease.ReadUntil.After(lease.Checkpoint.Arrival) && lease.ReadUntil.After(from.Start) {
-		from = source.Shard{ID: shardID, Start: lease.ReadUntil} // saves crossing a long idle stretch
+		from = source.ReadSpec{ShardID: shardID, Unpack: true, Start: lease.ReadUntil} // saves crossing a long idle stretch
 	}
 	var lag time.Duration
-	settled, err := s.peek(ctx, from, func(page *source.Page) bool {
-		return !page.Each(true, func(item *source.Item) bool {
-			if lag = page.Lag; !item.Arrival.IsZero() {
-				lag = now.Sub(item.Arrival)
+	settled, err := s.peek(ctx, from, source.Hints{Retention: s.identity.Retention}, func(page *source.Page) bool {
+		for first := range page.Records {
+			if lag = page.Lag; !first.Arrival.IsZero() {
+				lag = now.Sub(first.Arrival)
 			}
-			return false
-		})
+			return true
+		}
+		return false
 	})
 	if !settled {
 		return nil, err

@@ -2,13 +2,17 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strconv"
 	"time"
 
+	sdk "github.com/aws/aws-sdk-go-v2/service/kinesis"
+
 	"github.com/kinlease/kinlease/internal/budget"
+	"github.com/kinlease/kinlease/internal/kinesis"
 	"github.com/kinlease/kinlease/internal/lineage"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/source"
@@ -19,14 +23,17 @@ const readBudget = 128 << 20
 
 // Stream is a stream and its shards, as they were last listed.
 type Stream struct {
-	*source.Stream
+	*kinesis.Source
+	model.StreamRef
 	identity model.Stream // without a start position
 	shards   map[string]model.Shard
 	budget   *budget.Budget
 }
 
 // NewStream returns a Stream. It does no I/O.
-func NewStream(s *source.Stream) *Stream { return &Stream{Stream: s, budget: budget.New(readBudget)} }
+func NewStream(client *sdk.Client, ref model.StreamRef) *Stream {
+	return &Stream{Source: kinesis.New(client, ref, tailPolling), StreamRef: ref, budget: budget.New(readBudget)}
+}
 
 // refresh describes and lists the stream.
 func (s *Stream) refresh(ctx context.Context) error {
@@ -134,16 +141,16 @@ const maxPeeks = 4
 
 // peek asks for the next record until found accepts a page or the shard's tip
 // is reached. It reports whether either happened.
-func (s *Stream) peek(ctx context.Context, from source.Shard, found func(*source.Page) bool) (bool, error) {
-	from.Stream, from.Budget = s.Stream, s.budget
-	polling := source.Polling{Interval: 200 * time.Millisecond, MaxRecords: 1}
+func (s *Stream) peek(ctx context.Context, from source.ReadSpec, hints source.Hints, found func(*source.Page) bool) (bool, error) {
+	from.Budget = s.budget
+	polling := kinesis.Config{Interval: 200 * time.Millisecond, MaxRecords: 1}
 	if from.Checkpoint.Partial {
 		polling.MaxRecords = 2 // the first is the checkpoint's own
 	}
-	reader := source.Poll(from, polling)
+	reader := s.WithConfig(polling).Open(from)
 	defer reader.Close()
 	for range maxPeeks {
-		page, err := nextPage(ctx, reader)
+		page, err := nextPage(ctx, reader, hints)
 		if err != nil {
 			return false, err
 		}
@@ -155,7 +162,13 @@ func (s *Stream) peek(ctx context.Context, from source.Shard, found func(*source
 	return false, nil
 }
 
-func nextPage(ctx context.Context, reader source.Reader) (page *source.Page, err error) {
-	err = patiently(ctx, func() error { page, err = reader.Next(ctx); return err })
-	return page, err
+// nextPage ignores gaps and routine rechecks: a command keeps no position that they could spoil.
+func nextPage(ctx context.Context, reader source.Reader, hints source.Hints) (page *source.Page, err error) {
+	for {
+		err = patiently(ctx, func() error { page, err = reader.Next(ctx, hints); return err })
+		_, gap := errors.AsType[*source.GapError](err)
+		if recheck, ok := errors.AsType[*source.RecheckError](err); !gap && (!ok || recheck.Rejected) {
+			return page, err
+		}
+	}
 }

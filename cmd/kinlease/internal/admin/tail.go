@@ -9,13 +9,14 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/kinesis"
 	"github.com/kinlease/kinlease/internal/lineage"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/source"
 )
 
 // tailPolling takes one of a shard's five calls a second, once it has caught up.
-var tailPolling = source.Polling{Interval: time.Second, Rescan: true, MaxRecords: 10_000}
+var tailPolling = kinesis.Config{Interval: time.Second, Rescan: true, MaxRecords: 10_000}
 
 // Tail says what Stream.Tail reads.
 type Tail struct {
@@ -42,12 +43,12 @@ func (s *Stream) Tail(ctx context.Context, t Tail) error {
 	if err != nil {
 		return err
 	}
-	from := source.Shard{Stream: s.Stream, Budget: s.budget}
+	from := source.ReadSpec{Unpack: true, Budget: s.budget}
 	if from.Start, err = t.From.resolve(s); err != nil {
 		return err
 	}
 	if t.NoFollow {
-		_, from.Stop = s.Clock.At(time.Now())
+		_, from.Stop = s.Clock().At(time.Now())
 	}
 
 	var readers sync.WaitGroup
@@ -64,9 +65,9 @@ func (s *Stream) Tail(ctx context.Context, t Tail) error {
 		for _, id := range lineage.Readable(known) {
 			if !started[id] {
 				shard := from
-				shard.ID, started[id] = id, true
+				shard.ShardID, started[id] = id, true
 				running++
-				readers.Go(func() { tailShard(ctx, shard, events) })
+				readers.Go(func() { s.tailShard(ctx, shard, events) })
 			}
 		}
 		return len(t.Shards) > 0 || lineage.Whole(known)
@@ -100,14 +101,14 @@ func (s *Stream) Tail(ctx context.Context, t Tail) error {
 	return nil
 }
 
-func tailShard(ctx context.Context, shard source.Shard, events chan<- tailEvent) {
-	reader := source.Poll(shard, tailPolling)
+func (s *Stream) tailShard(ctx context.Context, shard source.ReadSpec, events chan<- tailEvent) {
+	reader := s.Open(shard)
 	defer reader.Close()
 	for last := false; !last; {
-		e := tailEvent{shardID: shard.ID}
-		e.page, e.err = nextPage(ctx, reader)
+		e := tailEvent{shardID: shard.ShardID}
+		e.page, e.err = nextPage(ctx, reader, source.Hints{})
 		if errors.Is(e.err, source.ErrGone) || awscall.KindOf(e.err) == awscall.Missing {
-			e.err = fmt.Errorf("%s has expired, or its stream was deleted: %w", shard.ID, e.err)
+			e.err = fmt.Errorf("%s has expired, or its stream was deleted: %w", shard.ShardID, e.err)
 		}
 		last = e.err != nil || e.page.Ended || e.page.Stopped
 		select {

@@ -92,7 +92,7 @@ func (w *When) latest() bool { return w.relative && w.ago == 0 }
 // resolve returns the time by Kinesis's clock, or zero for the oldest record.
 // A relative time is fixed by the first call.
 func (w *When) resolve(s *Stream) (time.Time, error) {
-	earliest, latest := s.Clock.At(time.Now())
+	earliest, latest := s.Clock().At(time.Now())
 	if w.relative && w.at.IsZero() {
 		w.at = earliest.Add(-w.ago)
 	}

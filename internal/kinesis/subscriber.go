@@ -1,4 +1,4 @@
-package source
+package kinesis
 
 import (
 	"context"
@@ -7,12 +7,13 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+	sdk "github.com/aws/aws-sdk-go-v2/service/kinesis"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 
 	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/kinesis/reply"
 	"github.com/kinlease/kinlease/internal/retry"
-	"github.com/kinlease/kinlease/internal/source/reply"
+	"github.com/kinlease/kinlease/internal/source"
 )
 
 const (
@@ -23,10 +24,6 @@ const (
 	// For 5 s after a subscription, the next is refused: routine after a handover.
 	routineInUse = 7
 )
-
-// ErrSilent marks a subscription that was accepted and then fell silent. Whether
-// Kinesis can be reached shows when it is renewed.
-var ErrSilent = errors.New("the subscription will be renewed")
 
 var errRenew = errors.New("the subscription has run its course")
 
@@ -41,22 +38,26 @@ type subscriber struct {
 	consumerARN string
 	watch       *watchdog
 	frames      *frames
-	events      *kinesis.SubscribeToShardEventStream
+	events      *sdk.SubscribeToShardEventStream
 }
 
-// Subscribe returns a Reader that uses enhanced fan-out. The context of the
+// newSubscriber returns a Reader that uses enhanced fan-out. The context of the
 // call to Next that subscribes governs the whole subscription.
-func Subscribe(shard Shard, registration *Registration) Reader {
+func newSubscriber(stream *Source, spec source.ReadSpec) *subscriber {
 	return &subscriber{
-		cursor: cursor{Shard: shard}, registration: registration,
-		target: shard.Stream.target("SubscribeToShard", shard.ID),
+		cursor: cursor{ReadSpec: spec, Stream: stream}, registration: stream.registration,
+		target: stream.target("SubscribeToShard", spec.ShardID),
 	}
 }
 
-func (s *subscriber) Next(ctx context.Context) (*Page, error) {
+func (s *subscriber) Next(ctx context.Context, hints source.Hints) (*source.Page, error) {
+	return s.next(hints, func() (*source.Page, error) { return s.await(ctx) })
+}
+
+func (s *subscriber) await(ctx context.Context) (*source.Page, error) {
 	for {
-		if err := s.ready(ctx); err != nil {
-			return nil, err
+		if s.Pause.IsClosed() {
+			return nil, source.ErrPaused
 		}
 		page, err := s.receive(ctx)
 		if err == nil {
@@ -75,7 +76,7 @@ func (s *subscriber) Next(ctx context.Context) (*Page, error) {
 	}
 }
 
-func (s *subscriber) receive(ctx context.Context) (*Page, error) {
+func (s *subscriber) receive(ctx context.Context) (*source.Page, error) {
 	if s.events == nil {
 		if err := s.subscribe(ctx); err != nil {
 			return nil, err
@@ -101,11 +102,11 @@ func (s *subscriber) receive(ctx context.Context) (*Page, error) {
 			frame.hold.Release()
 			return nil, s.failed(began, err)
 		}
-		page.hold, s.continuation = frame.hold, aws.ToString(event.Value.ContinuationSequenceNumber)
+		page.Hold, s.continuation = frame.hold, aws.ToString(event.Value.ContinuationSequenceNumber)
 		return page, nil
 	}
 	if err := s.watch.explain(s.events.Err()); errors.Is(err, context.DeadlineExceeded) {
-		return nil, s.failed(began, fmt.Errorf("%w; %w", err, ErrSilent))
+		return nil, s.failed(began, fmt.Errorf("%w; %w", err, source.ErrSilent))
 	} else if err != nil {
 		return nil, s.failed(began, err)
 	}
@@ -119,8 +120,10 @@ func (s *subscriber) subscribe(ctx context.Context) error {
 	if err := retry.Sleep(ctx, time.Until(s.subscribed.Add(subscribeSpacing))); err != nil {
 		return err
 	}
-	s.subscribed = time.Now()
 	from, err := s.locate(ctx)
+	if s.gap == nil {
+		s.subscribed = time.Now()
+	}
 	if err != nil {
 		return err
 	}
@@ -136,7 +139,7 @@ func (s *subscriber) subscribe(ctx context.Context) error {
 	s.watch = newWatchdog(ctx, s.Stream.http, subscriptionSilence, s.frames.accept)
 	s.frames.ctx = s.watch.ctx
 	out, err := s.Stream.client.SubscribeToShard(s.watch.ctx,
-		&kinesis.SubscribeToShardInput{ConsumerARN: &s.consumerARN, ShardId: &s.ID, StartingPosition: &from},
+		&sdk.SubscribeToShardInput{ConsumerARN: &s.consumerARN, ShardId: &s.ShardID, StartingPosition: &from},
 		awscall.Kinesis(s.watch), ownCodec)
 	if err != nil {
 		return s.failed(s.subscribed, s.watch.explain(err))
@@ -146,19 +149,21 @@ func (s *subscriber) subscribe(ctx context.Context) error {
 }
 
 // ownCodec works around a data race: the SDK's subscriptions share their client's codec.
-func ownCodec(o *kinesis.Options) { o.Protocol = kinesis.New(kinesis.Options{}).Options().Protocol }
+func ownCodec(o *sdk.Options) { o.Protocol = sdk.New(sdk.Options{}).Options().Protocol }
 
 func (s *subscriber) failed(began time.Time, err error) error {
 	err = s.target.Failed(began, err)
-	if s.disowned(err) {
+	if rejectsPosition(err) {
 		s.registration.forget(s.consumerARN)
 		s.continuation = ""
 		s.refusals++
+		return &source.RecheckError{Err: err, Rejected: true}
 	}
 	return err
 }
 
 func (s *subscriber) Close() {
+	s.dropPending()
 	if s.watch == nil {
 		return
 	}

@@ -36,30 +36,18 @@ func response(status int, body io.Reader) *http.Response {
 	return &http.Response{StatusCode: status, Header: http.Header{}, ContentLength: -1, Body: io.NopCloser(body)}
 }
 
-// get makes a call twice: the first goes through the SDK's middleware, and the second takes the shortcut.
-func get(t testing.TB, sdk *kinesis.Client, buf List, check func(Reply, error)) {
+func get(t testing.TB, sdk *kinesis.Client, check func(Reply, error)) {
 	t.Helper()
-	client := NewClient(sdk, nil)
-	check(client.Get(t.Context(), sdk.Options().HTTPClient, "iterator", 10_000, Room{List: buf}))
-
-	_, err := client.Get(t.Context(), serving(envelope()).Options().HTTPClient, "iterator", 10_000, Room{})
-	require.NoError(t, err)
-	check(client.Get(t.Context(), doFunc(func(r *http.Request) (*http.Response, error) {
-		require.Empty(t, r.Header.Get("Amz-Sdk-Invocation-Id"), "the SDK made this request")
-		return sdk.Options().HTTPClient.Do(r)
-	}), "iterator", 10_000, Room{List: buf}))
+	check(Get(t.Context(), sdk, sdk.Options().HTTPClient, input, 0))
 }
 
-// mustGet returns what both ways of calling make of a body.
-func mustGet(t *testing.T, body []byte, buf List) Reply {
+func mustGet(t *testing.T, body []byte) (got Reply) {
 	t.Helper()
-	var replies []Reply
-	get(t, serving(body), buf, func(r Reply, err error) {
+	get(t, serving(body), func(r Reply, err error) {
 		require.NoError(t, err)
-		replies = append(replies, r)
+		got = r
 	})
-	require.Equal(t, replies[0], replies[1])
-	return replies[1]
+	return got
 }
 
 // serving returns a client that gets body in reply to every request.
@@ -91,7 +79,7 @@ func requireSameAsSDK(t *testing.T, body []byte) {
 	t.Helper()
 	client := serving(body)
 	want, wantErr := client.GetRecords(t.Context(), input)
-	get(t, client, List{}, func(got Reply, err error) {
+	get(t, client, func(got Reply, err error) {
 		if wantErr != nil {
 			require.Error(t, err, "the SDK says: %v", wantErr)
 			require.Zero(t, got)

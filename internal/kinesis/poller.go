@@ -1,4 +1,4 @@
-package source
+package kinesis
 
 import (
 	"context"
@@ -7,25 +7,15 @@ import (
 	"net/http"
 	"time"
 
+	sdk "github.com/aws/aws-sdk-go-v2/service/kinesis"
+
 	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/budget"
+	"github.com/kinlease/kinlease/internal/kinesis/reply"
 	"github.com/kinlease/kinlease/internal/model"
-	"github.com/kinlease/kinlease/internal/recycle"
 	"github.com/kinlease/kinlease/internal/retry"
-	"github.com/kinlease/kinlease/internal/source/reply"
+	"github.com/kinlease/kinlease/internal/source"
 )
-
-// Polling says how often, and how much, to read with GetRecords.
-type Polling struct {
-	Interval   time.Duration
-	Rescan     bool // do not wait while further behind than Interval
-	MaxRecords int
-	// Handlers is how many records are handled at once. If it is set, replies are
-	// kept small when that is slow.
-	Handlers int
-	// Chunks, if set, is used while a quick handler works off a backlog.
-	Chunks *recycle.Pool
-}
 
 var (
 	errNoRoom   = errors.New("the reply is larger than the room left in the budget")
@@ -34,11 +24,10 @@ var (
 
 type poller struct {
 	cursor
-	Polling
+	Config
 	pacer    pacer
 	sizer    sizer
 	target   awscall.Target
-	spare    chan reply.List
 	iterator string
 	lastGood time.Time // the last reply
 	atTip    time.Time // the last reply, if it had no lag
@@ -50,17 +39,15 @@ type poller struct {
 	due       time.Time
 	hurry     bool // the next call need not be evenly spaced
 	hungry    bool
-	recycling bool
 }
 
-// Poll returns a Reader that uses GetRecords.
-func Poll(shard Shard, polling Polling) Reader {
+func newPoller(stream *Source, spec source.ReadSpec) *poller {
 	p := &poller{
-		cursor: cursor{Shard: shard}, Polling: polling, pacer: newPacer(shard.ID, time.Now()),
-		target: shard.Stream.target("GetRecords", shard.ID), spare: make(chan reply.List, 1),
+		cursor: cursor{ReadSpec: spec, Stream: stream}, Config: stream.config, pacer: newPacer(spec.ShardID, time.Now()),
+		target: stream.target("GetRecords", spec.ShardID),
 	}
-	if polling.Handlers > 0 {
-		p.sizer.horizon, p.sizer.handlers = 2*p.window(), polling.Handlers
+	if spec.Handlers > 0 {
+		p.sizer.horizon, p.sizer.handlers = 2*p.window(), spec.Handlers
 	}
 	p.setHungry(true)
 	return p
@@ -90,7 +77,10 @@ func (p *poller) size() (limit int, reserve int64) {
 	return limit, reserve
 }
 
-func (p *poller) Close() { p.setHungry(false) }
+func (p *poller) Close() {
+	p.setHungry(false)
+	p.dropPending()
+}
 
 func (p *poller) setHungry(hungry bool) {
 	if hungry && !p.hungry {
@@ -99,26 +89,22 @@ func (p *poller) setHungry(hungry bool) {
 		p.Budget.AddHungry(-1)
 	}
 	p.hungry = hungry
-
-	// With a slow handler the budget is in use, and collections are rare anyway.
-	recycling := hungry && p.Chunks != nil && p.sizer.quick()
-	if recycling && !p.recycling {
-		p.Chunks.AddUsers(1)
-	} else if !recycling && p.recycling {
-		p.Chunks.AddUsers(-1)
-	}
-	p.recycling = recycling
 }
 
-func (p *poller) Next(ctx context.Context) (*Page, error) {
+func (p *poller) Next(ctx context.Context, hints source.Hints) (*source.Page, error) {
+	p.sizer.perRecord = hints.PerRecord
+	return p.next(hints, func() (*source.Page, error) { return p.poll(ctx) })
+}
+
+func (p *poller) poll(ctx context.Context) (*source.Page, error) {
 	for {
 		turn := model.Later(p.due, p.pacer.next(p.hurry))
 		p.hurry = false
 		if err := retry.Sleep(ctx, time.Until(turn)); err != nil {
 			return nil, err
 		}
-		if err := p.ready(ctx); err != nil {
-			return nil, err
+		if p.Pause.IsClosed() {
+			return nil, source.ErrPaused
 		}
 		limit, reserve := p.size()
 		hold, err := p.Budget.Reserve(ctx, reserve)
@@ -127,10 +113,13 @@ func (p *poller) Next(ctx context.Context) (*Page, error) {
 		}
 		page, err := p.fetch(ctx, limit, hold)
 		if err == nil {
-			page.hold = hold
+			page.Hold = hold
 			return page, nil
 		}
 		hold.Release()
+		if _, recheck := errors.AsType[*source.RecheckError](err); recheck {
+			return nil, err
+		}
 		// These two are routine, and mended by the next call.
 		if expected := errors.Is(err, errNoRoom) || awscall.KindOf(err) == awscall.Expired && p.failures == 1; !expected {
 			return nil, err
@@ -138,19 +127,21 @@ func (p *poller) Next(ctx context.Context) (*Page, error) {
 	}
 }
 
-func (p *poller) fetch(ctx context.Context, limit int, hold *budget.Hold) (*Page, error) {
-	if err := p.ready(ctx); err != nil { // the wait for the budget may have been long
-		return nil, err
+func (p *poller) fetch(ctx context.Context, limit int, hold *budget.Hold) (*source.Page, error) {
+	if p.Pause.IsClosed() { // the wait for the budget may have been long
+		return nil, source.ErrPaused
 	}
 	began := time.Now()
-	if err := p.open(ctx); err != nil {
+	if err := p.open(ctx); p.gap != nil {
+		return nil, err
+	} else if err != nil {
 		p.failures++
 		p.pacer.failed(began, time.Now())
 		return nil, err
 	}
 	sent, body := time.Now(), &chargedBody{hold: hold}
 	r, err := p.get(ctx, limit, body)
-	var page *Page
+	var page *source.Page
 	if err == nil {
 		asked := sent
 		if !p.Stop.IsZero() { // a closed shard may look caught up just before it ends, so a stop takes two replies
@@ -159,18 +150,9 @@ func (p *poller) fetch(ctx context.Context, limit int, hold *budget.Hold) (*Page
 		page, err = p.page(r, asked)
 	}
 	if err != nil {
-		err = p.target.Failed(sent, err)
-		p.failed(err, sent, limit, body)
-		return nil, err
+		return nil, p.failed(p.target.Failed(sent, err), sent, limit, body)
 	}
 
-	page.done = func(perRecord time.Duration) {
-		p.sizer.perRecord.Store(1 + int64(perRecord))
-		select {
-		case p.spare <- r.Records.Emptied():
-		default:
-		}
-	}
 	hold.Resize(body.read)
 	bytes := r.Records.Bytes()
 	p.sizer.replied(r.Records.Len(), body.read, bytes)
@@ -191,8 +173,9 @@ func (p *poller) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if p.iterator, err = p.Stream.iterator(ctx, p.ID, from); err != nil && p.disowned(err) {
+	if p.iterator, err = p.Stream.iterator(ctx, p.ShardID, from); rejectsPosition(err) {
 		p.refusals++
+		return &source.RecheckError{Err: err, Rejected: true}
 	}
 	return err
 }
@@ -200,55 +183,44 @@ func (p *poller) open(ctx context.Context) error {
 func (p *poller) get(ctx context.Context, limit int, body *chargedBody) (reply.Reply, error) {
 	ctx, cancel := context.WithTimeout(ctx, transferLimit)
 	defer cancel()
-	watch := newWatchdog(ctx, p.Stream.http, SilenceLimit, body.accept)
+	watch := newWatchdog(ctx, p.Stream.http, source.SilenceLimit, body.accept)
 	defer watch.stop()
-	r, err := p.Stream.records.Get(watch.ctx, watch, p.iterator, int32(limit), p.room(limit))
+	in, expected := &sdk.GetRecordsInput{ShardIterator: &p.iterator, StreamARN: p.Stream.arn, Limit: new(int32(limit))}, 0
+	if p.hungry {
+		expected = limit
+	}
+	r, err := reply.Get(watch.ctx, p.Stream.client, watch, in, expected)
 	if err == nil && r.NextIterator == "" && !r.HasChildren && r.Records.Len() == 0 {
 		return r, errFalseEnd
 	}
 	return r, watch.explain(err)
 }
 
-// room reuses memory for as long as there is a backlog.
-func (p *poller) room(limit int) (room reply.Room) {
-	select {
-	case room.List = <-p.spare:
-	default:
-	}
-	if !p.hungry {
-		return reply.Room{}
-	}
-	if room.List.Cap() < limit {
-		room.List = reply.NewList(min(2*limit, p.MaxRecords))
-	}
-	if p.recycling {
-		room.Chunks = p.Chunks
-	}
-	return room
-}
-
-func (p *poller) failed(err error, sent time.Time, limit int, body *chargedBody) {
+func (p *poller) failed(err error, sent time.Time, limit int, body *chargedBody) error {
 	switch kind := awscall.KindOf(err); {
 	case kind == awscall.Throttled:
 		p.pacer.throttled(sent)
-		return
+		return err
 	case errors.Is(err, errNoRoom):
 		p.sizer.dropped(limit, body.wanted)
 		p.setHungry(true)
 		// Kinesis has charged for it all the same: three bytes for every four of base64.
 		p.pacer.replied(sent, body.answered, int(max(body.read, body.length)/4*3))
-		return
+		return err
 	default:
 		p.failures++
-		if kind == awscall.Expired && time.Since(p.lastGood) > time.Minute && p.doubted.IsZero() {
-			p.doubted, p.away = time.Now(), true // away for long enough to have missed the stream's deletion
+		if rejectsPosition(err) {
+			err = &source.RecheckError{Err: err, Rejected: true}
+		} else if kind == awscall.Expired && time.Since(p.lastGood) > time.Minute && p.failures == 1 {
+			err = &source.RecheckError{Err: err} // long enough to have missed the stream's deletion
 		}
 		// Whatever keeps failing may be the iterator's fault.
-		if p.disowned(err) || kind == awscall.Expired || p.failures%3 == 0 {
+		if rejectsPosition(err) || kind == awscall.Expired || p.failures%3 == 0 {
 			p.iterator = ""
 		}
 	}
 	p.pacer.failed(sent, time.Now())
+	return err
 }
 
 // schedule decides when the next call is wanted; the pacer decides when it is allowed.

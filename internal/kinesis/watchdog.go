@@ -1,4 +1,4 @@
-package source
+package kinesis
 
 import (
 	"context"
@@ -10,11 +10,11 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+
+	"github.com/kinlease/kinlease/internal/source"
 )
 
 const (
-	// SilenceLimit is how long Kinesis may send nothing during a call.
-	SilenceLimit = 5 * time.Second
 	// transferLimit bounds a reply that keeps trickling. It is an iterator's life.
 	transferLimit = 5 * time.Minute
 )
@@ -38,9 +38,9 @@ type watchdog struct {
 func newWatchdog(ctx context.Context, next aws.HTTPClient, limit time.Duration, accept func(*http.Response) error) *watchdog {
 	w := &watchdog{next: next, limit: limit, accept: accept, began: time.Now()}
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
-	w.deadline.Store(int64(SilenceLimit))
+	w.deadline.Store(int64(source.SilenceLimit))
 	w.timer = time.AfterFunc(math.MaxInt64, w.check)
-	w.timer.Reset(min(SilenceLimit, limit)) // only now, since check uses w.timer
+	w.timer.Reset(min(source.SilenceLimit, limit)) // only now, since check uses w.timer
 	return w
 }
 

@@ -6,12 +6,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kinlease/kinlease/internal/recycle"
-	"github.com/kinlease/kinlease/internal/source/kpl"
+	"github.com/kinlease/kinlease/internal/kinesis/kpl"
 )
 
 // Record is a Kinesis record, with zero values where a field was absent. Its
-// memory is shared with a few neighbours, and never reused while any of them is kept.
+// memory is shared with a few neighbours.
 type Record struct {
 	Data          []byte
 	Key, Sequence string
@@ -38,22 +37,8 @@ type entry struct {
 
 const undated = math.MinInt64
 
-// NewList returns an empty List with room for n records.
-func NewList(n int) List { return List{entries: make([]entry, 0, n)} }
-
-// Emptied returns an empty List that takes over l's room, which ends the use of l and
-// its slices. Records that were taken from them stay valid.
-func (l *List) Emptied() List {
-	clear(l.data)
-	clear(l.text)
-	return List{entries: l.entries[:0], data: l.data[:0], text: l.text[:0]}
-}
-
 // Len returns the number of records.
 func (l *List) Len() int { return len(l.entries) }
-
-// Cap returns how many records there is room for.
-func (l *List) Cap() int { return cap(l.entries) }
 
 // Slice returns the records from i up to j.
 func (l *List) Slice(i, j int) List {
@@ -99,7 +84,7 @@ func (l *List) MayHoldAggregates() bool { return l.aggregates }
 
 // The chunk sizes bound what one kept record pins.
 const (
-	dataChunkSize = recycle.ChunkSize
+	dataChunkSize = 128 << 10
 	textChunkSize = 32 << 10
 	// For a larger record, sharing would waste too much of each chunk.
 	maxSharedSize = dataChunkSize / 8
@@ -110,23 +95,18 @@ const (
 // small chunks.
 type builder struct {
 	List
-	chunks  *recycle.Pool // may be nil
-	shared  int           // the data chunk being filled
-	free    []byte        // the rest of it
+	shared  int    // the data chunk being filled
+	free    []byte // the rest of it
 	strings strings.Builder
 }
 
 // room returns size bytes to decode into. Until they are added, it may offer them again.
 func (b *builder) room(size, expected int) []byte {
 	if size > len(b.free) {
-		switch n := chunkSize(size, expected, dataChunkSize); {
-		case size > maxSharedSize:
+		if size > maxSharedSize {
 			return make([]byte, size)
-		case n == dataChunkSize && b.chunks != nil:
-			b.free = b.chunks.Get()
-		default:
-			b.free = make([]byte, n)
 		}
+		b.free = make([]byte, chunkSize(size, expected, dataChunkSize))
 		b.shared, b.data = len(b.data), append(b.data, b.free)
 	}
 	return b.free[:size:size]

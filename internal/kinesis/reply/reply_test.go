@@ -27,10 +27,9 @@ import (
 // longBody holds 600 records and spans several windows.
 var longBody = envelope(usualRecords(slices.Repeat([]int{1024}, 600)...))
 
-func TestGetFillsTheCallersBuffer(t *testing.T) {
+func TestGetDecodesAReply(t *testing.T) {
 	body := envelope(`{"ApproximateArrivalTimestamp":1.7000000005E9,"Data":"aGk=","PartitionKey":"k","SequenceNumber":"42"}`)
-	buf := NewList(3)
-	got := mustGet(t, body, buf)
+	got := mustGet(t, body)
 	assert.Equal(t, []Record{{Data: []byte("hi"), Key: "k", Sequence: "42", Arrival: time.UnixMilli(1700000000500).UTC()}}, all(got.Records))
 	assert.Equal(t, Reply{
 		Records:      got.Records,
@@ -38,11 +37,10 @@ func TestGetFillsTheCallersBuffer(t *testing.T) {
 		MillisBehind: 12,
 		HasLag:       true,
 	}, got)
-	assert.Same(t, &buf.entries[:1][0], &got.Records.entries[0])
 }
 
 func TestEmptyBodyGivesEmptyReply(t *testing.T) {
-	assert.Zero(t, mustGet(t, nil, List{}))
+	assert.Zero(t, mustGet(t, nil))
 }
 
 func TestHasChildren(t *testing.T) {
@@ -53,7 +51,7 @@ func TestHasChildren(t *testing.T) {
 		`[{"ParentShards":["a"]},{"ParentShards":[]}]`:        false,
 		`[{"ParentShards":["a"]},{"ParentShards":["a","b"]}]`: true,
 	} {
-		got := mustGet(t, []byte(`{"Records":[{}],"ChildShards":`+children+`}`), List{})
+		got := mustGet(t, []byte(`{"Records":[{}],"ChildShards":`+children+`}`))
 		assert.Equal(t, want, got.HasChildren, children)
 	}
 }
@@ -61,7 +59,7 @@ func TestHasChildren(t *testing.T) {
 func TestTruncatedBodyIsAnError(t *testing.T) {
 	body := envelope(usualRecords(3, 4))
 	for size := 1; size < len(body); size++ {
-		get(t, serving(body[:size]), List{}, func(got Reply, err error) {
+		get(t, serving(body[:size]), func(got Reply, err error) {
 			require.Error(t, err, "%s", body[:size])
 			require.Zero(t, got)
 		})
@@ -75,7 +73,7 @@ func TestReadErrorComesBackWithNoRecords(t *testing.T) {
 				client := newClient(doFunc(func(*http.Request) (*http.Response, error) {
 					return response(http.StatusOK, io.MultiReader(bytes.NewReader(body[:size]), iotest.ErrReader(cause))), nil
 				}))
-				get(t, client, List{}, func(got Reply, err error) {
+				get(t, client, func(got Reply, err error) {
 					require.ErrorIs(t, err, cause)
 					require.Zero(t, got)
 				})
@@ -111,12 +109,12 @@ func TestEveryBodyIsClosedOnce(t *testing.T) {
 			requests++
 			return &http.Response{StatusCode: c.status, Header: http.Header{}, Body: closeCounter{c.body(), &closed}}, nil
 		}))
-		get(t, client, List{}, func(got Reply, err error) {
+		get(t, client, func(got Reply, err error) {
 			assert.Equal(t, c.want == nil, err != nil, "%s: %v", name, err)
 			assert.Equal(t, c.want, all(got.Records), name)
 		})
-		assert.Equal(t, 2, requests, name)
-		assert.Equal(t, 2, closed, name)
+		assert.Equal(t, 1, requests, name)
+		assert.Equal(t, 1, closed, name)
 	}
 }
 
@@ -124,7 +122,7 @@ func TestServiceErrorsKeepTheirType(t *testing.T) {
 	client := newClient(doFunc(func(*http.Request) (*http.Response, error) {
 		return response(http.StatusBadRequest, strings.NewReader(`{"__type":"ExpiredIteratorException","message":"old"}`)), nil
 	}))
-	get(t, client, List{}, func(_ Reply, err error) {
+	get(t, client, func(_ Reply, err error) {
 		var expired *types.ExpiredIteratorException
 		require.ErrorAs(t, err, &expired)
 		assert.Equal(t, "old", expired.ErrorMessage())
@@ -145,30 +143,30 @@ func TestGzippedAndChunkedReply(t *testing.T) {
 	want, err := serving(body).GetRecords(t.Context(), input)
 	require.NoError(t, err)
 	client := kinesis.New(newClient(server.Client()).Options(), func(o *kinesis.Options) { o.BaseEndpoint = &server.URL })
-	get(t, client, List{}, func(got Reply, err error) {
+	get(t, client, func(got Reply, err error) {
 		require.NoError(t, err)
 		assert.Equal(t, all(FromSDK(want.Records)), all(got.Records))
 	})
-	assert.EqualValues(t, 2, requests.Load(), "declining a record must not cost a second request")
+	assert.EqualValues(t, 1, requests.Load(), "declining a record must not cost a second request")
 }
 
 func TestRecordsOutliveLaterCalls(t *testing.T) {
-	first := mustGet(t, longBody, List{})
+	first := mustGet(t, longBody)
 	kept := all(first.Records)
-	mustGet(t, bytes.ReplaceAll(longBody, []byte("4"), []byte("5")), first.Records)
+	mustGet(t, bytes.ReplaceAll(longBody, []byte("4"), []byte("5")))
 	want, err := serving(longBody).GetRecords(t.Context(), input)
 	require.NoError(t, err)
 	assert.Equal(t, all(FromSDK(want.Records)), kept)
 }
 
 func TestKeptRecordPinsOnlyItsNeighbours(t *testing.T) {
-	got := mustGet(t, longBody, List{})
+	got := mustGet(t, longBody)
 	var payloads []weak.Pointer[byte]
 	for _, r := range all(got.Records) {
 		payloads = append(payloads, weak.Make(&r.Data[0]))
 	}
 	record, sequence := got.Records.At(50), got.Records.At(0).Sequence
-	got.Records = got.Records.Emptied()
+	got.Records = List{}
 	runtime.GC()
 	pinned := slices.DeleteFunc(payloads, func(p weak.Pointer[byte]) bool { return p.Value() == nil })
 	assert.Len(t, pinned, dataChunkSize/1024)
@@ -188,14 +186,14 @@ func TestSmallReplyGetsSmallChunks(t *testing.T) {
 
 func TestDecodingSeldomAllocates(t *testing.T) {
 	const count = 2000
-	usual, buf := usualRecords(slices.Repeat([]int{1024}, count)...), NewList(count)
+	usual := usualRecords(slices.Repeat([]int{1024}, count)...)
 	for name, body := range map[string][]byte{
 		"usual":           envelope(usual),
 		"escaped slashes": envelope(strings.ReplaceAll(usual, `/`, `\/`)),
 		"white space":     envelope(strings.ReplaceAll(usual, `":`, `": `)),
 	} {
 		allocations := testing.AllocsPerRun(1, func() {
-			c := decoding{records: builder{List: buf}}
+			var c decoding
 			c.takeRecords(bytes.NewReader(body))
 			require.Equal(t, count, c.records.Len())
 		})
@@ -229,12 +227,11 @@ func BenchmarkGet(b *testing.B) {
 		b.Run(c.name, func(b *testing.B) {
 			records := usualRecords(slices.Repeat([]int{c.size}, c.count)...)
 			client := serving(envelope(strings.ReplaceAll(records, "/", c.slash)))
-			own, via, buf := NewClient(client, nil), client.Options().HTTPClient, List{}
+			via := client.Options().HTTPClient
 			b.ReportAllocs()
 			for b.Loop() {
-				got, err := own.Get(b.Context(), via, "iterator", 10_000, Room{List: buf})
+				_, err := Get(b.Context(), client, via, input, c.count)
 				require.NoError(b, err)
-				buf = got.Records
 			}
 			ours := b.Elapsed().Seconds() / float64(b.N)
 

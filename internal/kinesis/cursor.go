@@ -1,4 +1,4 @@
-package source
+package kinesis
 
 import (
 	"context"
@@ -9,33 +9,10 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 
 	"github.com/kinlease/kinlease/internal/awscall"
-	"github.com/kinlease/kinlease/internal/budget"
+	"github.com/kinlease/kinlease/internal/kinesis/reply"
 	"github.com/kinlease/kinlease/internal/model"
-	"github.com/kinlease/kinlease/internal/source/reply"
+	"github.com/kinlease/kinlease/internal/source"
 )
-
-// Shard says what a Reader reads. All times are by Kinesis's clock.
-type Shard struct {
-	Stream     *Stream
-	ID         string
-	Checkpoint model.Checkpoint
-	Start      time.Time // where to begin without a checkpoint; zero for the oldest record
-	Stop       time.Time // records from this time on are not read; zero for never
-	ReadUntil  time.Time // what an earlier reader last noted
-	Budget     *budget.Budget
-
-	// The functions are optional.
-
-	// Retention returns the stream's, which may change.
-	Retention func() time.Duration
-	// Ready blocks while fetching is paused.
-	Ready func(context.Context) error
-	// SameStream reports, from a description made after the given moment, whether
-	// the stream is still the one that the checkpoint belongs to.
-	SameStream func(ctx context.Context, after time.Time) (bool, error)
-	// Gap is told that records after the given time may have expired unread.
-	Gap func(since time.Time)
-}
 
 const (
 	// arrivalSlack allows for records that have an arrival time but are not readable yet.
@@ -46,19 +23,32 @@ const (
 
 // cursor is a reader's place in its shard, which outlives iterators and subscriptions.
 type cursor struct {
-	Shard
-	doubted  time.Time // when Kinesis last disowned our place; zero once it has answered
-	away     bool      // the doubt is only that our iterator expired
-	refusals int       // of our place, in a row
-	early    bool      // reading began before Start
-	gapAt    time.Time // when a gap was last reported
+	source.ReadSpec
+	Stream    *Source
+	retention time.Duration
+	gap       error        // not yet returned
+	pending   *source.Page // fetched, and held back for gap
+	refusals  int          // of our place, in a row
+	early     bool         // reading began before Start
+	gapAt     time.Time    // when a gap was last reported
 }
 
-func (c *cursor) ready(ctx context.Context) error {
-	if c.Ready == nil {
-		return nil
+// next returns a gap ahead of the page that showed it.
+func (c *cursor) next(hints source.Hints, fetch func() (*source.Page, error)) (page *source.Page, err error) {
+	if page, c.pending = c.pending, nil; page != nil {
+		return page, nil
 	}
-	return c.Ready(ctx)
+	c.retention = hints.Retention
+	if page, err = fetch(); c.gap != nil {
+		c.pending, page, err, c.gap = page, nil, c.gap, nil
+	}
+	return page, err
+}
+
+func (c *cursor) dropPending() {
+	if c.pending != nil {
+		c.pending.Done()
+	}
 }
 
 // locate says where to open an iterator or a subscription.
@@ -66,8 +56,10 @@ func (c *cursor) locate(ctx context.Context) (types.StartingPosition, error) {
 	if err := c.verify(ctx); err != nil {
 		return types.StartingPosition{}, err
 	}
-	now, at := c.Stream.Clock.Now(), c.Checkpoint
-	c.checkGap(now)
+	now, at := c.Stream.clock.Now(), c.Checkpoint
+	if c.checkGap(now); c.gap != nil {
+		return types.StartingPosition{}, c.gap
+	}
 	switch {
 	// What Kinesis does with a trimmed sequence number is not documented. From the
 	// oldest record nothing can be missed, and page drops what would be repeated.
@@ -88,16 +80,16 @@ func (c *cursor) locate(ctx context.Context) (types.StartingPosition, error) {
 }
 
 func (c *cursor) expired(t, now time.Time) bool {
-	return c.Retention != nil && c.Retention() > 0 && !t.IsZero() && now.Sub(t) > c.Retention()
+	return c.retention > 0 && !t.IsZero() && now.Sub(t) > c.retention
 }
 
 // checkGap reports if our place is beyond the retention as of the given time. A
 // reader that stays there is reported now and then, not at each call.
 func (c *cursor) checkGap(now time.Time) {
 	known := model.Later(c.Checkpoint.Arrival, c.ReadUntil)
-	if c.Gap != nil && c.expired(known, now) && now.Sub(c.gapAt) > 10*time.Minute {
+	if c.expired(known, now) && now.Sub(c.gapAt) > 10*time.Minute {
 		c.gapAt = now
-		c.Gap(known)
+		c.gap = &source.GapError{Since: known}
 	}
 }
 
@@ -109,54 +101,41 @@ func atTime(t time.Time) types.StartingPosition {
 	return types.StartingPosition{Type: types.ShardIteratorTypeAtTimestamp, Timestamp: aws.Time(t.Truncate(time.Millisecond))}
 }
 
-// verify keeps a reader from wandering into a new stream of the same name.
+// verify finds out whether a shard that keeps rejecting our position still exists.
 func (c *cursor) verify(ctx context.Context) error {
-	if c.doubted.IsZero() {
+	if c.refusals < 2 {
 		return nil
 	}
-	present, err := true, error(nil)
-	if c.SameStream != nil {
-		present, err = c.SameStream(ctx, c.doubted)
-	}
-	if err != nil && c.away { // too slight a doubt to wait on the account's describe quota
-		return nil
-	}
-	if present && err == nil && c.refusals >= 2 {
-		present, err = c.Stream.Exists(ctx, c.ID)
-	}
+	present, err := c.Stream.Exists(ctx, c.ShardID)
 	if !present && err == nil {
-		return ErrGone
+		return source.ErrGone
 	}
 	return err
 }
 
-// disowned notes an error, and reports whether it says that our place is unknown.
-func (c *cursor) disowned(err error) bool {
-	if kind := awscall.KindOf(err); kind != awscall.Invalid && kind != awscall.Missing {
-		return false
-	}
-	c.doubted, c.away = time.Now(), false
-	return true
+func rejectsPosition(err error) bool {
+	kind := awscall.KindOf(err)
+	return kind == awscall.Invalid || kind == awscall.Missing
 }
 
 var errNoSequence = errors.New("a record in the reply has no sequence number")
 
 // page moves the cursor over a reply. If that is empty and at the tip, it proves
 // that nothing is unread from before the given moment, which may be zero.
-func (c *cursor) page(r reply.Reply, asked time.Time) (*Page, error) {
+func (c *cursor) page(r reply.Reply, asked time.Time) (*source.Page, error) {
 	if !r.Records.Numbered() {
 		return nil, errNoSequence
 	}
-	first, end := 0, r.Records.Len()
-	c.doubted, c.refusals = time.Time{}, 0
-	page := &Page{Lag: time.Duration(r.MillisBehind) * time.Millisecond, Ended: r.HasChildren && r.NextIterator == ""}
+	consumed, first, end := 0, 0, r.Records.Len()
+	c.refusals = 0
+	page := &source.Page{Lag: time.Duration(r.MillisBehind) * time.Millisecond, Ended: r.HasChildren && r.NextIterator == ""}
 	// A reader that falls behind the retention is moved up to the oldest record without a word.
-	if now := c.Stream.Clock.Now(); end > 0 && c.expired(r.Records.At(0).Arrival, now.Add(nearHorizon)) {
+	if now := c.Stream.clock.Now(); end > 0 && c.expired(r.Records.At(0).Arrival, now.Add(nearHorizon)) {
 		c.checkGap(now)
 	}
 	// The end of a shard says nothing about the times of its children's records.
 	if end == 0 && !page.Ended && r.HasLag && r.MillisBehind == 0 && !asked.IsZero() {
-		earliest, _ := c.Stream.Clock.At(asked)
+		earliest, _ := c.Stream.clock.At(asked)
 		page.ReadUntil = earliest.Add(-arrivalSlack).Truncate(time.Millisecond)
 		c.ReadUntil = page.ReadUntil
 	}
@@ -165,7 +144,7 @@ func (c *cursor) page(r reply.Reply, asked time.Time) (*Page, error) {
 		first++
 	}
 	if first < end && r.Records.At(first).Sequence == c.Checkpoint.Sequence {
-		page.consumed = c.Checkpoint.Sub + 1
+		consumed = c.Checkpoint.Sub + 1
 	}
 	if !c.Stop.IsZero() {
 		for i := first; i < end; i++ {
@@ -179,8 +158,8 @@ func (c *cursor) page(r reply.Reply, asked time.Time) (*Page, error) {
 		last := r.Records.At(end - 1)
 		c.Checkpoint = model.Checkpoint{Sequence: last.Sequence, Arrival: last.Arrival}
 	}
-	page.Records = r.Records.Slice(first, end)
-	page.Bytes = page.Records.Bytes()
+	list := r.Records.Slice(first, end)
+	page.Records, page.Count, page.Bytes = userRecords(list, consumed, c.Unpack), list.Len(), list.Bytes()
 	return page, nil
 }
 

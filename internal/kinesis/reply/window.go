@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"io"
 	"sync"
-
-	"github.com/kinlease/kinlease/internal/awscall"
 )
 
 // windowSize trades system calls against cache misses and memory per open reply.
@@ -56,7 +54,7 @@ func (w *window) fill() {
 // stays valid after close.
 func (w *window) remainder(prefix []byte) io.Reader {
 	if w.ended() && !w.whole() {
-		return awscall.FailedReader{Err: w.err}
+		return failedReader{w.err}
 	}
 	held := bytes.NewReader(append(prefix, w.unread...))
 	if w.ended() {
@@ -64,3 +62,7 @@ func (w *window) remainder(prefix []byte) io.Reader {
 	}
 	return io.MultiReader(held, w.body)
 }
+
+type failedReader struct{ err error }
+
+func (r failedReader) Read([]byte) (int, error) { return 0, r.err }

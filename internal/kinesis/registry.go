@@ -1,4 +1,4 @@
-package source
+package kinesis
 
 import (
 	"context"
@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+	sdk "github.com/aws/aws-sdk-go-v2/service/kinesis"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 
 	"github.com/kinlease/kinlease/internal/awscall"
@@ -30,7 +30,7 @@ func ParseConsumer(nameOrARN string) (streamARN string, err error) {
 // Registration finds, or registers, one stream's enhanced fan-out consumer.
 // Nothing here deregisters it: other clients may be using it.
 type Registration struct {
-	stream               *Stream
+	stream               *Source
 	streamARN, nameOrARN string
 	turn                 chan struct{} // one look-up at a time serves all shards
 	failed               time.Time     // and so does its failure, for a second
@@ -41,7 +41,7 @@ type Registration struct {
 }
 
 // NewRegistration returns a Registration. It does no I/O.
-func NewRegistration(stream *Stream, streamARN, nameOrARN string) *Registration {
+func NewRegistration(stream *Source, streamARN, nameOrARN string) *Registration {
 	return &Registration{stream: stream, streamARN: streamARN, nameOrARN: nameOrARN, turn: make(chan struct{}, 1)}
 }
 
@@ -91,12 +91,12 @@ func (r *Registration) forget(arn string) {
 func (r *Registration) Find(ctx context.Context) (string, error) {
 	s := r.stream
 	target := func(operation string) awscall.Target {
-		return awscall.Target{Action: "kinesis:" + operation, Resource: fmt.Sprintf("consumer %q of stream %q", r.nameOrARN, s.StreamRef)}
+		return awscall.Target{Action: "kinesis:" + operation, Resource: fmt.Sprintf("consumer %q of stream %q", r.nameOrARN, s.ref)}
 	}
-	in := &kinesis.DescribeStreamConsumerInput{StreamARN: &r.streamARN, ConsumerName: &r.nameOrARN}
+	in := &sdk.DescribeStreamConsumerInput{StreamARN: &r.streamARN, ConsumerName: &r.nameOrARN}
 	byARN := strings.HasPrefix(r.nameOrARN, "arn:")
 	if byARN {
-		in = &kinesis.DescribeStreamConsumerInput{ConsumerARN: &r.nameOrARN}
+		in = &sdk.DescribeStreamConsumerInput{ConsumerARN: &r.nameOrARN}
 	}
 	out, err := call(ctx, s, target("DescribeStreamConsumer"), in, s.client.DescribeStreamConsumer)
 	if err == nil && out.ConsumerDescription != nil && out.ConsumerDescription.ConsumerStatus == types.ConsumerStatusActive {
@@ -106,7 +106,7 @@ func (r *Registration) Find(ctx context.Context) (string, error) {
 		return "", err
 	}
 	_, err = call(ctx, s, target("RegisterStreamConsumer"),
-		&kinesis.RegisterStreamConsumerInput{StreamARN: &r.streamARN, ConsumerName: &r.nameOrARN}, s.client.RegisterStreamConsumer)
+		&sdk.RegisterStreamConsumerInput{StreamARN: &r.streamARN, ConsumerName: &r.nameOrARN}, s.client.RegisterStreamConsumer)
 	if awscall.KindOf(err) == awscall.InUse { // another client was first
 		return "", nil
 	}
@@ -120,7 +120,7 @@ func (r *Registration) Probe(ctx context.Context) error {
 	if arn == "" {
 		return err
 	}
-	s, in := r.stream, &kinesis.SubscribeToShardInput{ConsumerARN: &arn, ShardId: aws.String("shardId-999999999999"), StartingPosition: &fromOldest}
+	s, in := r.stream, &sdk.SubscribeToShardInput{ConsumerARN: &arn, ShardId: aws.String("shardId-999999999999"), StartingPosition: &fromOldest}
 	out, err := call(ctx, s, s.target("SubscribeToShard", ""), in, s.client.SubscribeToShard, ownCodec)
 	if err == nil {
 		_ = out.GetStream().Close() // it has been cancelled already

@@ -1,4 +1,4 @@
-package source
+package kinesis
 
 import (
 	"hash/crc32"

@@ -1,7 +1,6 @@
-package source
+package kinesis
 
 import (
-	"sync/atomic"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/budget"
@@ -23,7 +22,7 @@ type sizer struct {
 	// horizon is how much of the handler's time one reply should be worth; 0 for any.
 	horizon   time.Duration
 	handlers  int
-	perRecord atomic.Int64 // the handler's nanoseconds; 0 until a page is done
+	perRecord time.Duration // the handler's; 0 until a page is done
 
 	wireSize, quotaSize float64 // per record
 	lastReply           int64
@@ -37,7 +36,7 @@ func (s *sizer) fit(most int, window time.Duration, room *budget.Budget, hungry 
 	share, spare := room.Share()
 	if size == 0 {
 		size = assumedRecordSize
-	} else if perRecord := s.perRecord.Load(); s.horizon == 0 || perRecord > 0 {
+	} else if perRecord := s.perRecord; s.horizon == 0 || perRecord > 0 {
 		records = quotaBytesPerSecond * window.Seconds() / s.quotaSize
 		// Bytes that will be given back at once may be more than our share.
 		if s.quick() {
@@ -61,7 +60,7 @@ func (s *sizer) fit(most int, window time.Duration, room *budget.Budget, hungry 
 
 // quick reports whether the handler could take four times the quota.
 func (s *sizer) quick() bool {
-	perRecord := s.perRecord.Load()
+	perRecord := s.perRecord
 	return perRecord > 0 && 4*quotaBytesPerSecond*float64(perRecord) < s.quotaSize*float64(time.Second)
 }
 

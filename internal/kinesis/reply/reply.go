@@ -1,0 +1,121 @@
+// Package reply calls GetRecords with a decoder that is cheaper than the SDK's.
+//
+// It decodes the records while the body streams in, and hands the SDK the same
+// body with one placeholder where they stood. So the SDK still judges the rest
+// of the reply and any read error, and if this package declines a record, the
+// SDK carries on from there.
+package reply
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"io"
+	"net/http"
+	"slices"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
+
+	"github.com/kinlease/kinlease/internal/awscall"
+)
+
+// Reply is the result of one GetRecords call.
+type Reply struct {
+	Records      List
+	NextIterator string // Empty when absent or null.
+	HasChildren  bool   // There are child shards, and each names its parents.
+	MillisBehind int64
+	HasLag       bool // MillisBehind was present.
+}
+
+// placeholder is the sequence number of the record that stands in for those
+// decoded here. It is random so that no reply can contain it.
+var placeholder = rand.Text()
+
+// Get makes one attempt through the given HTTP client, with room for the expected
+// number of records. It returns the SDK's errors unchanged.
+func Get(ctx context.Context, sdk *kinesis.Client, via aws.HTTPClient, in *kinesis.GetRecordsInput, expected int) (Reply, error) {
+	d := &decoding{next: via}
+	d.records.entries = make([]entry, 0, expected)
+	out, err := sdk.GetRecords(ctx, in, awscall.Kinesis(d))
+	if err != nil {
+		return Reply{}, err //nolint:wrapcheck // The SDK's error names the operation.
+	}
+	return d.complete(out), nil
+}
+
+// FromSDK lists records that the SDK decoded. It copies no data.
+func FromSDK(records []types.Record) List {
+	var b builder
+	b.addSDK(records)
+	return b.List
+}
+
+// decoding is the HTTP client of one Get. It takes the records out of the reply.
+type decoding struct {
+	next    aws.HTTPClient
+	records builder
+}
+
+func (d *decoding) Do(request *http.Request) (*http.Response, error) {
+	response, err := d.next.Do(request)
+	if err == nil && response.StatusCode == http.StatusOK {
+		response.Body, response.ContentLength = readCloser{d.takeRecords(response.Body), response.Body}, -1
+	}
+	return response, err //nolint:wrapcheck // The SDK wraps it.
+}
+
+// takeRecords decodes what records it can, and returns the body with the placeholder in their stead.
+func (d *decoding) takeRecords(body io.Reader) io.Reader {
+	w := openWindow(body)
+	defer w.close()
+	n, ok := findRecords(w.unread)
+	if !ok {
+		return w.remainder(nil)
+	}
+	head := bytes.Clone(w.unread[:n])
+	w.unread = w.unread[n:]
+	decodeRecords(&d.records, &w)
+	if d.records.Len() > 0 {
+		head = append(head, `{"SequenceNumber":"`+placeholder+`"}`...)
+	}
+	return w.remainder(head)
+}
+
+// complete adds what the SDK made of the rest of the body.
+func (d *decoding) complete(out *kinesis.GetRecordsOutput) Reply {
+	rest := out.Records
+	if len(rest) > 0 && aws.ToString(rest[0].SequenceNumber) == placeholder {
+		rest = rest[1:]
+	} else {
+		d.records = builder{} // A second Records member replaces the first.
+	}
+	d.records.addSDK(rest)
+	return Reply{
+		Records:      d.records.List,
+		NextIterator: aws.ToString(out.NextShardIterator),
+		HasChildren:  len(out.ChildShards) > 0 && !slices.ContainsFunc(out.ChildShards, lacksParents),
+		MillisBehind: aws.ToInt64(out.MillisBehindLatest),
+		HasLag:       out.MillisBehindLatest != nil,
+	}
+}
+
+func lacksParents(child types.ChildShard) bool { return len(child.ParentShards) == 0 }
+
+func (b *builder) addSDK(records []types.Record) {
+	b.entries, b.data = slices.Grow(b.entries, len(records)), slices.Grow(b.data, len(records))
+	for i, r := range records {
+		arrival := int64(undated)
+		if t := aws.ToTime(r.ApproximateArrivalTimestamp); !t.IsZero() {
+			arrival = t.UnixNano()
+		}
+		b.add(r.Data, []byte(aws.ToString(r.PartitionKey)), []byte(aws.ToString(r.SequenceNumber)), arrival, len(records)-i)
+	}
+}
+
+type readCloser struct {
+	io.Reader
+	io.Closer
+}
