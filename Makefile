@@ -1,5 +1,6 @@
 GOLANGCI_LINT_VERSION := 2.15.0
 ACTIONLINT_VERSION := 1.7.12
+APIDIFF_VERSION := 0.0.0-20261211212107-2c960c75c82f
 
 GO_BIN := $(or $(shell go env GOBIN),$(firstword $(subst :, ,$(shell go env GOPATH)))/bin)
 export PATH := $(GO_BIN):$(PATH)
@@ -47,3 +48,13 @@ lint-tools:
 		go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION)
 	@actionlint -version 2>/dev/null | grep -qxE 'v?$(ACTIONLINT_VERSION)' || \
 		go install github.com/rhysd/actionlint/cmd/actionlint@v$(ACTIONLINT_VERSION)
+
+.PHONY: compat apidiff
+
+compat: apidiff
+	KINLEASE_COMPAT_REQUIRED=1 go test ./internal/suites/compat -count 1 -v
+
+# apidiff has no version flag, so the version is read from its binary.
+apidiff:
+	@go version -m '$(GO_BIN)/apidiff' 2>/dev/null | grep -qF 'v$(APIDIFF_VERSION)' || \
+		go install golang.org/x/exp/cmd/apidiff@v$(APIDIFF_VERSION)

@@ -15,6 +15,8 @@ jobs:
     timeout-minutes: 20
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # the released commit is built from history
       - uses: actions/setup-go@v6
         with:
           go-version-file: go.mod

@@ -1,0 +1,91 @@
+//go:build unix
+
+package compat
+
+import (
+	"bytes"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// releasedCommit is the version that users run.
+const releasedCommit = "05f0f674c1885304a3e8c03b0faa91a7260a115c"
+
+// requiredVariable, when set, turns every skip into a failure.
+const requiredVariable = "KINLEASE_COMPAT_REQUIRED"
+
+// tree is a directory that holds one version of a module.
+type tree string
+
+// trees returns a new copy of the released commit, and the working tree.
+func trees(t *testing.T) (released, current tree) {
+	t.Helper()
+	root, err := filepath.Abs("../../..")
+	require.NoError(t, err)
+	released, current = tree(t.TempDir()), tree(root)
+
+	if _, err := current.run("git", "cat-file", "-e", releasedCommit+"^{commit}"); err != nil {
+		unavailable(t, "the released commit is not in git history here: use a full clone, or run `git fetch --unshallow`\n%v", err)
+	}
+	archive := filepath.Join(t.TempDir(), "released.tar")
+	current.mustRun(t, "git", "archive", "--output", archive, releasedCommit)
+	released.mustRun(t, "tar", "-xf", archive)
+	require.NoError(t, current.trackForTestCache())
+	return released, current
+}
+
+func unavailable(t *testing.T, format string, args ...any) {
+	t.Helper()
+	if os.Getenv(requiredVariable) != "" {
+		t.Fatalf(format, args...)
+	}
+	t.Skipf(format, args...)
+}
+
+// trackForTestCache lists every source directory. The go command reuses a test's
+// result until something that the test itself has opened changes, and does not
+// see what child processes read.
+func (dir tree) trackForTestCache() error {
+	return filepath.WalkDir(string(dir), func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && path != string(dir) && strings.ContainsAny(entry.Name()[:1], "._") {
+			return filepath.SkipDir
+		}
+		return err
+	})
+}
+
+// run returns a program's standard output.
+func (dir tree) run(program string, args ...string) (string, error) {
+	var stderr bytes.Buffer
+	cmd := exec.Command(program, args...)
+	cmd.Dir, cmd.Stderr = string(dir), &stderr
+	cmd.Env = append(cmd.Environ(), "GOWORK=off") // only the tree's own go.mod counts
+	stdout, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("%s: %w: %s", cmd, err, &stderr)
+	}
+	return string(stdout), nil
+}
+
+func (dir tree) mustRun(t *testing.T, program string, args ...string) string {
+	t.Helper()
+	stdout, err := dir.run(program, args...)
+	require.NoError(t, err)
+	return stdout
+}
+
+// build returns the path of a main package's binary. It gives the compiler no
+// flags, so that the SDK comes from the same build cache entries as for other tests.
+func (dir tree) build(t *testing.T, pkg string) string {
+	t.Helper()
+	binary := filepath.Join(t.TempDir(), filepath.Base(pkg))
+	dir.mustRun(t, "go", "build", "-buildvcs=false", "-o", binary, "./"+pkg)
+	return binary
+}
