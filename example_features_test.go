@@ -11,28 +11,35 @@ import (
 
 // One customer's slow record holds up that customer's next, and no one else's.
 func ExampleWithKeyConcurrency() {
-	server := serverWithOrders()
+	server := testutil.NewServer(testutil.WithoutQuotas()) // stands in for AWS
 	defer server.Close()
-	write(server, "orders", "slow", "placed")
-	write(server, "orders", "slow", "paid")
-	write(server, "orders", "quick", "placed")
+	_ = server.CreateStream("orders", 1)
+	_, _, _ = server.Put("orders", "slow", []byte("placed"))
+	_, _, _ = server.Put("orders", "slow", []byte("paid"))
+	_, _, _ = server.Put("orders", "quick", []byte("placed"))
 
 	c, err := kinlease.New("billing", "orders", kinlease.WithAWSConfig(server.Config()),
 		kinlease.WithKeyConcurrency(8))
-	must(err)
+	if err != nil {
+		panic(err)
+	}
 
 	quickDone := make(chan struct{})
-	must(c.Run(context.Background(), func(ctx context.Context, r *kinlease.Record) error {
+	err = c.Run(context.Background(), func(ctx context.Context, r *kinlease.Record) error {
 		if r.PartitionKey == "slow" {
 			<-quickDone
 		} else {
 			defer close(quickDone)
 		}
-		if fmt.Printf("%s: %s\n", r.PartitionKey, r.Data); string(r.Data) == "paid" {
+		fmt.Printf("%s: %s\n", r.PartitionKey, r.Data)
+		if string(r.Data) == "paid" {
 			return c.Shutdown(ctx)
 		}
 		return nil
-	}))
+	})
+	if err != nil {
+		panic(err)
+	}
 	// Output:
 	// quick: placed
 	// slow: placed
@@ -41,78 +48,111 @@ func ExampleWithKeyConcurrency() {
 
 // Aggregates of the Kinesis Producer Library are unpacked without any option.
 func Example_kplAggregates() {
-	server := serverWithOrders(string(testutil.Aggregate(
+	server := testutil.NewServer(testutil.WithoutQuotas()) // stands in for AWS
+	defer server.Close()
+	_ = server.CreateStream("orders", 1)
+	_, _, _ = server.Put("orders", "customer-7", testutil.Aggregate(
 		testutil.UserRecord{Key: "customer-1", Data: []byte("placed")},
 		testutil.UserRecord{Key: "customer-2", Data: []byte("paid")},
-	)))
-	defer server.Close()
+	))
 
 	c, err := kinlease.New("billing", "orders", kinlease.WithAWSConfig(server.Config()))
-	must(err)
+	if err != nil {
+		panic(err)
+	}
 
-	must(c.Run(context.Background(), func(ctx context.Context, r *kinlease.Record) error {
-		if fmt.Printf("%d %s: %s\n", r.SubSequenceNumber, r.PartitionKey, r.Data); string(r.Data) == "paid" {
+	err = c.Run(context.Background(), func(ctx context.Context, r *kinlease.Record) error {
+		fmt.Printf("%d %s: %s\n", r.SubSequenceNumber, r.PartitionKey, r.Data)
+		if string(r.Data) == "paid" {
 			return c.Shutdown(ctx)
 		}
 		return nil
-	}))
+	})
+	if err != nil {
+		panic(err)
+	}
 	// Output:
 	// 0 customer-1: placed
 	// 1 customer-2: paid
 }
 
 func ExampleWithEnhancedFanOut() {
-	server := serverWithOrders("placed")
+	server := testutil.NewServer(testutil.WithoutQuotas()) // stands in for AWS
 	defer server.Close()
+	_ = server.CreateStream("orders", 1)
+	_, _, _ = server.Put("orders", "customer-7", []byte("placed"))
 
 	c, err := kinlease.New("billing", "orders", kinlease.WithAWSConfig(server.Config()),
 		kinlease.WithEnhancedFanOut("billing")) // registered if it is missing
-	must(err)
+	if err != nil {
+		panic(err)
+	}
 
-	must(c.Run(context.Background(), func(ctx context.Context, r *kinlease.Record) error {
+	err = c.Run(context.Background(), func(ctx context.Context, r *kinlease.Record) error {
 		fmt.Printf("%s\n", r.Data)
 		return c.Shutdown(ctx)
-	}))
+	})
+	if err != nil {
+		panic(err)
+	}
 	// Output: placed
 }
 
 func ExampleConsumer_RunBatch() {
-	server := serverWithOrders("a", "b", "c", "d", "e")
+	server := testutil.NewServer(testutil.WithoutQuotas()) // stands in for AWS
 	defer server.Close()
+	_ = server.CreateStream("orders", 1)
+	for _, data := range []string{"a", "b", "c", "d", "e"} {
+		_, _, _ = server.Put("orders", "customer-7", []byte(data))
+	}
 
 	c, err := kinlease.New("billing", "orders", kinlease.WithAWSConfig(server.Config()),
 		kinlease.WithBatch(3, 1<<20, 50*time.Millisecond))
-	must(err)
+	if err != nil {
+		panic(err)
+	}
 
-	must(c.RunBatch(context.Background(), func(ctx context.Context, records []*kinlease.Record) error {
+	err = c.RunBatch(context.Background(), func(ctx context.Context, records []*kinlease.Record) error {
 		first, last := records[0], records[len(records)-1]
-		if fmt.Printf("%s to %s\n", first.Data, last.Data); string(last.Data) == "e" {
+		fmt.Printf("%s to %s\n", first.Data, last.Data)
+		if string(last.Data) == "e" {
 			return c.Shutdown(ctx)
 		}
 		return nil // acknowledges them all
-	}))
+	})
+	if err != nil {
+		panic(err)
+	}
 	// Output:
 	// a to c
 	// d to e
 }
 
 func ExampleWithStreams() {
-	server := serverWithOrders("placed")
+	server := testutil.NewServer(testutil.WithoutQuotas()) // stands in for AWS
 	defer server.Close()
-	must(server.CreateStream("refunds", 1))
-	write(server, "refunds", "customer-7", "requested")
+	_ = server.CreateStream("orders", 1)
+	_, _, _ = server.Put("orders", "customer-7", []byte("placed"))
+	_ = server.CreateStream("refunds", 1)
+	_, _, _ = server.Put("refunds", "customer-7", []byte("requested"))
 
 	c, err := kinlease.New("billing", "orders", kinlease.WithAWSConfig(server.Config()),
 		kinlease.WithStreams("refunds"))
-	must(err)
+	if err != nil {
+		panic(err)
+	}
 
 	seen := make(chan string, 2)
-	must(c.Run(context.Background(), func(ctx context.Context, r *kinlease.Record) error {
-		if seen <- r.Stream + ": " + string(r.Data); len(seen) == 2 {
+	err = c.Run(context.Background(), func(ctx context.Context, r *kinlease.Record) error {
+		seen <- r.Stream + ": " + string(r.Data)
+		if len(seen) == 2 {
 			return c.Shutdown(ctx)
 		}
 		return nil
-	}))
+	})
+	if err != nil {
+		panic(err)
+	}
 	fmt.Println(<-seen)
 	fmt.Println(<-seen)
 	// Unordered output:
@@ -122,9 +162,9 @@ func ExampleWithStreams() {
 
 // A lone client with room for two of five shards reports the other three.
 func ExampleWithMaxShards() {
-	server := testutil.NewServer()
+	server := testutil.NewServer() // stands in for AWS
 	defer server.Close()
-	must(server.CreateStream("orders", 5))
+	_ = server.CreateStream("orders", 5)
 
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
@@ -134,25 +174,32 @@ func ExampleWithMaxShards() {
 			fmt.Println(e.Err)
 			stop()
 		}}))
-	must(err)
+	if err != nil {
+		panic(err)
+	}
 
-	must(c.Run(ctx, func(context.Context, *kinlease.Record) error { return nil }))
+	err = c.Run(ctx, func(context.Context, *kinlease.Record) error { return nil })
+	if err != nil {
+		panic(err)
+	}
 	// Output: no client has room for 3 shards: add clients, or raise WithMaxShards
 }
 
 // Every client of the fleet needs the option. Until loads have been measured,
 // which takes 20 s or more, shards are shared by count.
 func ExampleWithBalanceByLoad() {
-	server := testutil.NewServer()
+	server := testutil.NewServer() // stands in for AWS
 	defer server.Close()
-	must(server.CreateStream("orders", 4))
+	_ = server.CreateStream("orders", 4)
 
 	ctx, stop := context.WithCancel(context.Background())
 	results := make(chan error)
 	start := func() *kinlease.Consumer {
 		c, err := kinlease.New("billing", "orders", kinlease.WithAWSConfig(server.Config()),
 			kinlease.WithBalanceByLoad(), kinlease.WithShardCheckFrequency(100*time.Millisecond))
-		must(err)
+		if err != nil {
+			panic(err)
+		}
 		go func() { results <- c.Run(ctx, func(context.Context, *kinlease.Record) error { return nil }) }()
 		return c
 	}
@@ -163,7 +210,8 @@ func ExampleWithBalanceByLoad() {
 	}
 	fmt.Println("two shards each")
 	stop()
-	must(<-results)
-	must(<-results)
-	// Output: two shards each
+	fmt.Println(<-results, <-results)
+	// Output:
+	// two shards each
+	// <nil> <nil>
 }

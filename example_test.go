@@ -4,51 +4,38 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"log"
 	"time"
 
 	"github.com/kinlease/kinlease"
 	"github.com/kinlease/kinlease/testutil"
 )
 
-// serverWithOrders stands in for AWS, with one shard that holds the given records.
-func serverWithOrders(records ...string) *testutil.Server {
-	server := testutil.NewServer(testutil.WithoutQuotas())
-	must(server.CreateStream("orders", 1))
-	for _, data := range records {
-		write(server, "orders", "customer-7", data)
-	}
-	return server
-}
-
-func write(server *testutil.Server, stream, key, data string) {
-	_, _, err := server.Put(stream, key, []byte(data))
-	must(err)
-}
-
-func must(err error) {
-	if err != nil {
-		log.Fatal(err)
-	}
-}
-
 func Example() {
-	server := serverWithOrders("placed", "paid", "shipped")
+	server := testutil.NewServer(testutil.WithoutQuotas()) // stands in for AWS
 	defer server.Close()
+	_ = server.CreateStream("orders", 1)
+	for _, data := range []string{"placed", "paid", "shipped"} {
+		_, _, _ = server.Put("orders", "customer-7", []byte(data))
+	}
 
 	// Without WithAWSConfig, the SDK's default chain finds the region and credentials.
 	c, err := kinlease.New("billing", "orders", kinlease.WithAWSConfig(server.Config()))
-	must(err)
+	if err != nil {
+		panic(err)
+	}
 
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
-	must(c.Run(ctx, func(_ context.Context, r *kinlease.Record) error {
+	err = c.Run(ctx, func(_ context.Context, r *kinlease.Record) error {
 		fmt.Printf("%s: %s\n", r.PartitionKey, r.Data)
 		if string(r.Data) == "shipped" {
 			stop()
 		}
 		return nil // acknowledges the record
-	}))
+	})
+	if err != nil {
+		panic(err)
+	}
 	// Output:
 	// customer-7: placed
 	// customer-7: paid
@@ -57,13 +44,16 @@ func Example() {
 
 // A service calls Shutdown on SIGTERM. Its successor goes on from the next record.
 func ExampleConsumer_Shutdown() {
-	server := serverWithOrders()
+	server := testutil.NewServer(testutil.WithoutQuotas()) // stands in for AWS
 	defer server.Close()
+	_ = server.CreateStream("orders", 1)
 
 	for _, version := range []string{"v1", "v2"} {
-		write(server, "orders", "customer-7", "an order for "+version)
+		_, _, _ = server.Put("orders", "customer-7", []byte("an order for "+version))
 		c, err := kinlease.New("billing", "orders", kinlease.WithAWSConfig(server.Config()))
-		must(err)
+		if err != nil {
+			panic(err)
+		}
 
 		sigterm, result := make(chan struct{}), make(chan error)
 		go func() {
@@ -76,9 +66,13 @@ func ExampleConsumer_Shutdown() {
 
 		<-sigterm
 		grace, cancel := context.WithTimeout(context.Background(), 30*time.Second)
-		must(c.Shutdown(grace))
+		if err := c.Shutdown(grace); err != nil {
+			panic(err)
+		}
 		cancel()
-		must(<-result)
+		if err := <-result; err != nil {
+			panic(err)
+		}
 	}
 	// Output:
 	// v1 got an order for v1
@@ -88,8 +82,12 @@ func ExampleConsumer_Shutdown() {
 // Records are buffered, and acknowledged once they are uploaded. With more than
 // one shard the buffer needs a lock, since shards run side by side.
 func ExampleWithManualCheckpointing() {
-	server := serverWithOrders("placed", "paid", "shipped")
+	server := testutil.NewServer(testutil.WithoutQuotas()) // stands in for AWS
 	defer server.Close()
+	_ = server.CreateStream("orders", 1)
+	for _, data := range []string{"placed", "paid", "shipped"} {
+		_, _, _ = server.Put("orders", "customer-7", []byte(data))
+	}
 
 	var buffer []*kinlease.Record
 	upload := func() {
@@ -105,25 +103,35 @@ func ExampleWithManualCheckpointing() {
 			upload() // or the drain would wait for what is still in the buffer
 			return nil
 		}}))
-	must(err)
+	if err != nil {
+		panic(err)
+	}
 
-	must(c.Run(context.Background(), func(ctx context.Context, r *kinlease.Record) error {
-		if buffer = append(buffer, r); len(buffer) == 2 {
+	err = c.Run(context.Background(), func(ctx context.Context, r *kinlease.Record) error {
+		buffer = append(buffer, r)
+		if len(buffer) == 2 {
 			upload()
 		}
 		if string(r.Data) == "shipped" {
 			return c.Shutdown(ctx)
 		}
 		return nil
-	}))
+	})
+	if err != nil {
+		panic(err)
+	}
 	// Output:
 	// records uploaded: 2
 	// records uploaded: 1
 }
 
 func ExampleWithFailureHandler() {
-	server := serverWithOrders(`{"ID":1}`, `{"ID":`, `{"ID":3}`)
+	server := testutil.NewServer(testutil.WithoutQuotas()) // stands in for AWS
 	defer server.Close()
+	_ = server.CreateStream("orders", 1)
+	for _, data := range []string{`{"ID":1}`, `{"ID":`, `{"ID":3}`} {
+		_, _, _ = server.Put("orders", "customer-7", []byte(data))
+	}
 
 	c, err := kinlease.New("billing", "orders", kinlease.WithAWSConfig(server.Config()),
 		kinlease.WithRetries(2, 10*time.Millisecond),
@@ -131,34 +139,47 @@ func ExampleWithFailureHandler() {
 			fmt.Printf("dead letter %s (%v)\n", r.Data, err)
 			return nil // skips the record; an error would stop Run
 		}))
-	must(err)
+	if err != nil {
+		panic(err)
+	}
 
-	must(c.Run(context.Background(), func(ctx context.Context, r *kinlease.Record) error {
+	err = c.Run(context.Background(), func(ctx context.Context, r *kinlease.Record) error {
 		var order struct{ ID int }
 		if err := json.Unmarshal(r.Data, &order); err != nil {
 			return fmt.Errorf("no order in %d bytes", len(r.Data))
 		}
-		if fmt.Println("order", order.ID); order.ID == 3 {
+		fmt.Println("order", order.ID)
+		if order.ID == 3 {
 			return c.Shutdown(ctx)
 		}
 		return nil
-	}))
+	})
+	if err != nil {
+		panic(err)
+	}
 	// Output:
 	// order 1
 	// dead letter {"ID": (no order in 6 bytes)
 	// order 3
 }
 
-// The handler pauses the Consumer when its database asks for a rest.
+// The handler pauses the Consumer while its database is overloaded.
 func ExampleConsumer_Pause() {
-	server := serverWithOrders("placed", "paid")
+	server := testutil.NewServer(testutil.WithoutQuotas()) // stands in for AWS
 	defer server.Close()
+	_ = server.CreateStream("orders", 1)
+	for _, data := range []string{"placed", "paid"} {
+		_, _, _ = server.Put("orders", "customer-7", []byte(data))
+	}
 
 	c, err := kinlease.New("billing", "orders", kinlease.WithAWSConfig(server.Config()))
-	must(err)
+	if err != nil {
+		panic(err)
+	}
 
-	must(c.Run(context.Background(), func(ctx context.Context, r *kinlease.Record) error {
-		if fmt.Printf("%s\n", r.Data); string(r.Data) == "paid" {
+	err = c.Run(context.Background(), func(ctx context.Context, r *kinlease.Record) error {
+		fmt.Printf("%s\n", r.Data)
+		if string(r.Data) == "paid" {
 			return c.Shutdown(ctx)
 		}
 		c.Pause()
@@ -167,7 +188,10 @@ func ExampleConsumer_Pause() {
 			c.Resume()
 		})
 		return nil
-	}))
+	})
+	if err != nil {
+		panic(err)
+	}
 	// Output:
 	// placed
 	// resuming; shards still held: 1
@@ -177,16 +201,20 @@ func ExampleConsumer_Pause() {
 // A backfill reads from one time to another and exits. It has an application name
 // of its own, because the start position counts only at an application's first start.
 func ExampleWithStopPosition() {
-	server := serverWithOrders("within")
+	server := testutil.NewServer(testutil.WithoutQuotas()) // stands in for AWS
 	defer server.Close()
+	_ = server.CreateStream("orders", 1)
+	_, _, _ = server.Put("orders", "customer-7", []byte("within"))
 	end := time.Now().Add(time.Millisecond)
 	time.Sleep(10 * time.Millisecond)
-	write(server, "orders", "customer-7", "too late")
+	_, _, _ = server.Put("orders", "customer-7", []byte("too late"))
 
 	c, err := kinlease.New("billing-backfill", "orders", kinlease.WithAWSConfig(server.Config()),
 		kinlease.WithStartPosition(kinlease.AtTime(end.Add(-time.Hour))),
 		kinlease.WithStopPosition(kinlease.AtTime(end)))
-	must(err)
+	if err != nil {
+		panic(err)
+	}
 
 	err = c.Run(context.Background(), func(_ context.Context, r *kinlease.Record) error {
 		fmt.Printf("%s\n", r.Data)
