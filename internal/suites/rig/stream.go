@@ -13,7 +13,10 @@ import (
 )
 
 // The first two shards of a new stream.
-var Shard0, Shard1 = kinesis.ShardID(0), kinesis.ShardID(1)
+var (
+	Shard0 = kinesis.ShardID(0)
+	Shard1 = kinesis.ShardID(1)
+)
 
 // FixedKey is the partition key that PutTo and PutBytes use.
 const FixedKey = "fixed"

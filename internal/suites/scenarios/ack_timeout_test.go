@@ -32,7 +32,11 @@ func TestToleranceCountsUnacknowledgedRecords(t *testing.T) {
 }
 
 func TestTheAckTimeoutCancelsTheCallAndIsNotRetried(t *testing.T) {
-	rig.Each(t, map[string][]kinlease.Option{"automatic": nil, "manual": {rig.Manual}, "keyed": {kinlease.WithKeyConcurrency(2)}}, func(t *testing.T, opts []kinlease.Option) {
+	rig.Each(t, map[string][]kinlease.Option{
+		"automatic": nil,
+		"manual":    {rig.Manual},
+		"keyed":     {kinlease.WithKeyConcurrency(2)},
+	}, func(t *testing.T, opts []kinlease.Option) {
 		rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
 			var causes rig.List[error]
 			r.Put(1)

@@ -63,7 +63,10 @@ func TestKeyConcurrencyWithManualAcksRetriesPauseAndHandover(t *testing.T) {
 			done.Add(record)
 			return errors.Join(unevenly(ctx, record), rig.AckingAfter(300*time.Millisecond)(ctx, record))
 		})
-		opts := []kinlease.Option{rig.Manual, kinlease.WithKeyConcurrency(3), kinlease.WithRetries(1, 20*time.Millisecond), kinlease.WithMaxBufferedBytes(20 * kibibyte)}
+		opts := []kinlease.Option{
+			rig.Manual, kinlease.WithKeyConcurrency(3), kinlease.WithRetries(1, 20*time.Millisecond),
+			kinlease.WithMaxBufferedBytes(20 * kibibyte),
+		}
 		flaky.Store(true)
 		a := r.New("a", opts...).Go(handle)
 		r.AwaitDeliveries(60, 30*time.Second)

@@ -69,7 +69,10 @@ func TestHooksRunInOrderFromAcquiredToReleased(t *testing.T) {
 }
 
 func TestAFailedAcquiredHookGivesTheShardBack(t *testing.T) {
-	rig.Each(t, map[string]func() error{"error": func() error { return rig.ErrBoom }, "panic": func() error { panic(rig.ErrBoom) }}, func(t *testing.T, fail func() error) {
+	rig.Each(t, map[string]func() error{
+		"error": func() error { return rig.ErrBoom },
+		"panic": func() error { panic(rig.ErrBoom) },
+	}, func(t *testing.T, fail func() error) {
 		rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
 			r.Put(3)
 			a := r.Start("a", kinlease.WithHooks(kinlease.Hooks{Acquired: func(context.Context, kinlease.Event) error { return fail() }}))

@@ -16,7 +16,10 @@ import (
 
 func TestTakingAShardByForceWaitsTheMaxAgeAndOneCheck(t *testing.T) {
 	type periods struct{ maxAge, check time.Duration }
-	rig.Each(t, map[string]periods{"short check": {8 * time.Second, 500 * time.Millisecond}, "long check": {2 * time.Second, 5 * time.Second}}, func(t *testing.T, p periods) {
+	rig.Each(t, map[string]periods{
+		"short check": {8 * time.Second, 500 * time.Millisecond},
+		"long check":  {2 * time.Second, 5 * time.Second},
+	}, func(t *testing.T, p periods) {
 		rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
 			opts := []kinlease.Option{kinlease.WithClientRecordMaxAge(p.maxAge), kinlease.WithShardCheckFrequency(p.check)}
 			beats := r.Calls(func(c fake.Result) bool {

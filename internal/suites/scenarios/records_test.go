@@ -17,7 +17,7 @@ import (
 	"github.com/kinlease/kinlease/internal/suites/rig"
 )
 
-// A quick handler with a backlog is when memory is reused.
+// A quick handler with a backlog would expose any reuse of a reply's memory.
 func TestKeptDataStaysIntactWhileCatchingUp(t *testing.T) {
 	const records, keepEvery = 8000, 100
 	payload := func(i int) []byte { return bytes.Repeat(binary.BigEndian.AppendUint32(nil, uint32(i)), 1000+i%7) }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -48,9 +49,10 @@ func TestABackfillReadsFromOneTimeToAnotherOnSeveralClients(t *testing.T) {
 	}, func(t *testing.T, w window) {
 		rig.Scenario(t, 2, func(t *testing.T, r *rig.Rig) {
 			began := writeWithReshards(r, func(first, end int) { r.Put(end - first) })
-			opts := append(w.opts, kinlease.WithStartPosition(kinlease.AtTime(began.Add(time.Duration(w.from)*time.Minute))),
+			opts := append(slices.Clone(w.opts), kinlease.WithStartPosition(kinlease.AtTime(began.Add(time.Duration(w.from)*time.Minute))),
 				stopAt(began.Add(time.Duration(w.to)*time.Minute)))
-			for _, c := range []*rig.Client{r.New("a", opts...).Go(rig.Taking(100 * time.Millisecond)), r.New("b", opts...).Go(rig.Taking(100 * time.Millisecond))} {
+			slow := rig.Taking(100 * time.Millisecond)
+			for _, c := range []*rig.Client{r.New("a", opts...).Go(slow), r.New("b", opts...).Go(slow)} {
 				require.NoError(t, c.Wait(30*time.Second))
 			}
 			assert.ElementsMatch(t, rig.Span(w.from*20, w.to*20), r.IDs())

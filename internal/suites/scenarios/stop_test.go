@@ -87,7 +87,11 @@ func TestAStopIsPromptInEveryState(t *testing.T) {
 }
 
 func TestAStopDuringAnOutageEnds(t *testing.T) {
-	rig.Each(t, map[string]time.Duration{"as it begins": 0, "during a check": time.Second, "after the lapse": 2 * rig.MaxAge}, func(t *testing.T, delay time.Duration) {
+	rig.Each(t, map[string]time.Duration{
+		"as it begins":    0,
+		"during a check":  time.Second,
+		"after the lapse": 2 * rig.MaxAge,
+	}, func(t *testing.T, delay time.Duration) {
 		rig.Each(t, rig.Stops, func(t *testing.T, stop func(*rig.Client) error) {
 			rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
 				c := r.Start("a", kinlease.WithDrainTimeout(2*time.Second), kinlease.WithCommitFrequency(time.Hour))
@@ -158,7 +162,12 @@ func TestRunReturnsADrainTimeoutDuringTheStop(t *testing.T) {
 }
 
 func TestCodeThatIgnoresItsContextCannotHoldUpRun(t *testing.T) {
-	rig.Each(t, map[string]string{"handler": "handler", "Acquired": "Acquired", "Draining": "Draining", "failure handler": "failure"}, func(t *testing.T, place string) {
+	rig.Each(t, map[string]string{
+		"handler":         "handler",
+		"Acquired":        "Acquired",
+		"Draining":        "Draining",
+		"failure handler": "failure",
+	}, func(t *testing.T, place string) {
 		rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
 			over := make(chan struct{})
 			defer close(over)
