@@ -1,6 +1,6 @@
 // Package awscall makes AWS calls with deadlines and quick retries of our own,
 // and explains their failures. The SDK has no timeouts, and its backoff is too
-// slow for a heartbeat and blind to a shard's quota, so its retries are off.
+// slow for a heartbeat and ignores a shard's quota, so its retries are off.
 package awscall
 
 import (
@@ -11,12 +11,12 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/kinlease/kinlease/internal/retry"
-
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 	"github.com/aws/smithy-go/logging"
+
+	"github.com/kinlease/kinlease/internal/retry"
 )
 
 // Effort bounds one call.

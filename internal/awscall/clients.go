@@ -40,7 +40,7 @@ func Connect(ctx context.Context, given Given, streamRegion string) (*Clients, e
 	if given.Config == nil {
 		loaded, err := config.LoadDefaultConfig(ctx)
 		if err != nil {
-			return nil, fmt.Errorf("load the default AWS configuration (mend it, or use WithAWSConfig): %w", err)
+			return nil, fmt.Errorf("load the default AWS configuration (correct it, or use WithAWSConfig): %w", err)
 		}
 		given.Config = &loaded
 	}

@@ -7,9 +7,9 @@ import (
 	"sync"
 )
 
-// Budget hands out bytes, first come first served. One hold that needs over half
-// of the limit may stand outside it: so a reply of any size is admitted in the
-// end, and never has to wait for every other shard to be empty.
+// Budget grants bytes in the order asked for. One hold larger than half of the
+// limit may be granted on top of it, so that a reply of any size is admitted
+// without waiting for every other shard to be empty.
 type Budget struct {
 	limit int64
 
@@ -18,7 +18,7 @@ type Budget struct {
 	oversize *Hold
 	waiting  []*Hold
 	pressure chan struct{} // closed while anyone waits
-	hungry   int64
+	behind   int64         // shards
 }
 
 // Hold is some of a Budget's bytes.
@@ -44,20 +44,20 @@ func (b *Budget) Used() int64 {
 	return b.used
 }
 
-// AddHungry counts shards in, or out, of those that have a backlog.
-func (b *Budget) AddHungry(n int64) {
+// AddBehind changes the number of shards that have a backlog.
+func (b *Budget) AddBehind(n int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.hungry += n
+	b.behind += n
 }
 
-// Share is the size that a reply should aim for. A hungry shard has two replies
-// at a time, and half of the budget is left for those that turn out larger. spare
+// Share is the size that a reply should aim for. A shard that is behind holds two
+// replies, and half of the budget is left for those that turn out larger. spare
 // is what one reply could take just now without touching that half.
 func (b *Budget) Share() (share, spare int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return max(1, b.limit/(4*max(1, b.hungry))), (b.limit/2 - b.used) / 2
+	return max(1, b.limit/(4*max(1, b.behind))), (b.limit/2 - b.used) / 2
 }
 
 // Pressure returns a channel that is closed once somebody waits for bytes.
@@ -71,7 +71,7 @@ func (b *Budget) Pressure() <-chan struct{} {
 func (b *Budget) Reserve(ctx context.Context, size int64) (*Hold, error) {
 	h := &Hold{budget: b, size: size}
 	b.mu.Lock()
-	if !slices.ContainsFunc(b.waiting, b.holdsUpOthers) && b.admit(h) {
+	if !slices.ContainsFunc(b.waiting, b.blocksQueue) && b.admit(h) {
 		b.mu.Unlock()
 		return h, nil
 	}
@@ -94,7 +94,7 @@ func (b *Budget) Reserve(ctx context.Context, size int64) (*Hold, error) {
 	} else {
 		b.dequeue(i)
 	}
-	b.wake()
+	b.grantWaiting()
 	return nil, ctx.Err()
 }
 
@@ -118,7 +118,7 @@ func (h *Hold) Resize(size int64) bool {
 		h.size = before
 		b.used += before
 	}
-	b.wake()
+	b.grantWaiting()
 	return ok
 }
 
@@ -145,17 +145,17 @@ func (b *Budget) withdraw(h *Hold) {
 	}
 }
 
-// holdsUpOthers is false of a waiter whose turn comes with the place outside the
-// limit: its own shard may be sitting there, with a handler that is stuck.
-func (b *Budget) holdsUpOthers(h *Hold) bool { return h.size <= b.limit/2 }
+// blocksQueue is false for an oversized request, which may be waiting for another
+// oversized hold whose handler is stuck.
+func (b *Budget) blocksQueue(h *Hold) bool { return h.size <= b.limit/2 }
 
-func (b *Budget) wake() {
+func (b *Budget) grantWaiting() {
 	for i := 0; i < len(b.waiting); {
 		switch h := b.waiting[i]; {
 		case b.admit(h):
 			close(h.granted)
 			b.dequeue(i)
-		case b.holdsUpOthers(h):
+		case b.blocksQueue(h):
 			return
 		default:
 			i++

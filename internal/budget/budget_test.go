@@ -90,12 +90,12 @@ func TestResizeNeverWaits(t *testing.T) {
 	})
 }
 
-func TestHungryShardsShareHalfTheLimit(t *testing.T) {
+func TestShardsThatAreBehindShareHalfTheLimit(t *testing.T) {
 	b := New(800)
-	b.AddHungry(4)
+	b.AddBehind(4)
 	share, _ := b.Share()
 	require.EqualValues(t, 800/2/4/2, share, "each has two replies at a time")
-	b.AddHungry(1000)
+	b.AddBehind(1000)
 	share, _ = b.Share()
 	require.EqualValues(t, 1, share)
 }

@@ -18,19 +18,19 @@ type frames struct {
 	ctx    context.Context
 	budget *budget.Budget
 
-	prefix   [4]byte // a message starts with its length
-	unread   []byte  // of prefix
-	left     int64   // of the message, after prefix
-	opened   bool    // the initial response, which is no event, has been seen
-	lastRead time.Time
-	heldUp   time.Time // when reading last resumed after back-pressure
+	prefix     [4]byte // a message starts with its length
+	unread     []byte  // of prefix
+	left       int64   // of the message, after prefix
+	sawInitial bool    // the initial response, which is no event, has been seen
+	lastRead   time.Time
+	resumedAt  time.Time // when reading last resumed after back-pressure
 
 	mu        sync.Mutex
 	queue     []frame
 	abandoned bool
 }
 
-// frame stands for one event.
+// frame is what is known of one event before the SDK decodes it.
 type frame struct {
 	hold *budget.Hold
 	// awaited is when we began to wait for it; zero if it may have sat in a buffer.
@@ -61,9 +61,9 @@ func (f *frames) Read(p []byte) (int, error) {
 func (f *frames) begin() error {
 	awaited := time.Now()
 	if awaited.Sub(f.lastRead) > 100*time.Millisecond {
-		f.heldUp = awaited
+		f.resumedAt = awaited
 	}
-	if awaited.Sub(f.heldUp) < 2*time.Second {
+	if awaited.Sub(f.resumedAt) < 2*time.Second {
 		awaited = time.Time{}
 	}
 	if _, err := io.ReadFull(f.ReadCloser, f.prefix[:]); err != nil {
@@ -71,8 +71,8 @@ func (f *frames) begin() error {
 	}
 	size := int64(binary.BigEndian.Uint32(f.prefix[:]))
 	f.unread, f.left, f.lastRead = f.prefix[:], size-int64(len(f.prefix)), time.Now()
-	if !f.opened {
-		f.opened = true
+	if !f.sawInitial {
+		f.sawInitial = true
 		return nil
 	}
 	hold, err := f.budget.Reserve(f.ctx, size)

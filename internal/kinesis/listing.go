@@ -12,14 +12,13 @@ import (
 	"github.com/kinlease/kinlease/internal/source"
 )
 
-// List returns every shard that has not expired.
-func (s *Source) List(ctx context.Context) ([]model.Shard, error) {
+func (c *client) list(ctx context.Context) ([]model.Shard, error) {
 	var shards []model.Shard
-	for in := (&sdk.ListShardsInput{StreamName: s.name, StreamARN: s.arn}); ; {
+	for in := (&sdk.ListShardsInput{StreamName: c.name, StreamARN: c.arn}); ; {
 		// Each page is retried, or a long listing might never get through.
-		out, err := awscall.Do(ctx, s.target("ListShards", ""), awscall.Effort{Attempts: 3, Timeout: source.SilenceLimit / 2},
+		out, err := awscall.Do(ctx, c.target("ListShards", ""), awscall.Effort{Attempts: 3, Timeout: source.SilenceLimit / 2},
 			func(ctx context.Context) (*sdk.ListShardsOutput, error) {
-				return s.client.ListShards(ctx, in, awscall.Kinesis(s.http))
+				return c.sdk.ListShards(ctx, in, awscall.Kinesis(c.http))
 			})
 		if err != nil {
 			return nil, err
@@ -34,6 +33,14 @@ func (s *Source) List(ctx context.Context) ([]model.Shard, error) {
 		}
 		in = &sdk.ListShardsInput{NextToken: out.NextToken}
 	}
+}
+
+func (c *client) exists(ctx context.Context, shardID string) (bool, error) {
+	_, err := c.iterator(ctx, shardID, fromOldest)
+	if awscall.KindOf(err) == awscall.Missing {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 func fromListing(listed types.Shard) model.Shard {

@@ -16,49 +16,49 @@ const (
 )
 
 // A reader at the full quota is never throttled itself, so it would never learn
-// of another that it starves. So a throttled reader retries on a beat, and a busy
-// one now and then lets its debt end just before a beat and leaves an opening.
-// Beats are by the host's clock: if clocks disagree, readers only meet later.
+// of another that it starves. So throttled readers retry at fixed ticks, and a busy
+// reader now and then pauses around a tick, so that such a retry succeeds.
+// Ticks are by the host's clock: if clocks disagree, that takes more tries.
 const (
-	beat         = 250 * time.Millisecond
-	openingLead  = 4 * time.Millisecond
-	openingTail  = 25 * time.Millisecond
-	openingShare = 100 // openings take at most one part in this many of the quota
+	tick       = 250 * time.Millisecond
+	pauseLead  = 4 * time.Millisecond
+	pauseTail  = 25 * time.Millisecond
+	pauseShare = 100 // pauses take at most one part in this many of the quota
 	// sharingMemory is how long one throttle makes us take turns.
 	sharingMemory = 10 * time.Second
 )
 
 // pacer says when a shard's quota allows the next call. It does no I/O.
 type pacer struct {
-	began   time.Time
-	phase   time.Duration         // of the beat, so that shards do not retry together
-	calls   [quotaCalls]time.Time // the latest, oldest first
-	clear   time.Time             // when the last reply is paid for, or a backoff ends
-	spaced  time.Time             // when the next call would be evenly spaced
-	fastest time.Duration         // round trip
-	replies int
-	debt    time.Duration // of the last reply
-	backoff retry.Backoff
+	began     time.Time
+	phase     time.Duration         // of the tick, so that shards do not retry together
+	calls     [quotaCalls]time.Time // the latest, oldest first
+	allowedAt time.Time             // when the last reply is paid for, or a backoff ends
+	spaced    time.Time             // when the next call would be evenly spaced
+	fastest   time.Duration         // round trip
+	replies   int
+	cost      time.Duration // the last reply's bytes, as time of the quota
+	backoff   retry.Backoff
 
-	credit      time.Duration // for openings
-	opened      int           // the value of replies at the first opening since a throttle
-	sharedUntil time.Time
-	crowded     bool // the call quota is shared too
-	throttles   int  // in a row
+	pauseAllowance time.Duration
+	firstPause     int // the value of replies at the first pause since a throttle
+	sharedUntil    time.Time
+	callsShared    bool // the call quota is shared too
+	throttles      int  // in a row
 }
 
 func newPacer(shardID string, now time.Time) pacer {
 	return pacer{
-		began: now, phase: time.Duration(crc32.ChecksumIEEE([]byte(shardID))) % beat, credit: 2 * openingTail,
+		began: now, phase: time.Duration(crc32.ChecksumIEEE([]byte(shardID))) % tick, pauseAllowance: 2 * pauseTail,
 		// The first six failures in a row may be bad luck, and wait no longer than the quota asks.
 		backoff: retry.Backoff{Min: 5 * time.Millisecond, Max: time.Second},
 	}
 }
 
-// next returns when to call. Without hurry, calls are evenly spaced too.
-func (p *pacer) next(hurry bool) time.Time {
-	allowed := model.Later(p.clear, p.calls[0].Add(quotaCalls*callSpacing))
-	if hurry {
+// next returns when to call. Unless it is urgent, calls are evenly spaced too.
+func (p *pacer) next(urgent bool) time.Time {
+	allowed := model.Later(p.allowedAt, p.calls[0].Add(quotaCalls*callSpacing))
+	if urgent {
 		return allowed
 	}
 	return model.Later(allowed, p.spaced)
@@ -69,22 +69,22 @@ func (p *pacer) called(at time.Time) {
 	p.calls[quotaCalls-1], p.spaced = at, at.Add(callSpacing)
 }
 
-func (p *pacer) untilBeat(t time.Time) time.Duration {
-	return beat - (time.Duration(t.UnixNano())+p.phase)%beat
+func (p *pacer) untilTick(t time.Time) time.Duration {
+	return tick - (time.Duration(t.UnixNano())+p.phase)%tick
 }
 
-// alone reports whether an opening has gone unused, and no other reader been met of late.
-func (p *pacer) alone(now time.Time) bool {
-	return p.opened > 0 && p.replies > p.opened && now.After(p.sharedUntil)
+// onlyReader reports whether a pause has passed without another reader showing up, and none has lately.
+func (p *pacer) onlyReader(now time.Time) bool {
+	return p.firstPause > 0 && p.replies > p.firstPause && now.After(p.sharedUntil)
 }
 
-// trim shortens the debt planned for a call made now, if it is time for an opening.
-func (p *pacer) trim(now time.Time, debt time.Duration) time.Duration {
-	trimmed := debt + p.untilBeat(now.Add(debt)) - beat - openingLead
-	if p.credit+trimmed/openingShare < openingLead+openingTail || trimmed < beat || now.Before(p.sharedUntil) {
-		return debt
+// shorten lowers the cost of a call made now so that it is paid just before a tick, if a pause is due.
+func (p *pacer) shorten(now time.Time, cost time.Duration) time.Duration {
+	shorter := cost + p.untilTick(now.Add(cost)) - tick - pauseLead
+	if p.pauseAllowance+shorter/pauseShare < pauseLead+pauseTail || shorter < tick || now.Before(p.sharedUntil) {
+		return cost
 	}
-	return trimmed
+	return shorter
 }
 
 // replied accounts for a reply whose headers came at answered.
@@ -100,47 +100,47 @@ func (p *pacer) replied(sent, answered time.Time, bytes int) {
 	}
 	p.called(served)
 	p.backoff.Reset()
-	p.throttles, p.debt = 0, time.Duration(bytes)*time.Second/quotaBytesPerSecond
-	p.clear = served.Add(p.debt + time.Millisecond)
-	p.credit = min(p.credit+p.debt/openingShare, beat+openingTail)
+	p.throttles, p.cost = 0, time.Duration(bytes)*time.Second/quotaBytesPerSecond
+	p.allowedAt = served.Add(p.cost + time.Millisecond)
+	p.pauseAllowance = min(p.pauseAllowance+p.cost/pauseShare, tick+pauseTail)
 
 	shared := served.Before(p.sharedUntil)
-	if shared && p.crowded {
+	if shared && p.callsShared {
 		p.spaced = p.spaced.Add(callSpacing + retry.Jitter(callSpacing/4))
 	}
-	switch opening := p.untilBeat(p.clear) + openingTail; {
-	case p.replies == 1 || !p.heavy(): // too small to starve anyone, or for anyone to have noticed
+	switch pause := p.untilTick(p.allowedAt) + pauseTail; {
+	case p.replies == 1 || !p.lastWasLarge(): // too small to starve anyone, or for anyone to have noticed
 	case shared: // expect the other reader to take as much as we did, if that is not long
-		p.clear = p.clear.Add(max(opening, min(p.debt, time.Second)+openingTail))
-	case p.debt > callSpacing && opening <= p.credit: // a smaller debt leaves gaps by itself
-		p.clear, p.credit = p.clear.Add(opening), p.credit-opening
-		if p.opened == 0 {
-			p.opened = p.replies
+		p.allowedAt = p.allowedAt.Add(max(pause, min(p.cost, time.Second)+pauseTail))
+	case p.cost > callSpacing && pause <= p.pauseAllowance: // a smaller cost leaves gaps by itself
+		p.allowedAt, p.pauseAllowance = p.allowedAt.Add(pause), p.pauseAllowance-pause
+		if p.firstPause == 0 {
+			p.firstPause = p.replies
 		}
 	}
 }
 
-func (p *pacer) heavy() bool { return p.debt > callSpacing/4 }
+func (p *pacer) lastWasLarge() bool { return p.cost > callSpacing/4 }
 
 func (p *pacer) throttled(sent time.Time) {
-	takingTurns := sent.Before(p.sharedUntil) && p.heavy()
+	takingTurns := sent.Before(p.sharedUntil) && p.lastWasLarge()
 	// In our first second, the calls in the way may be those of the shard's last owner.
-	p.sharedUntil, p.crowded = sent.Add(sharingMemory), sent.Sub(p.began) > 1100*time.Millisecond
-	p.opened = 0
+	p.sharedUntil, p.callsShared = sent.Add(sharingMemory), sent.Sub(p.began) > 1100*time.Millisecond
+	p.firstPause = 0
 	p.called(sent)
 	const round = 40
 	switch p.throttles++; {
 	case takingTurns && p.throttles <= 3: // the other reader's turn must be nearly over
 		p.spaced = sent.Add(callSpacing / 2)
 	case p.throttles%round == 0: // if refused calls count too, two readers could refuse each other for ever
-		p.spaced = sent.Add(time.Second + retry.Jitter(beat))
+		p.spaced = sent.Add(time.Second + retry.Jitter(tick))
 	case p.throttles/round%2 == 0:
-		p.spaced = sent.Add(beat / 2).Add(p.untilBeat(sent.Add(beat / 2)))
-	default: // the other reader may not share our beat, so drift across it
+		p.spaced = sent.Add(tick / 2).Add(p.untilTick(sent.Add(tick / 2)))
+	default: // the other reader may not share our tick, so drift across it
 	}
 }
 
 func (p *pacer) failed(sent, now time.Time) {
 	p.called(sent)
-	p.clear = now.Add(p.backoff.Next())
+	p.allowedAt = now.Add(p.backoff.Next())
 }

@@ -12,7 +12,6 @@ import (
 // were consumed before. Aggregates are unpacked one at a time, so that a page of
 // tiny user records stays within its share of memory.
 func userRecords(list reply.List, consumedBefore int, unpack bool) iter.Seq[*source.Record] {
-	unpack = unpack && list.MayHoldAggregates()
 	return func(yield func(*source.Record) bool) {
 		var r source.Record
 		var inner []kpl.Record

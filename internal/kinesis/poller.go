@@ -15,6 +15,7 @@ import (
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/source"
+	"github.com/kinlease/kinlease/internal/syncx"
 )
 
 var (
@@ -22,223 +23,182 @@ var (
 	errFalseEnd = errors.New("the reply has neither a next iterator nor child shards")
 )
 
+// poller is the transport that calls GetRecords.
 type poller struct {
-	cursor
-	Config
-	pacer    pacer
-	sizer    sizer
-	target   awscall.Target
-	iterator string
-	lastGood time.Time // the last reply
-	atTip    time.Time // the last reply, if it had no lag
-	failures int       // in a row
+	client  *client
+	shardID string
+	target  awscall.Target
+	budget  *budget.Budget
+	pause   *syncx.Gate
 
-	// A scan reads up to MaxRecords, in several calls if our own Limit cuts it short.
-	scanBegan time.Time
-	scanned   int
-	due       time.Time
-	hurry     bool // the next call need not be evenly spaced
-	hungry    bool
+	cursor *cursor
+	scan   scan
+	pacer  pacer
+	sizer  sizer
+
+	iterator  string
+	lastReply time.Time // when its call was sent
+	atTip     time.Time // lastReply, if that had no lag
+	failures  int       // in a row
 }
 
-func newPoller(stream *Source, spec source.ReadSpec) *poller {
+func newPoller(c *client, config Config, at *cursor, spec source.ReadSpec) *poller {
 	p := &poller{
-		cursor: cursor{ReadSpec: spec, Stream: stream}, Config: stream.config, pacer: newPacer(spec.ShardID, time.Now()),
-		target: stream.target("GetRecords", spec.ShardID),
+		client: c, shardID: spec.ShardID, target: c.target("GetRecords", spec.ShardID), budget: spec.Budget, pause: spec.Pause,
+		cursor: at, pacer: newPacer(spec.ShardID, time.Now()),
+		scan: scan{interval: config.Interval, rescan: config.Rescan, maxRecords: config.MaxRecords},
 	}
 	if spec.Handlers > 0 {
-		p.sizer.horizon, p.sizer.handlers = 2*p.window(), spec.Handlers
+		p.sizer.handlingTime, p.sizer.handlers = 2*p.scan.replyWorth(false), spec.Handlers
 	}
-	p.setHungry(true)
+	p.setBehind(true)
 	return p
 }
 
-// window is how much of the quota one reply should be worth. Large replies cost
-// the least CPU, but small ones let readers that share a shard take turns.
-func (p *poller) window() time.Duration {
-	switch {
-	case p.pacer.alone(time.Now()):
-		return max(5*time.Second, p.Interval)
-	case p.Rescan:
-		return time.Second
+func (p *poller) close() { p.setBehind(false) }
+
+func (p *poller) setBehind(behind bool) {
+	if behind && !p.scan.behind {
+		p.budget.AddBehind(1)
+	} else if !behind && p.scan.behind {
+		p.budget.AddBehind(-1)
 	}
-	return max(time.Second, p.Interval)
+	p.scan.behind = behind
+}
+
+func (p *poller) fetch(ctx context.Context, hints source.Hints) (*source.Page, error) {
+	p.sizer.perRecord = hints.PerRecord
+	for {
+		due := model.Later(p.scan.due, p.pacer.next(p.scan.urgent))
+		p.scan.urgent = false
+		if err := retry.Sleep(ctx, time.Until(due)); err != nil {
+			return nil, err
+		}
+		if p.pause.IsClosed() {
+			return nil, source.ErrPaused
+		}
+		limit, reserve := p.size(time.Now())
+		hold, err := p.budget.Reserve(ctx, reserve)
+		if err != nil {
+			return nil, err
+		}
+		page, err := p.poll(ctx, limit, hold)
+		if err == nil {
+			page.Hold = hold
+			return page, nil
+		}
+		if hold.Release(); !errors.Is(err, errRoutine) {
+			return nil, err
+		}
+	}
 }
 
 // size returns the next call's Limit, and the bytes to reserve for it.
-func (p *poller) size() (limit int, reserve int64) {
-	limit, reserve = p.sizer.fit(p.MaxRecords-p.scanned, p.window(), p.Budget, p.hungry)
+func (p *poller) size(now time.Time) (limit int, reserve int64) {
+	limit, reserve = p.sizer.fit(p.scan.maxRecords-p.scan.records, p.scan.replyWorth(p.pacer.onlyReader(now)), p.budget, p.scan.behind)
 	perRecord := p.sizer.quotaSize * float64(time.Second) / quotaBytesPerSecond
-	if debt := time.Duration(float64(limit) * perRecord); p.hungry && p.Rescan {
-		if trimmed := p.pacer.trim(time.Now(), debt); trimmed < debt {
-			limit = max(1, int(float64(trimmed)/perRecord))
+	if cost := time.Duration(float64(limit) * perRecord); p.scan.behind && p.scan.rescan {
+		if shorter := p.pacer.shorten(now, cost); shorter < cost {
+			limit = max(1, int(float64(shorter)/perRecord))
 		}
 	}
 	return limit, reserve
 }
 
-func (p *poller) Close() {
-	p.setHungry(false)
-	p.dropPending()
-}
-
-func (p *poller) setHungry(hungry bool) {
-	if hungry && !p.hungry {
-		p.Budget.AddHungry(1)
-	} else if !hungry && p.hungry {
-		p.Budget.AddHungry(-1)
-	}
-	p.hungry = hungry
-}
-
-func (p *poller) Next(ctx context.Context, hints source.Hints) (*source.Page, error) {
-	p.sizer.perRecord = hints.PerRecord
-	return p.next(hints, func() (*source.Page, error) { return p.poll(ctx) })
-}
-
-func (p *poller) poll(ctx context.Context) (*source.Page, error) {
-	for {
-		turn := model.Later(p.due, p.pacer.next(p.hurry))
-		p.hurry = false
-		if err := retry.Sleep(ctx, time.Until(turn)); err != nil {
-			return nil, err
-		}
-		if p.Pause.IsClosed() {
-			return nil, source.ErrPaused
-		}
-		limit, reserve := p.size()
-		hold, err := p.Budget.Reserve(ctx, reserve)
-		if err != nil {
-			return nil, err
-		}
-		page, err := p.fetch(ctx, limit, hold)
-		if err == nil {
-			page.Hold = hold
-			return page, nil
-		}
-		hold.Release()
-		if _, recheck := errors.AsType[*source.RecheckError](err); recheck {
-			return nil, err
-		}
-		// These two are routine, and mended by the next call.
-		if expected := errors.Is(err, errNoRoom) || awscall.KindOf(err) == awscall.Expired && p.failures == 1; !expected {
-			return nil, err
-		}
-	}
-}
-
-func (p *poller) fetch(ctx context.Context, limit int, hold *budget.Hold) (*source.Page, error) {
-	if p.Pause.IsClosed() { // the wait for the budget may have been long
+func (p *poller) poll(ctx context.Context, limit int, hold *budget.Hold) (*source.Page, error) {
+	if p.pause.IsClosed() { // the wait for the budget may have been long
 		return nil, source.ErrPaused
 	}
 	began := time.Now()
-	if err := p.open(ctx); p.gap != nil {
-		return nil, err
-	} else if err != nil {
+	if err := p.open(ctx); err != nil {
 		p.failures++
 		p.pacer.failed(began, time.Now())
 		return nil, err
 	}
 	sent, body := time.Now(), &chargedBody{hold: hold}
-	r, err := p.get(ctx, limit, body)
+	r, err := p.getRecords(ctx, limit, body)
 	var page *source.Page
 	if err == nil {
-		asked := sent
-		if !p.Stop.IsZero() { // a closed shard may look caught up just before it ends, so a stop takes two replies
-			asked = p.atTip
+		madeAfter := sent
+		if !p.cursor.stop.IsZero() { // a closed shard may look caught up just before it ends, so a stop takes two replies
+			madeAfter = p.atTip
 		}
-		page, err = p.page(r, asked)
+		page, err = p.cursor.advance(r, p.client.timeAt(madeAfter), p.client.clock.Now())
 	}
 	if err != nil {
 		return nil, p.failed(p.target.Failed(sent, err), sent, limit, body)
 	}
 
 	hold.Resize(body.read)
-	bytes := r.Records.Bytes()
-	p.sizer.replied(r.Records.Len(), body.read, bytes)
-	p.pacer.replied(sent, body.answered, bytes)
-	p.schedule(began, r.Records.Len(), limit, page.Lag)
+	p.sizer.replied(r.Records.Len(), body.read, r.Records.Bytes())
+	p.pacer.replied(sent, body.answered, r.Records.Bytes())
+	next := p.scan.after(began, r.Records.Len(), limit, page.Lag)
+	p.setBehind(next.behind)
 	if p.atTip = (time.Time{}); r.MillisBehind == 0 {
 		p.atTip = sent
 	}
-	p.iterator, p.lastGood, p.failures = r.NextIterator, sent, 0
+	p.scan, p.iterator, p.lastReply, p.failures = next, r.NextIterator, sent, 0
 	return page, nil
 }
 
-func (p *poller) open(ctx context.Context) error {
+// open gets an iterator, unless there is one.
+func (p *poller) open(ctx context.Context) (err error) {
 	if p.iterator != "" {
 		return nil
 	}
-	from, err := p.locate(ctx)
-	if err != nil {
+	if err := checkExists(ctx, p.client, p.shardID, p.cursor); err != nil {
 		return err
 	}
-	if p.iterator, err = p.Stream.iterator(ctx, p.ShardID, from); rejectsPosition(err) {
-		p.refusals++
+	if p.iterator, err = p.client.iterator(ctx, p.shardID, p.cursor.open(p.client.clock.Now())); rejectsPosition(err) {
+		p.cursor.rejections++
 		return &source.RecheckError{Err: err, Rejected: true}
 	}
 	return err
 }
 
-func (p *poller) get(ctx context.Context, limit int, body *chargedBody) (reply.Reply, error) {
+func (p *poller) getRecords(ctx context.Context, limit int, body *chargedBody) (reply.Reply, error) {
 	ctx, cancel := context.WithTimeout(ctx, transferLimit)
 	defer cancel()
-	watch := newWatchdog(ctx, p.Stream.http, source.SilenceLimit, body.accept)
+	watch := newWatchdog(ctx, p.client.http, source.SilenceLimit, body.accept)
 	defer watch.stop()
-	in, expected := &sdk.GetRecordsInput{ShardIterator: &p.iterator, StreamARN: p.Stream.arn, Limit: new(int32(limit))}, 0
-	if p.hungry {
+	in, expected := &sdk.GetRecordsInput{ShardIterator: &p.iterator, StreamARN: p.client.arn, Limit: new(int32(limit))}, 0
+	if p.scan.behind {
 		expected = limit
 	}
-	r, err := reply.Get(watch.ctx, p.Stream.client, watch, in, expected)
+	r, err := reply.Get(watch.ctx, p.client.sdk, watch, in, expected)
 	if err == nil && r.NextIterator == "" && !r.HasChildren && r.Records.Len() == 0 {
 		return r, errFalseEnd
 	}
 	return r, watch.explain(err)
 }
 
+// failed accounts for a failed GetRecords, and returns the error for the caller.
 func (p *poller) failed(err error, sent time.Time, limit int, body *chargedBody) error {
-	switch kind := awscall.KindOf(err); {
-	case kind == awscall.Throttled:
+	kind := awscall.KindOf(err)
+	if kind == awscall.Throttled {
 		p.pacer.throttled(sent)
 		return err
-	case errors.Is(err, errNoRoom):
+	} else if errors.Is(err, errNoRoom) {
 		p.sizer.dropped(limit, body.wanted)
-		p.setHungry(true)
+		p.setBehind(true)
 		// Kinesis has charged for it all the same: three bytes for every four of base64.
 		p.pacer.replied(sent, body.answered, int(max(body.read, body.length)/4*3))
-		return err
-	default:
-		p.failures++
-		if rejectsPosition(err) {
-			err = &source.RecheckError{Err: err, Rejected: true}
-		} else if kind == awscall.Expired && time.Since(p.lastGood) > time.Minute && p.failures == 1 {
-			err = &source.RecheckError{Err: err} // long enough to have missed the stream's deletion
-		}
-		// Whatever keeps failing may be the iterator's fault.
-		if rejectsPosition(err) || kind == awscall.Expired || p.failures%3 == 0 {
-			p.iterator = ""
-		}
+		return errRoutine
 	}
 	p.pacer.failed(sent, time.Now())
-	return err
-}
-
-// schedule decides when the next call is wanted; the pacer decides when it is allowed.
-func (p *poller) schedule(began time.Time, records, limit int, lag time.Duration) {
-	if p.scanned == 0 {
-		p.scanBegan = began
+	// Whatever keeps failing may be the iterator's fault.
+	if p.failures++; rejectsPosition(err) || kind == awscall.Expired || p.failures%3 == 0 {
+		p.iterator = ""
 	}
-	full := records >= limit
-	p.setHungry(full || records > 0 && lag > p.Interval)
-	p.scanned += records
 	switch {
-	case p.Rescan && lag > p.Interval:
-		// The small first call should not cost a backlog a fifth of a second.
-		p.hurry = full && p.lastGood.IsZero() && limit < p.MaxRecords && lag > 2*time.Second
-		p.scanned = 0
-	case !full || p.scanned >= p.MaxRecords:
-		p.scanned, p.due = 0, p.scanBegan.Add(p.Interval)
+	case rejectsPosition(err):
+		return &source.RecheckError{Err: err, Rejected: true}
+	case kind != awscall.Expired || p.failures > 1:
+		return err
+	case time.Since(p.lastReply) > time.Minute: // long enough to have missed the stream's deletion
+		return &source.RecheckError{Err: err}
 	}
+	return errRoutine
 }
 
 // chargedBody grows a reservation to the true size of its reply, or fails.

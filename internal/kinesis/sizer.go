@@ -19,47 +19,47 @@ const (
 
 // sizer fits a GetRecords Limit, which counts records, to a number of bytes.
 type sizer struct {
-	// horizon is how much of the handler's time one reply should be worth; 0 for any.
-	horizon   time.Duration
-	handlers  int
-	perRecord time.Duration // the handler's; 0 until a page is done
+	// handlingTime is how much of the handler's time one reply should take; 0 for any.
+	handlingTime time.Duration
+	handlers     int
+	perRecord    time.Duration // the handler's; 0 until a page is done
 
 	wireSize, quotaSize float64 // per record
 	lastReply           int64
 	needed              int64 // by a reply that was dropped for want of room
 }
 
-// fit returns the Limit for a reply worth a window of the quota, and the bytes
-// to reserve for it.
-func (s *sizer) fit(most int, window time.Duration, room *budget.Budget, hungry bool) (limit int, reserve int64) {
+// fit returns the Limit for a reply that uses the quota for the given time, and
+// the bytes to reserve for it.
+func (s *sizer) fit(most int, worth time.Duration, room *budget.Budget, behind bool) (limit int, reserve int64) {
 	size, records := s.wireSize, float64(firstLimit)
 	share, spare := room.Share()
 	if size == 0 {
 		size = assumedRecordSize
-	} else if perRecord := s.perRecord; s.horizon == 0 || perRecord > 0 {
-		records = quotaBytesPerSecond * window.Seconds() / s.quotaSize
+	} else if perRecord := s.perRecord; s.handlingTime == 0 || perRecord > 0 {
+		records = quotaBytesPerSecond * worth.Seconds() / s.quotaSize
 		// Bytes that will be given back at once may be more than our share.
-		if s.quick() {
+		if s.handlerIsFast() {
 			share = max(share, spare)
 		}
-		if s.horizon > 0 {
-			records = min(records, max(float64(s.horizon)/float64(perRecord), float64(s.handlers)))
+		if s.handlingTime > 0 {
+			records = min(records, max(float64(s.handlingTime)/float64(perRecord), float64(s.handlers)))
 		}
 	}
 	limit = max(1, int(min(records, float64(share)/size, float64(most))))
 	reserve = min(int64(float64(limit)*size)+emptyReplySize, maxReplySize)
-	if !hungry {
+	if !behind {
 		reserve = min(reserve, 2*s.lastReply+emptyReplySize)
 	}
 	reserve = max(min(reserve, max(share, int64(s.wireSize))), s.needed)
-	if hungry && s.wireSize > largeRecordSize {
+	if behind && s.wireSize > largeRecordSize {
 		reserve += min(2*int64(s.wireSize), room.Limit()/16)
 	}
 	return limit, reserve
 }
 
-// quick reports whether the handler could take four times the quota.
-func (s *sizer) quick() bool {
+// handlerIsFast reports whether the handler could take four times the quota.
+func (s *sizer) handlerIsFast() bool {
 	perRecord := s.perRecord
 	return perRecord > 0 && 4*quotaBytesPerSecond*float64(perRecord) < s.quotaSize*float64(time.Second)
 }

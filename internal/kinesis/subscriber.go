@@ -11,9 +11,11 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 
 	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/budget"
 	"github.com/kinlease/kinlease/internal/kinesis/reply"
 	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/source"
+	"github.com/kinlease/kinlease/internal/syncx"
 )
 
 const (
@@ -25,15 +27,19 @@ const (
 	routineInUse = 7
 )
 
-var errRenew = errors.New("the subscription has run its course")
-
+// subscriber is the transport that uses enhanced fan-out. The context of the
+// fetch that subscribes governs the whole subscription.
 type subscriber struct {
-	cursor
-	registration *Registration
-	target       awscall.Target
-	continuation string
-	subscribed   time.Time // the last attempt
-	inUse        int       // refusals in a row
+	client   *client
+	consumer *consumer
+	shardID  string
+	target   awscall.Target
+	budget   *budget.Budget
+	pause    *syncx.Gate
+
+	cursor     *cursor
+	subscribed time.Time // the last attempt
+	inUse      int       // refusals in a row
 
 	consumerARN string
 	watch       *watchdog
@@ -41,22 +47,16 @@ type subscriber struct {
 	events      *sdk.SubscribeToShardEventStream
 }
 
-// newSubscriber returns a Reader that uses enhanced fan-out. The context of the
-// call to Next that subscribes governs the whole subscription.
-func newSubscriber(stream *Source, spec source.ReadSpec) *subscriber {
+func newSubscriber(c *client, consumer *consumer, at *cursor, spec source.ReadSpec) *subscriber {
 	return &subscriber{
-		cursor: cursor{ReadSpec: spec, Stream: stream}, registration: stream.registration,
-		target: stream.target("SubscribeToShard", spec.ShardID),
+		client: c, consumer: consumer, shardID: spec.ShardID, target: c.target("SubscribeToShard", spec.ShardID),
+		budget: spec.Budget, pause: spec.Pause, cursor: at,
 	}
 }
 
-func (s *subscriber) Next(ctx context.Context, hints source.Hints) (*source.Page, error) {
-	return s.next(hints, func() (*source.Page, error) { return s.await(ctx) })
-}
-
-func (s *subscriber) await(ctx context.Context) (*source.Page, error) {
+func (s *subscriber) fetch(ctx context.Context, _ source.Hints) (*source.Page, error) {
 	for {
-		if s.Pause.IsClosed() {
+		if s.pause.IsClosed() {
 			return nil, source.ErrPaused
 		}
 		page, err := s.receive(ctx)
@@ -64,13 +64,13 @@ func (s *subscriber) await(ctx context.Context) (*source.Page, error) {
 			s.inUse = 0
 			return page, nil
 		}
-		s.Close()
+		s.close()
 		if awscall.KindOf(err) == awscall.InUse {
 			if s.inUse++; s.inUse <= routineInUse {
 				continue
 			}
 		}
-		if !errors.Is(err, errRenew) {
+		if !errors.Is(err, errRoutine) {
 			return nil, err
 		}
 	}
@@ -93,16 +93,16 @@ func (s *subscriber) receive(ctx context.Context) (*source.Page, error) {
 			frame.hold.Release()
 			continue
 		}
-		page, err := s.page(reply.Reply{
+		page, err := s.cursor.advance(reply.Reply{
 			Records:      reply.FromSDK(event.Value.Records),
 			HasChildren:  len(event.Value.ChildShards) > 0,
 			MillisBehind: aws.ToInt64(event.Value.MillisBehindLatest), HasLag: event.Value.MillisBehindLatest != nil,
-		}, frame.awaited)
+		}, s.client.timeAt(frame.awaited), s.client.clock.Now())
 		if err != nil {
 			frame.hold.Release()
 			return nil, s.failed(began, err)
 		}
-		page.Hold, s.continuation = frame.hold, aws.ToString(event.Value.ContinuationSequenceNumber)
+		page.Hold, s.cursor.continuation = frame.hold, aws.ToString(event.Value.ContinuationSequenceNumber)
 		return page, nil
 	}
 	if err := s.watch.explain(s.events.Err()); errors.Is(err, context.DeadlineExceeded) {
@@ -113,33 +113,28 @@ func (s *subscriber) receive(ctx context.Context) (*source.Page, error) {
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
-	return nil, errRenew
+	return nil, errRoutine // a subscription lasts five minutes
 }
 
 func (s *subscriber) subscribe(ctx context.Context) error {
 	if err := retry.Sleep(ctx, time.Until(s.subscribed.Add(subscribeSpacing))); err != nil {
 		return err
 	}
-	from, err := s.locate(ctx)
-	if s.gap == nil {
-		s.subscribed = time.Now()
-	}
+	s.subscribed = time.Now()
+	err := checkExists(ctx, s.client, s.shardID, s.cursor)
 	if err != nil {
 		return err
 	}
-	if s.continuation != "" && !s.Checkpoint.Partial {
-		// It advances on an idle shard too. At it, nothing can be missed, and page drops a repeat.
-		from, s.early = atSequence(s.continuation), true
-	}
-	if s.consumerARN, err = s.registration.ARN(ctx); err != nil {
+	from := s.cursor.open(s.client.clock.Now())
+	if s.consumerARN, err = s.consumer.activeARN(ctx); err != nil {
 		return err
 	}
 	s.subscribed = time.Now()
-	s.frames = &frames{budget: s.Budget}
-	s.watch = newWatchdog(ctx, s.Stream.http, subscriptionSilence, s.frames.accept)
+	s.frames = &frames{budget: s.budget}
+	s.watch = newWatchdog(ctx, s.client.http, subscriptionSilence, s.frames.accept)
 	s.frames.ctx = s.watch.ctx
-	out, err := s.Stream.client.SubscribeToShard(s.watch.ctx,
-		&sdk.SubscribeToShardInput{ConsumerARN: &s.consumerARN, ShardId: &s.ShardID, StartingPosition: &from},
+	out, err := s.client.sdk.SubscribeToShard(s.watch.ctx,
+		&sdk.SubscribeToShardInput{ConsumerARN: &s.consumerARN, ShardId: &s.shardID, StartingPosition: &from},
 		awscall.Kinesis(s.watch), ownCodec)
 	if err != nil {
 		return s.failed(s.subscribed, s.watch.explain(err))
@@ -154,16 +149,15 @@ func ownCodec(o *sdk.Options) { o.Protocol = sdk.New(sdk.Options{}).Options().Pr
 func (s *subscriber) failed(began time.Time, err error) error {
 	err = s.target.Failed(began, err)
 	if rejectsPosition(err) {
-		s.registration.forget(s.consumerARN)
-		s.continuation = ""
-		s.refusals++
+		s.consumer.forget(s.consumerARN)
+		s.cursor.continuation = ""
+		s.cursor.rejections++
 		return &source.RecheckError{Err: err, Rejected: true}
 	}
 	return err
 }
 
-func (s *subscriber) Close() {
-	s.dropPending()
+func (s *subscriber) close() {
 	if s.watch == nil {
 		return
 	}

@@ -14,10 +14,8 @@ import (
 	"github.com/kinlease/kinlease/internal/source"
 )
 
-const (
-	// transferLimit bounds a reply that keeps trickling. It is an iterator's life.
-	transferLimit = 5 * time.Minute
-)
+// transferLimit bounds a reply that keeps arriving slowly. It is an iterator's life.
+const transferLimit = 5 * time.Minute
 
 // watchdog cancels a call that falls silent, but not one that is merely slow.
 // It counts only while we wait on the network, so back-pressure is not silence.

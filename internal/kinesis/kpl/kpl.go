@@ -61,9 +61,6 @@ func Unpack(dst []Record, data []byte) ([]Record, bool) {
 	return dst, true
 }
 
-// HasMagic reports whether data starts as an aggregate does. It is cheap enough for every record.
-func HasMagic(data []byte) bool { return len(data) >= len(magic) && string(data[:len(magic)]) == magic }
-
 // IsAggregate reports whether Unpack would accept data.
 func IsAggregate(data []byte) bool {
 	_, _, ok := open(data)
@@ -100,7 +97,7 @@ func checksum(message []byte) [md5.Size]byte {
 // open checks all of an aggregate, without allocating, and returns its message.
 func open(data []byte) ([]byte, sizes, bool) {
 	end := len(data) - md5.Size
-	if end <= len(magic) || !HasMagic(data) {
+	if end <= len(magic) || string(data[:len(magic)]) != magic {
 		return nil, sizes{}, false
 	}
 	message := data[len(magic):end]

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/kinlease/kinlease/internal/kinesis/kpl"
 )
 
 // Record is a Kinesis record, with zero values where a field was absent. Its
@@ -26,7 +24,6 @@ type List struct {
 
 	bytes      int
 	unnumbered bool
-	aggregates bool
 }
 
 type entry struct {
@@ -77,10 +74,6 @@ func (l *List) Bytes() int { return l.bytes }
 
 // Numbered reports whether every record of the reply has a sequence number.
 func (l *List) Numbered() bool { return !l.unnumbered }
-
-// MayHoldAggregates is false if no record of the reply starts like a KPL aggregate.
-// It spares a look at data that has long left the processor's caches.
-func (l *List) MayHoldAggregates() bool { return l.aggregates }
 
 // The chunk sizes bound what one kept record pins.
 const (
@@ -136,7 +129,6 @@ func (b *builder) add(data, key, sequence []byte, arrival int64, expected int) {
 
 	b.bytes += len(data) + len(key)
 	b.unnumbered = b.unnumbered || len(sequence) == 0
-	b.aggregates = b.aggregates || kpl.HasMagic(data)
 	b.entries = append(b.entries, e)
 }
 

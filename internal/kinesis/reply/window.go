@@ -32,9 +32,6 @@ func (w *window) close() { windowPool.Put(w.pooled) }
 
 func (w *window) ended() bool { return w.err != nil }
 
-// whole reports whether the body has been read to its proper end.
-func (w *window) whole() bool { return w.err == io.EOF } //nolint:errorlint // An error that wraps io.EOF is a failure.
-
 // fill reads until the window is full or the body ends. Stopping sooner would
 // mean scanning a large record again after every short read.
 func (w *window) fill() {
@@ -53,7 +50,7 @@ func (w *window) fill() {
 // remainder returns a reader of prefix and then all that was not consumed. It
 // stays valid after close.
 func (w *window) remainder(prefix []byte) io.Reader {
-	if w.ended() && !w.whole() {
+	if w.ended() && w.err != io.EOF { //nolint:errorlint // An error that wraps io.EOF is a failure.
 		return failedReader{w.err}
 	}
 	held := bytes.NewReader(append(prefix, w.unread...))

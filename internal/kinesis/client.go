@@ -1,0 +1,93 @@
+package kinesis
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	sdk "github.com/aws/aws-sdk-go-v2/service/kinesis"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
+
+	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/source"
+)
+
+// client makes the calls for one stream. It is safe for concurrent use.
+type client struct {
+	sdk       *sdk.Client
+	http      aws.HTTPClient
+	clock     *source.Clock
+	ref       model.StreamRef
+	name, arn *string // exactly one is sent
+}
+
+func newClient(api *sdk.Client, ref model.StreamRef) *client {
+	c := &client{sdk: api, clock: &source.Clock{}, ref: ref, name: &ref.Name}
+	if ref.ARN != "" {
+		c.name, c.arn = nil, &ref.ARN
+	}
+	c.http = awscall.NonEmpty(clockReader{c.clock, api.Options().HTTPClient})
+	return c
+}
+
+func (c *client) target(operation, shardID string) awscall.Target {
+	resource := fmt.Sprintf("stream %q", c.ref)
+	if shardID != "" {
+		resource = shardID + " of " + resource
+	}
+	return awscall.Target{Action: "kinesis:" + operation, Resource: resource}
+}
+
+// timeAt returns a time that Kinesis's clock had reached at a moment of the host's. Zero stays zero.
+func (c *client) timeAt(local time.Time) (earliest time.Time) {
+	if !local.IsZero() {
+		earliest, _ = c.clock.At(local)
+	}
+	return earliest
+}
+
+// call makes one attempt: every caller repeats at a pace that suits its quota.
+func call[In, Out any](ctx context.Context, c *client, target awscall.Target, in In,
+	method func(context.Context, In, ...func(*sdk.Options)) (Out, error), options ...func(*sdk.Options),
+) (Out, error) {
+	options = append([]func(*sdk.Options){awscall.Kinesis(c.http)}, options...)
+	return awscall.Do(ctx, target, awscall.Effort{Attempts: 1, Timeout: source.SilenceLimit},
+		func(ctx context.Context) (Out, error) { return method(ctx, in, options...) })
+}
+
+func (c *client) iterator(ctx context.Context, shardID string, from types.StartingPosition) (string, error) {
+	target, began := c.target("GetShardIterator", shardID), time.Now()
+	out, err := call(ctx, c, target, &sdk.GetShardIteratorInput{
+		StreamName: c.name, StreamARN: c.arn, ShardId: &shardID,
+		ShardIteratorType: from.Type, StartingSequenceNumber: from.SequenceNumber, Timestamp: from.Timestamp,
+	}, c.sdk.GetShardIterator)
+	if err != nil {
+		return "", err
+	}
+	if aws.ToString(out.ShardIterator) == "" {
+		return "", target.Failed(began, errors.New("the reply holds no iterator"))
+	}
+	return *out.ShardIterator, nil
+}
+
+// clockReader feeds a Clock from the replies that pass through it.
+type clockReader struct {
+	clock *source.Clock
+	next  aws.HTTPClient
+}
+
+func (d clockReader) Do(request *http.Request) (*http.Response, error) {
+	sent := time.Now()
+	response, err := d.next.Do(request)
+	// An error page may come from a proxy, with the proxy's date.
+	if err == nil && response.StatusCode == http.StatusOK {
+		if date, err := http.ParseTime(response.Header.Get("Date")); err == nil {
+			d.clock.Observe(date, sent, time.Now())
+		}
+	}
+	return response, err
+}

@@ -1,0 +1,63 @@
+package kinesis
+
+import (
+	"context"
+	"errors"
+
+	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/source"
+)
+
+// errRoutine stands for a failure that is not worth reporting, since the next call is expected to succeed.
+var errRoutine = errors.New("the call is to be repeated")
+
+// transport fetches one shard's pages, by polling or by enhanced fan-out, and moves the cursor over them.
+type transport interface {
+	fetch(context.Context, source.Hints) (*source.Page, error)
+	close()
+}
+
+// reader returns a gap ahead of the result of the fetch that found it.
+type reader struct {
+	cursor    *cursor
+	transport transport
+	page      *source.Page // fetched and not yet returned
+	err       error        // likewise
+}
+
+func (r *reader) Next(ctx context.Context, hints source.Hints) (page *source.Page, err error) {
+	if r.page == nil && r.err == nil {
+		r.cursor.retention = hints.Retention
+		r.page, r.err = r.transport.fetch(ctx, hints)
+	}
+	if gap := r.cursor.takeGap(); gap != nil {
+		return nil, gap
+	}
+	page, err, r.page, r.err = r.page, r.err, nil, nil
+	return page, err
+}
+
+func (r *reader) Close() {
+	r.transport.close()
+	if r.page != nil {
+		r.page.Done()
+	}
+}
+
+// rejectsPosition reports whether an error may mean that Kinesis does not know the position asked for.
+func rejectsPosition(err error) bool {
+	kind := awscall.KindOf(err)
+	return kind == awscall.Invalid || kind == awscall.Missing
+}
+
+// checkExists returns ErrGone if a shard that keeps rejecting the cursor's position has expired.
+func checkExists(ctx context.Context, c *client, shardID string, at *cursor) error {
+	if at.rejections < maxRejections {
+		return nil
+	}
+	exists, err := c.exists(ctx, shardID)
+	if !exists && err == nil {
+		return source.ErrGone
+	}
+	return err
+}

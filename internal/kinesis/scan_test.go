@@ -1,0 +1,53 @@
+package kinesis
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestWhenTheNextCallIsWanted(t *testing.T) {
+	const interval, limit = time.Minute, 100
+	for name, c := range map[string]struct {
+		before         scan
+		records        int
+		lag            time.Duration
+		due            time.Time // zero for at once
+		behind, urgent bool
+	}{
+		"empty":                   {due: now.Add(interval)},
+		"a few records":           {records: 5, due: now.Add(interval)},
+		"cut short by our Limit":  {records: limit, behind: true},
+		"the scan's last records": {before: scan{began: ago(time.Second), records: 900}, records: limit, behind: true, due: ago(time.Second).Add(interval)},
+		"behind":                  {records: 5, lag: time.Hour, behind: true, due: now.Add(interval)},
+		"behind, with rescans":    {before: scan{rescan: true}, records: 5, lag: time.Hour, behind: true},
+		"nearly caught up":        {before: scan{rescan: true}, records: 5, lag: time.Second, due: now.Add(interval)},
+		"a backlog's first call":  {before: scan{rescan: true}, records: limit, lag: time.Hour, behind: true, urgent: true},
+		"a backlog's later call":  {before: scan{rescan: true, began: ago(time.Second)}, records: limit, lag: time.Hour, behind: true},
+	} {
+		c.before.interval, c.before.maxRecords = interval, 1000
+		got := c.before.after(now, c.records, limit, c.lag)
+		assert.Equal(t, c.due, got.due, name)
+		assert.Equal(t, []bool{c.behind, c.urgent}, []bool{got.behind, got.urgent}, name)
+	}
+}
+
+func TestWhenTheNextCallIsAllowed(t *testing.T) {
+	for name, c := range map[string]struct {
+		replies []int // their bytes, all at the same moment
+		urgent  bool
+		want    time.Duration
+	}{
+		"evenly spaced":       {[]int{0}, false, callSpacing},
+		"urgent":              {[]int{0}, true, time.Millisecond},
+		"five calls a second": {[]int{0, 0, 0, 0, 0}, true, 5 * callSpacing},
+		"2 MiB a second":      {[]int{6 << 20}, true, 3*time.Second + time.Millisecond},
+	} {
+		p := newPacer("shard", now)
+		for _, bytes := range c.replies {
+			p.replied(now, now, bytes)
+		}
+		assert.Equal(t, c.want, p.next(c.urgent).Sub(now), name)
+	}
+}
