@@ -2,6 +2,7 @@ package kinesis
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -104,14 +105,14 @@ var errNoSequence = errors.New("a record in the reply has no sequence number")
 // advance moves the cursor over a reply. An empty reply with no lag shows that
 // nothing is unread from before madeAfter, which is zero if unknown.
 func (c *cursor) advance(r reply.Reply, madeAfter, now time.Time) (*source.Page, error) {
-	if !r.Records.Numbered() {
+	if slices.ContainsFunc(r.Records, func(r reply.Record) bool { return r.Sequence == "" }) {
 		return nil, errNoSequence
 	}
-	consumed, first, end := 0, 0, r.Records.Len()
+	consumed, first, end := 0, 0, len(r.Records)
 	c.rejections = 0
 	page := &source.Page{Lag: time.Duration(r.MillisBehind) * time.Millisecond, Ended: r.HasChildren && r.NextIterator == ""}
 	// Kinesis moves a reader that falls behind the retention up to the oldest record, and does not say so.
-	if end > 0 && c.expired(r.Records.At(0).Arrival, now.Add(nearExpiry)) {
+	if end > 0 && c.expired(r.Records[0].Arrival, now.Add(nearExpiry)) {
 		c.checkGap(now)
 	}
 	// The end of a shard says nothing about the times of its children's records.
@@ -120,26 +121,26 @@ func (c *cursor) advance(r reply.Reply, madeAfter, now time.Time) (*source.Page,
 		page.ReadUntil = c.readUntil
 	}
 
-	for first < end && c.passed(r.Records.At(first)) {
+	for first < end && c.passed(r.Records[first]) {
 		first++
 	}
-	if first < end && r.Records.At(first).Sequence == c.checkpoint.Sequence {
+	if first < end && r.Records[first].Sequence == c.checkpoint.Sequence {
 		consumed = c.checkpoint.Sub + 1
 	}
 	if !c.stop.IsZero() {
 		for i := first; i < end; i++ {
-			if !r.Records.At(i).Arrival.Before(c.stop) {
+			if !r.Records[i].Arrival.Before(c.stop) {
 				end, page.Ended, page.ReadUntil = i, false, c.stop
 			}
 		}
 		page.Stopped = !page.Ended && !page.ReadUntil.Before(c.stop)
 	}
 	if first < end {
-		last := r.Records.At(end - 1)
+		last := r.Records[end-1]
 		c.checkpoint = model.Checkpoint{Sequence: last.Sequence, Arrival: last.Arrival}
 	}
-	list := r.Records.Slice(first, end)
-	page.Records, page.Count, page.Bytes = userRecords(list, consumed, c.unpack), list.Len(), list.Bytes()
+	list := r.Records[first:end]
+	page.Records, page.Count, page.Bytes = userRecords(list, consumed, c.unpack), len(list), reply.QuotaBytes(list)
 	return page, nil
 }
 

@@ -31,11 +31,11 @@ func record(sequence string, age time.Duration) types.Record {
 
 // replyOf returns a reply of a shard that goes on.
 func replyOf(lag time.Duration, records ...types.Record) reply.Reply {
-	return reply.Reply{Records: reply.FromSDK(records), NextIterator: "next", HasLag: true, MillisBehind: lag.Milliseconds()}
+	return reply.Reply{Records: reply.AppendSDK(nil, records), NextIterator: "next", HasLag: true, MillisBehind: lag.Milliseconds()}
 }
 
 func lastReplyOf(records ...types.Record) reply.Reply {
-	return reply.Reply{Records: reply.FromSDK(records), HasLag: true, HasChildren: true}
+	return reply.Reply{Records: reply.AppendSDK(nil, records), HasLag: true, HasChildren: true}
 }
 
 func dataOf(page *source.Page) (data []string) {

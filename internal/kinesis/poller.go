@@ -130,9 +130,9 @@ func (p *poller) poll(ctx context.Context, limit int, hold *budget.Hold) (*sourc
 	}
 
 	hold.Resize(body.read)
-	p.sizer.replied(r.Records.Len(), body.read, r.Records.Bytes())
-	p.pacer.replied(sent, body.answered, r.Records.Bytes())
-	next := p.scan.after(began, r.Records.Len(), limit, page.Lag)
+	p.sizer.replied(len(r.Records), body.read, reply.QuotaBytes(r.Records))
+	p.pacer.replied(sent, body.answered, reply.QuotaBytes(r.Records))
+	next := p.scan.after(began, len(r.Records), limit, page.Lag)
 	p.setBehind(next.behind)
 	if p.atTip = (time.Time{}); r.MillisBehind == 0 {
 		p.atTip = sent
@@ -166,7 +166,7 @@ func (p *poller) getRecords(ctx context.Context, limit int, body *chargedBody) (
 		expected = limit
 	}
 	r, err := reply.Get(watch.ctx, p.client.sdk, watch, in, expected)
-	if err == nil && r.NextIterator == "" && !r.HasChildren && r.Records.Len() == 0 {
+	if err == nil && r.NextIterator == "" && !r.HasChildren && len(r.Records) == 0 {
 		return r, errFalseEnd
 	}
 	return r, watch.explain(err)

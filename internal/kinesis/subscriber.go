@@ -94,7 +94,7 @@ func (s *subscriber) receive(ctx context.Context) (*source.Page, error) {
 			continue
 		}
 		page, err := s.cursor.advance(reply.Reply{
-			Records:      reply.FromSDK(event.Value.Records),
+			Records:      reply.AppendSDK(nil, event.Value.Records),
 			HasChildren:  len(event.Value.ChildShards) > 0,
 			MillisBehind: aws.ToInt64(event.Value.MillisBehindLatest), HasLag: event.Value.MillisBehindLatest != nil,
 		}, s.client.timeAt(frame.awaited), s.client.clock.Now())

@@ -3,9 +3,10 @@
 package kpl
 
 import (
+	"bytes"
 	"crypto/md5" //nolint:gosec // The format fixes the checksum, which protects no secret.
+	"iter"
 	"slices"
-	"strings"
 
 	"google.golang.org/protobuf/encoding/protowire"
 )
@@ -32,42 +33,62 @@ type Record struct {
 	Data []byte
 }
 
-// Unpack appends the user records of an aggregate to dst. Their payloads are
-// parts of data, not copies. If data is anything but a sound aggregate with at
-// least one record, Unpack returns dst as it was, and false.
-func Unpack(dst []Record, data []byte) ([]Record, bool) {
-	message, size, ok := open(data)
-	if !ok {
-		return dst, false
-	}
-	var few [16]string
-	keys := slices.Grow(few[:0], size.keys)
-	var text strings.Builder // One allocation holds every key.
-	text.Grow(size.keyBytes)
-	for f := (fields{rest: message}); f.next(); {
-		if f.isBytes(aggregateKey) {
-			start := text.Len()
-			text.Write(f.bytes)
-			keys = append(keys, text.String()[start:])
-		}
-	}
-	dst = slices.Grow(dst, size.records)
-	for f := (fields{rest: message}); f.next(); {
-		if f.isBytes(aggregateRecord) {
-			r, _ := parseRecord(f.bytes) // open has checked it.
-			dst = append(dst, Record{Key: keys[r.keyIndex], Data: slices.Clip(r.data)})
-		}
-	}
-	return dst, true
+// Aggregate is one that has been checked.
+type Aggregate struct {
+	Len     int // user records
+	message []byte
+	keys    []string
 }
 
-// IsAggregate reports whether Unpack would accept data.
-func IsAggregate(data []byte) bool {
-	_, _, ok := open(data)
-	return ok
+// Open reports false if data is anything but a sound aggregate with at least one record.
+func Open(data []byte) (a Aggregate, ok bool) {
+	end := len(data) - md5.Size
+	if end <= len(magic) || string(data[:len(magic)]) != magic {
+		return a, false
+	}
+	if a.message = data[len(magic):end]; checksum(a.message) != [md5.Size]byte(data[end:]) {
+		return a, false
+	}
+	// A table may follow the records that use it, so indexes are checked last.
+	var lastKey, lastHashKey, hashKeys uint64
+	var usesHashKeys bool
+	f := fields{rest: a.message}
+	for f.next() {
+		switch {
+		case f.isBytes(aggregateKey):
+			a.keys = append(a.keys, string(f.bytes))
+		case f.isBytes(aggregateHashKey):
+			hashKeys++
+		case f.isBytes(aggregateRecord):
+			r, ok := parseRecord(f.bytes)
+			if !ok {
+				return a, false
+			}
+			a.Len++
+			lastKey, lastHashKey, usesHashKeys = max(lastKey, r.keyIndex), max(lastHashKey, r.hashKeyIndex), usesHashKeys || r.hasHashKey
+		}
+	}
+	return a, !f.malformed && a.Len > 0 && lastKey < uint64(len(a.keys)) && (!usesHashKeys || lastHashKey < hashKeys)
 }
 
-// Pack makes an aggregate of records. Unpack refuses one made of no records.
+// From yields the user records from an index on, with their indexes. Each has a
+// copy of its data, so that one which is kept does not hold on to the aggregate.
+func (a Aggregate) From(first int) iter.Seq2[int, Record] {
+	return func(yield func(int, Record) bool) {
+		index := -1
+		for f := (fields{rest: a.message}); f.next(); {
+			if !f.isBytes(aggregateRecord) {
+				continue
+			}
+			r, _ := parseRecord(f.bytes) // Open has checked it
+			if index++; index >= first && !yield(index, Record{a.keys[r.keyIndex], slices.Clip(bytes.Clone(r.data))}) {
+				return
+			}
+		}
+	}
+}
+
+// Pack makes an aggregate of records. Open refuses one made of no records.
 func Pack(records []Record) []byte {
 	var table, list, record []byte
 	indexes := make(map[string]uint64)
@@ -92,50 +113,6 @@ func seal(message []byte) []byte {
 
 func checksum(message []byte) [md5.Size]byte {
 	return md5.Sum(message) //nolint:gosec // See the import.
-}
-
-// open checks all of an aggregate, without allocating, and returns its message.
-func open(data []byte) ([]byte, sizes, bool) {
-	end := len(data) - md5.Size
-	if end <= len(magic) || string(data[:len(magic)]) != magic {
-		return nil, sizes{}, false
-	}
-	message := data[len(magic):end]
-	if checksum(message) != [md5.Size]byte(data[end:]) {
-		return nil, sizes{}, false
-	}
-	size, ok := measure(message)
-	return message, size, ok
-}
-
-type sizes struct{ keys, keyBytes, hashKeys, records int }
-
-func measure(message []byte) (sizes, bool) {
-	var size sizes
-	// A table may follow the records that use it, so indexes are checked last.
-	var lastKey, lastHashKey uint64
-	var usesHashKeys bool
-	f := fields{rest: message}
-	for f.next() {
-		switch {
-		case f.isBytes(aggregateKey):
-			size.keys++
-			size.keyBytes += len(f.bytes)
-		case f.isBytes(aggregateHashKey):
-			size.hashKeys++
-		case f.isBytes(aggregateRecord):
-			r, ok := parseRecord(f.bytes)
-			if !ok {
-				return sizes{}, false
-			}
-			size.records++
-			lastKey = max(lastKey, r.keyIndex)
-			lastHashKey = max(lastHashKey, r.hashKeyIndex)
-			usesHashKeys = usesHashKeys || r.hasHashKey
-		}
-	}
-	inTables := lastKey < uint64(size.keys) && (!usesHashKeys || lastHashKey < uint64(size.hashKeys)) //nolint:gosec // Counts are not negative.
-	return size, !f.malformed && size.records > 0 && inTables
 }
 
 type wireRecord struct {

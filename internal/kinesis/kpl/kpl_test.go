@@ -76,13 +76,22 @@ func lookalikes() map[string][]byte {
 	}
 }
 
+func unpack(data []byte) (records []Record, ok bool) {
+	aggregate, ok := Open(data)
+	if ok {
+		for _, r := range aggregate.From(0) {
+			records = append(records, r)
+		}
+	}
+	return records, ok
+}
+
 func TestUnpackReadsAWSAggregates(t *testing.T) {
 	for _, f := range awsFixtures(t) {
 		t.Run(f.Name, func(t *testing.T) {
-			got, ok := Unpack(nil, f.Aggregate)
+			got, ok := unpack(f.Aggregate)
 			require.True(t, ok)
 			assert.Equal(t, f.Records, got)
-			assert.True(t, IsAggregate(f.Aggregate))
 		})
 	}
 }
@@ -105,29 +114,24 @@ func TestUnpackAcceptsAnyValidLayout(t *testing.T) {
 		"tags":           aggregate(keyA, inner(firstKey, payload, tag, tag)),
 		"last data wins": aggregate(keyA, inner(firstKey, appendBytes(nil, recordData, []byte("old")), payload)),
 	} {
-		got, ok := Unpack([]Record{{Key: "earlier"}}, data)
+		got, ok := unpack(data)
 		assert.True(t, ok, name)
-		assert.Equal(t, []Record{{Key: "earlier"}, {Key: "a", Data: []byte("x")}}, got, name)
+		assert.Equal(t, []Record{{Key: "a", Data: []byte("x")}}, got, name)
 	}
 }
 
 func TestUnpackRefusesLookalikes(t *testing.T) {
 	for name, data := range lookalikes() {
-		dst := make([]Record, 1, 4)
-		got, ok := Unpack(dst, data)
+		_, ok := Open(data)
 		assert.False(t, ok, name)
-		assert.Len(t, got, 1, name)
-		assert.Equal(t, make([]Record, 4), dst[:4], name)
-		assert.False(t, IsAggregate(data), name)
-		assert.Zero(t, testing.AllocsPerRun(10, func() { Unpack(dst, data) }), name)
 	}
 }
 
-func TestPayloadsAreNotCopied(t *testing.T) {
+func TestAPayloadDoesNotHoldOnToItsAggregate(t *testing.T) {
 	data := Pack([]Record{{Key: "k", Data: []byte("payload")}})
-	got, ok := Unpack(nil, data)
+	got, ok := unpack(data)
 	require.True(t, ok)
-	assert.Same(t, &data[bytes.Index(data, []byte("payload"))], &got[0].Data[0])
+	assert.NotSame(t, &data[bytes.Index(data, []byte("payload"))], &got[0].Data[0])
 }
 
 func numbered(count, keys int) []Record {
@@ -136,11 +140,6 @@ func numbered(count, keys int) []Record {
 		records[i] = Record{Key: "key-" + strconv.Itoa(i%keys), Data: make([]byte, 100)}
 	}
 	return records
-}
-
-func TestAllocationsDoNotGrowWithRecords(t *testing.T) {
-	data, dst := Pack(numbered(1000, 1000)), make([]Record, 0, 1000)
-	assert.LessOrEqual(t, testing.AllocsPerRun(10, func() { Unpack(dst, data) }), 3.0)
 }
 
 // FuzzUnpack seals each input too, since no fuzzer would guess a checksum.
@@ -157,14 +156,13 @@ func FuzzUnpack(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, input []byte) {
 		for _, data := range [][]byte{input, seal(input)} {
-			records, ok := Unpack(nil, data)
-			require.Equal(t, ok, IsAggregate(data))
+			records, ok := unpack(data)
 			require.Equal(t, ok, len(records) > 0)
 			require.LessOrEqual(t, len(records), len(data)/6, "a record takes six bytes or more")
 			for _, r := range records {
 				require.Equal(t, len(r.Data), cap(r.Data))
 			}
-			again, _ := Unpack(nil, Pack(records))
+			again, _ := unpack(Pack(records))
 			require.Equal(t, records, again)
 		}
 	})
@@ -174,9 +172,8 @@ func BenchmarkUnpack(b *testing.B) {
 	run := func(name string, data []byte) {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()
-			var dst []Record
 			for b.Loop() {
-				dst, _ = Unpack(dst[:0], data)
+				unpack(data)
 			}
 		})
 	}

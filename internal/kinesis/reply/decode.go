@@ -2,8 +2,11 @@ package reply
 
 import (
 	"bytes"
-	"math"
+	"strconv"
+	"strings"
+	"unicode/utf8"
 
+	smithytime "github.com/aws/smithy-go/time"
 	"github.com/go-faster/jx"
 	"github.com/segmentio/asm/base64"
 )
@@ -11,170 +14,144 @@ import (
 // findRecords returns the offset just past the bracket that opens the Records
 // list. The SDK will check the syntax of everything before it.
 func findRecords(body []byte) (int, bool) {
-	rest, ok := cutToken(body, '{')
-	for ok {
-		name, isValue := firstValue(rest)
-		if !isValue {
-			break
-		}
-		if rest, ok = cutToken(rest[len(name):], ':'); !ok {
-			break
-		}
-		if string(name) == `"Records"` {
+	for rest, ok := cutToken(body, '{'); ok; rest, ok = cutToken(rest, ',') {
+		var name []byte
+		if name, rest, ok = cutName(rest); ok && string(name) == `"Records"` {
 			rest, ok = bytes.CutPrefix(rest, []byte("["))
 			return len(body) - len(rest), ok
 		}
-		value, isValue := firstValue(rest)
-		if !isValue {
-			break
-		}
-		rest, ok = cutToken(rest[len(value):], ',')
+		_, rest, _ = cutValue(rest)
 	}
 	return 0, false
 }
 
 // decodeRecords consumes list elements up to the end of the list or the first
 // one it declines. It never consumes a comma without the record after it.
-func decodeRecords(dst *builder, w *window) {
-	d := decoder{window: w, store: dst}
-	for first := true; ; {
+func decodeRecords(records []Record, w *window) []Record {
+	for {
 		next, ok := skipSpace(w.unread), true
-		if !first && len(next) > 0 {
+		if len(records) > 0 && len(next) > 0 {
 			next, ok = cutToken(next, ',')
 		}
 		if !ok || len(next) > 0 && next[0] != '{' {
-			return
+			return records
 		}
-		size, result := d.record(next)
-		switch {
-		case result == decoded:
-			w.unread, first = next[size:], false
-		case result == incomplete && !w.ended():
+		if record, rest, ok := cutRecord(next); ok {
+			records, w.unread = append(records, record), rest
+		} else if w.ended() || startsWithObject(next) {
+			return records
+		} else {
 			w.fill()
-		default:
-			return
 		}
 	}
 }
 
-type outcome int
-
-const (
-	decoded    outcome = iota
-	incomplete         // Or malformed, which shows once the body has ended.
-	declined
-)
-
-// members are the parts of a record before they are copied out of the window.
-type members struct {
-	base64, key, sequence []byte
-	data                  []byte // set instead of base64, if it has been decoded already
-	hasData               bool
-	arrival               int64 // as in an entry
+// startsWithObject tells a record that was declined from one that the window cuts short.
+func startsWithObject(b []byte) bool {
+	return bytes.IndexByte(b, '}') >= 0 && jx.DecodeBytes(b).Skip() == nil
 }
 
-type decoder struct {
-	window *window
-	store  *builder
-	times  timestamps
-	// These two are kept only to save allocations.
-	json      jx.Decoder
-	unescaped []byte
-}
-
-// record adds the object that b starts with, and returns its size in b.
-func (d *decoder) record(b []byte) (int, outcome) {
-	m := members{arrival: undated}
-	if size, ok := m.scanUsual(b, d.store.free, &d.times); ok {
-		if d.build(&m, size) {
-			return size, decoded
+// cutRecord decodes the object that b starts with.
+func cutRecord(b []byte) (r Record, rest []byte, ok bool) {
+	rest, more := cutToken(b, '{')
+	for more = more && !bytes.HasPrefix(rest, []byte("}")); more; rest, more = cutToken(rest, ',') {
+		var name, value []byte
+		if name, rest, ok = cutName(rest); ok {
+			value, rest, ok = cutValue(rest)
 		}
-		// Some encoders escape every slash, and base64 is full of them.
-		d.unescaped = appendUnescapingSlashes(d.unescaped[:0], m.base64)
-		if m.base64 = d.unescaped; d.build(&m, size) {
-			return size, decoded
+		if !ok || !r.set(name, value) {
+			return Record{}, nil, false
 		}
 	}
-	// This spares the slower scan for the record that each window cuts short.
-	if bytes.IndexByte(b, '}') < 0 {
-		return 0, incomplete
-	}
-	object, ok := firstValue(b)
-	if !ok {
-		return 0, incomplete
-	}
-	m = members{arrival: undated}
-	d.json.ResetBytes(object)
-	if d.unescaped, ok = m.scanGeneral(&d.json, d.unescaped[:0]); ok && d.build(&m, len(object)) {
-		return len(object), decoded
-	}
-	return 0, declined
+	rest, ok = cutToken(rest, '}')
+	return r, rest, ok
 }
 
-// build copies out a record that took up size bytes of the body.
-func (d *decoder) build(m *members, size int) bool {
-	expected := math.MaxInt
-	if d.window.ended() {
-		expected = len(d.window.unread) / size
+// set takes in one member, and reports false if the SDK should judge it instead.
+func (r *Record) set(name, value []byte) (ok bool) {
+	switch string(name) {
+	case `"Data"`:
+		r.Data, ok = decodeData(value)
+	case `"PartitionKey"`:
+		r.Key, ok = decodeText(value)
+	case `"SequenceNumber"`:
+		r.Sequence, ok = decodeText(value)
+	case `"EncryptionType"`:
+		ok = isPlainString(value)
+	case `"ApproximateArrivalTimestamp"`:
+		seconds, err := strconv.ParseFloat(string(value), 64)
+		r.Arrival, ok = smithytime.ParseEpochSeconds(seconds), err == nil
+	default:
+		ok = isPlainString(name) && jx.Valid(value)
 	}
-	data := m.data
-	if m.hasData && data == nil {
-		var ok bool
-		if data, ok = d.decodeData(m.base64, expected); !ok {
+	return ok
+}
+
+func decodeData(value []byte) ([]byte, bool) {
+	if value[0] != '"' {
+		return nil, false
+	} else if data, ok := decodeBase64(value[1 : len(value)-1]); ok {
+		return data, true
+	}
+	unescaped, err := jx.DecodeBytes(value).StrBytes() // some encoders escape every slash
+	data, ok := decodeBase64(unescaped)
+	return data, ok && err == nil
+}
+
+func decodeBase64(encoded []byte) ([]byte, bool) {
+	data := make([]byte, len(bytes.TrimRight(encoded, "="))*3/4)
+	// Decode skips line breaks, which JSON forbids. They make the result short.
+	n, err := base64.StdEncoding.Decode(data, encoded)
+	return data, err == nil && n == len(data) && len(encoded)%4 == 0
+}
+
+func decodeText(value []byte) (string, bool) {
+	if isPlainString(value) {
+		return string(value[1 : len(value)-1]), true
+	}
+	// jx and the SDK repair broken Unicode in different ways.
+	text, err := jx.DecodeBytes(value).Str()
+	return text, err == nil && !strings.ContainsRune(text, utf8.RuneError)
+}
+
+// isPlainString reports whether a value is a string of ASCII with no escape or control character.
+func isPlainString(value []byte) bool {
+	for _, c := range value {
+		if c < ' ' || c == '\\' || c >= utf8.RuneSelf {
 			return false
 		}
 	}
-	d.store.add(data, m.key, m.sequence, m.arrival, expected)
-	return true
+	return value[0] == '"'
 }
 
-// decodeData accepts nothing but the base64 alphabet and its padding.
-func (d *decoder) decodeData(encoded []byte, expected int) ([]byte, bool) {
-	if len(encoded) == 0 {
-		return []byte{}, true
+// cutName removes a member's name, with its quotes, and the colon.
+func cutName(b []byte) (name, rest []byte, ok bool) {
+	if name, rest, ok = cutValue(b); ok {
+		rest, ok = cutToken(rest, ':')
 	}
-	if len(encoded)%4 != 0 {
-		return nil, false
-	}
-	size := len(encoded) / 4 * 3
-	if encoded[len(encoded)-1] == '=' {
-		size--
-		if encoded[len(encoded)-2] == '=' {
-			size--
+	return name, rest, ok
+}
+
+// cutValue removes the JSON value that b starts with. It only looks for the end of a
+// string, since most of a reply is base64, which is checked as it is decoded.
+func cutValue(b []byte) (value, rest []byte, ok bool) {
+	if len(b) > 0 && b[0] == '"' {
+		if last := bytes.IndexByte(b[1:], '"'); last < 0 {
+			return nil, nil, false
+		} else if b[last] != '\\' {
+			return b[:last+2], b[last+2:], true
 		}
 	}
-	data := d.store.room(size, expected)
-	// Decode skips line breaks, which JSON forbids. They make the result short.
-	if n, err := base64.StdEncoding.Decode(data, encoded); err != nil || n != size {
-		return nil, false
-	}
-	return data, true
-}
-
-// appendUnescapingSlashes stops unescaping at the first escape of another kind.
-func appendUnescapingSlashes(dst, text []byte) []byte {
-	for {
-		i := bytes.IndexByte(text, '\\')
-		if i < 0 || !hasPrefix(text[i+1:], "/") {
-			return append(dst, text...)
-		}
-		dst, text = append(dst, text[:i]...), text[i+1:]
-	}
-}
-
-// firstValue returns the JSON value that b starts with, if it is whole and valid.
-func firstValue(b []byte) ([]byte, bool) {
 	value, err := jx.DecodeBytes(b).Raw()
-	return value, err == nil
+	return value, b[len(value):], err == nil
 }
 
-// cutToken removes a leading punctuation mark and the white space around it.
+// cutToken removes a leading punctuation mark and the white space around it. Without the mark it returns b.
 func cutToken(b []byte, token byte) ([]byte, bool) {
-	b = skipSpace(b)
-	if len(b) == 0 || b[0] != token {
-		return nil, false
+	if rest := skipSpace(b); len(rest) > 0 && rest[0] == token {
+		return skipSpace(rest[1:]), true
 	}
-	return skipSpace(b[1:]), true
+	return b, false
 }
 
 func skipSpace(b []byte) []byte {

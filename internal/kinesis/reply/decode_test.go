@@ -4,31 +4,26 @@ import (
 	"bytes"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 
-	smithytime "github.com/aws/smithy-go/time"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 )
-
-// roomyRecord, ahead of others like it, leaves a chunk open for the next record's data.
-var roomyRecord = usualRecords(200)
 
 // acceptedRecords must be decoded without the SDK's help.
 var acceptedRecords = []string{
 	usualRecords(100),
 	`{}`,
 	`{"Data":""}`,
+	`{"ApproximateArrivalTimestamp":1700000000000}`,
+	`{"ApproximateArrivalTimestamp":-1.5}`,
+	`{"Data":"QQ==","Data":"Qg=="}`,
 	`{"SequenceNumber":"1","EncryptionType":"KMS","PartitionKey":"ключ}","Data":"QQ==","ApproximateArrivalTimestamp":1700000000.123}`,
 	" {\n\t\"Data\" : \"QUI=\" ,\r\n \"ApproximateArrivalTimestamp\" : 17e+8 } ",
 	`{"Data":"\/\/\/\/\u0051Q==","PartitionKey":"a\"b\\\n\u00e9\ud83d\udd11"}`,
 	`{"Data":"\/\/8="}`,
-	`{"D\u0061ta":"QUJD"}`,
-	`{"Data":null,"PartitionKey":null,"SequenceNumber":null,"ApproximateArrivalTimestamp":null}`,
-	`{"PartitionKey":"a","PartitionKey":"b","SequenceNumber":"1","SequenceNumber":null}`,
 	`{"New":{"Data":[1,true,"}]"]},"data":7,"Data":"QUJD"}`,
 	`{"ApproximateArrivalTimestamp":1700000000.1234567891}`,
 	`{"ApproximateArrivalTimestamp":17000000001230e-4}`,
@@ -37,7 +32,9 @@ var acceptedRecords = []string{
 // declinedRecords are odd or invalid, and the SDK decides which.
 var declinedRecords = []string{
 	`null`, `7`, `[]`, ``, `{`, `{,}`, `{"Data":"QQ==",}`, `{"Data":"QQ=="]`, `}`,
-	`{"Data":"QQ==","Data":"Qg=="}`,
+	`{"Data":null,"PartitionKey":null,"SequenceNumber":null,"ApproximateArrivalTimestamp":null}`,
+	`{"PartitionKey":"a","PartitionKey":"b","SequenceNumber":"1","SequenceNumber":null}`,
+	`{"D\u0061ta":"QUJD"}`,
 	`{"Data":"!","Data":"Qg=="}`,
 	`{"Data":"QQ"}`, `{"Data":"===="}`, `{"Data":"QQ==QQ=="}`, `{"Data":1}`,
 	`{"Data":"QUJ\\/"}`, `{"Data":"QUJD\"}`,
@@ -47,8 +44,6 @@ var declinedRecords = []string{
 	"{\"PartitionKey\":\"\xff\\n\"}",
 	`{"PartitionKey":"\ud800\ud800\udc00"}`,
 	`{"PartitionKey":"\x"}`, `{"PartitionKey":5}`, `{"EncryptionType":5}`,
-	`{"ApproximateArrivalTimestamp":-1.5}`,
-	`{"ApproximateArrivalTimestamp":1700000000000}`,
 	`{"ApproximateArrivalTimestamp":1e999}`,
 	`{"ApproximateArrivalTimestamp":"2020"}`,
 	`{"ApproximateArrivalTimestamp":01}`,
@@ -77,7 +72,6 @@ func FuzzGet(f *testing.F) {
 	for _, record := range slices.Concat(acceptedRecords, declinedRecords) {
 		f.Add(envelope(record), uint8(0))
 		f.Add(envelope(`{"Data":"QQ=="}`, record, `{"Data":"Qg=="}`), uint8(90))
-		f.Add(envelope(roomyRecord, record, roomyRecord, roomyRecord), uint8(0))
 	}
 	for _, body := range oddBodies {
 		f.Add([]byte(body), uint8(0))
@@ -130,7 +124,7 @@ func TestLongReplies(t *testing.T) {
 	}
 }
 
-// The usual form is checked by vector and word-wide code, so position matters.
+// Base64 is checked by vector code, so position matters.
 func TestEveryByteInAString(t *testing.T) {
 	for _, member := range []string{"Data", "PartitionKey", "SequenceNumber"} {
 		for c := range 256 {
@@ -138,30 +132,15 @@ func TestEveryByteInAString(t *testing.T) {
 			text[c%40] = byte(c)
 			record := fmt.Sprintf(`{"%s":"%s"}`, member, text)
 			requireSameAsSDK(t, envelope(record, `{"Data":"QQ=="}`))
-			requireSameAsSDK(t, envelope(roomyRecord, record, roomyRecord, roomyRecord))
 		}
 	}
-}
-
-func TestATimestampIsNotTakenForItsNeighbour(t *testing.T) {
-	var records []string
-	for _, number := range []string{"17", "17", "170", "17", "17.5", "17.5", "17.5e1", "17.5"} {
-		records = append(records, `{"ApproximateArrivalTimestamp":`+number+`}`, `{"ApproximateArrivalTimestamp":`+number+`,"Data":""}`)
-	}
-	requireSameAsSDK(t, envelope(records...))
-	requireSameAsSDK(t, envelope(slices.Sorted(slices.Values(records))...))
 }
 
 func TestTimestampsRoundLikeTheSDK(t *testing.T) {
 	numbers := rapid.StringMatching(`[1-8][0-9]{9}(\.[0-9]{1,9})?|[1-8]\.[0-9]{1,17}[eE]\+?0?[0-9]|[1-8][0-9]{12}e-3`)
-	rapid.Check(t, func(t *rapid.T) {
-		for _, number := range rapid.SliceOfN(numbers, 20, 20).Draw(t, "numbers") {
-			seconds, err := strconv.ParseFloat(number, 64)
-			require.NoError(t, err)
-			got, rest, ok := cutTimestamp([]byte(number + ","))
-			require.True(t, ok, number)
-			require.Equal(t, ",", string(rest))
-			require.Equal(t, smithytime.ParseEpochSeconds(seconds).UnixNano(), got, number)
-		}
-	})
+	var records []string
+	for i := range 500 {
+		records = append(records, `{"ApproximateArrivalTimestamp":`+numbers.Example(i)+`}`)
+	}
+	requireSameAsSDK(t, envelope(records...))
 }

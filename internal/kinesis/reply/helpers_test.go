@@ -96,9 +96,9 @@ func requireSame(t *testing.T, want *kinesis.GetRecordsOutput, got Reply) {
 	require.Equal(t, aws.ToString(want.NextShardIterator), got.NextIterator)
 	require.Equal(t, aws.ToInt64(want.MillisBehindLatest), got.MillisBehind)
 	require.Equal(t, want.MillisBehindLatest != nil, got.HasLag)
-	require.Len(t, all(got.Records), len(want.Records))
+	require.Len(t, got.Records, len(want.Records))
 	for i, w := range want.Records {
-		r := got.Records.At(i)
+		r := got.Records[i]
 		require.Equal(t, w.Data, r.Data, "record %d", i)
 		require.Equal(t, len(r.Data), cap(r.Data), "record %d", i)
 		require.Equal(t, aws.ToString(w.PartitionKey), r.Key, "record %d", i)
@@ -111,12 +111,5 @@ func requireSame(t *testing.T, want *kinesis.GetRecordsOutput, got Reply) {
 func decodedHere(body []byte) int {
 	var c decoding
 	c.takeRecords(bytes.NewReader(body))
-	return c.records.Len()
-}
-
-func all(l List) (records []Record) {
-	for i := range l.Len() {
-		records = append(records, l.At(i))
-	}
-	return records
+	return len(c.records)
 }

@@ -13,6 +13,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
@@ -21,9 +22,24 @@ import (
 	"github.com/kinlease/kinlease/internal/awscall"
 )
 
+// Record is a Kinesis record, with zero values where a field was absent. It shares no memory with another.
+type Record struct {
+	Data          []byte
+	Key, Sequence string
+	Arrival       time.Time
+}
+
+// QuotaBytes counts data and partition keys, as Kinesis's quota does.
+func QuotaBytes(records []Record) (n int) {
+	for i := range records {
+		n += len(records[i].Data) + len(records[i].Key)
+	}
+	return n
+}
+
 // Reply is the result of one GetRecords call.
 type Reply struct {
-	Records      List
+	Records      []Record
 	NextIterator string // Empty when absent or null.
 	HasChildren  bool   // There are child shards, and each names its parents.
 	MillisBehind int64
@@ -37,8 +53,7 @@ var placeholder = rand.Text()
 // Get makes one attempt through the given HTTP client, with room for the expected
 // number of records. It returns the SDK's errors unchanged.
 func Get(ctx context.Context, sdk *kinesis.Client, via aws.HTTPClient, in *kinesis.GetRecordsInput, expected int) (Reply, error) {
-	d := &decoding{next: via}
-	d.records.entries = make([]entry, 0, expected)
+	d := &decoding{next: via, records: make([]Record, 0, expected)}
 	out, err := sdk.GetRecords(ctx, in, awscall.Kinesis(d))
 	if err != nil {
 		return Reply{}, err //nolint:wrapcheck // The SDK's error names the operation.
@@ -46,17 +61,20 @@ func Get(ctx context.Context, sdk *kinesis.Client, via aws.HTTPClient, in *kines
 	return d.complete(out), nil
 }
 
-// FromSDK lists records that the SDK decoded. It copies no data.
-func FromSDK(records []types.Record) List {
-	var b builder
-	b.addSDK(records)
-	return b.List
+// AppendSDK appends records that the SDK decoded. It copies no data.
+func AppendSDK(records []Record, more []types.Record) []Record {
+	for _, r := range more {
+		records = append(records, Record{
+			slices.Clip(r.Data), aws.ToString(r.PartitionKey), aws.ToString(r.SequenceNumber), aws.ToTime(r.ApproximateArrivalTimestamp),
+		})
+	}
+	return records
 }
 
 // decoding is the HTTP client of one Get. It takes the records out of the reply.
 type decoding struct {
 	next    aws.HTTPClient
-	records builder
+	records []Record
 }
 
 func (d *decoding) Do(request *http.Request) (*http.Response, error) {
@@ -77,8 +95,7 @@ func (d *decoding) takeRecords(body io.Reader) io.Reader {
 	}
 	head := bytes.Clone(w.unread[:n])
 	w.unread = w.unread[n:]
-	decodeRecords(&d.records, &w)
-	if d.records.Len() > 0 {
+	if d.records = decodeRecords(d.records, &w); len(d.records) > 0 {
 		head = append(head, `{"SequenceNumber":"`+placeholder+`"}`...)
 	}
 	return w.remainder(head)
@@ -90,11 +107,10 @@ func (d *decoding) complete(out *kinesis.GetRecordsOutput) Reply {
 	if len(rest) > 0 && aws.ToString(rest[0].SequenceNumber) == placeholder {
 		rest = rest[1:]
 	} else {
-		d.records = builder{} // A second Records member replaces the first.
+		d.records = nil // A second Records member replaces the first.
 	}
-	d.records.addSDK(rest)
 	return Reply{
-		Records:      d.records.List,
+		Records:      AppendSDK(d.records, rest),
 		NextIterator: aws.ToString(out.NextShardIterator),
 		HasChildren:  len(out.ChildShards) > 0 && !slices.ContainsFunc(out.ChildShards, lacksParents),
 		MillisBehind: aws.ToInt64(out.MillisBehindLatest),
@@ -103,17 +119,6 @@ func (d *decoding) complete(out *kinesis.GetRecordsOutput) Reply {
 }
 
 func lacksParents(child types.ChildShard) bool { return len(child.ParentShards) == 0 }
-
-func (b *builder) addSDK(records []types.Record) {
-	b.entries, b.data = slices.Grow(b.entries, len(records)), slices.Grow(b.data, len(records))
-	for i, r := range records {
-		arrival := int64(undated)
-		if t := aws.ToTime(r.ApproximateArrivalTimestamp); !t.IsZero() {
-			arrival = t.UnixNano()
-		}
-		b.add(r.Data, []byte(aws.ToString(r.PartitionKey)), []byte(aws.ToString(r.SequenceNumber)), arrival, len(records)-i)
-	}
-}
 
 type readCloser struct {
 	io.Reader

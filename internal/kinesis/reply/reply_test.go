@@ -30,7 +30,7 @@ var longBody = envelope(usualRecords(slices.Repeat([]int{1024}, 600)...))
 func TestGetDecodesAReply(t *testing.T) {
 	body := envelope(`{"ApproximateArrivalTimestamp":1.7000000005E9,"Data":"aGk=","PartitionKey":"k","SequenceNumber":"42"}`)
 	got := mustGet(t, body)
-	assert.Equal(t, []Record{{Data: []byte("hi"), Key: "k", Sequence: "42", Arrival: time.UnixMilli(1700000000500).UTC()}}, all(got.Records))
+	assert.Equal(t, []Record{{Data: []byte("hi"), Key: "k", Sequence: "42", Arrival: time.UnixMilli(1700000000500).UTC()}}, got.Records)
 	assert.Equal(t, Reply{
 		Records:      got.Records,
 		NextIterator: "next",
@@ -111,7 +111,7 @@ func TestEveryBodyIsClosedOnce(t *testing.T) {
 		}))
 		get(t, client, func(got Reply, err error) {
 			assert.Equal(t, c.want == nil, err != nil, "%s: %v", name, err)
-			assert.Equal(t, c.want, all(got.Records), name)
+			assert.Equal(t, c.want, got.Records, name)
 		})
 		assert.Equal(t, 1, requests, name)
 		assert.Equal(t, 1, closed, name)
@@ -145,68 +145,39 @@ func TestGzippedAndChunkedReply(t *testing.T) {
 	client := kinesis.New(newClient(server.Client()).Options(), func(o *kinesis.Options) { o.BaseEndpoint = &server.URL })
 	get(t, client, func(got Reply, err error) {
 		require.NoError(t, err)
-		assert.Equal(t, all(FromSDK(want.Records)), all(got.Records))
+		assert.Equal(t, AppendSDK(nil, want.Records), got.Records)
 	})
 	assert.EqualValues(t, 1, requests.Load(), "declining a record must not cost a second request")
 }
 
 func TestRecordsOutliveLaterCalls(t *testing.T) {
 	first := mustGet(t, longBody)
-	kept := all(first.Records)
+	kept := first.Records
 	mustGet(t, bytes.ReplaceAll(longBody, []byte("4"), []byte("5")))
 	want, err := serving(longBody).GetRecords(t.Context(), input)
 	require.NoError(t, err)
-	assert.Equal(t, all(FromSDK(want.Records)), kept)
+	assert.Equal(t, AppendSDK(nil, want.Records), kept)
 }
 
-func TestKeptRecordPinsOnlyItsNeighbours(t *testing.T) {
+func TestAKeptRecordHoldsOnToNoOther(t *testing.T) {
 	got := mustGet(t, longBody)
 	var payloads []weak.Pointer[byte]
-	for _, r := range all(got.Records) {
+	for _, r := range got.Records {
 		payloads = append(payloads, weak.Make(&r.Data[0]))
 	}
-	record, sequence := got.Records.At(50), got.Records.At(0).Sequence
-	got.Records = List{}
+	record := got.Records[50]
+	got.Records = nil
 	runtime.GC()
-	pinned := slices.DeleteFunc(payloads, func(p weak.Pointer[byte]) bool { return p.Value() == nil })
-	assert.Len(t, pinned, dataChunkSize/1024)
+	assert.Len(t, slices.DeleteFunc(payloads, func(p weak.Pointer[byte]) bool { return p.Value() == nil }), 1)
 	runtime.KeepAlive(record)
-	runtime.KeepAlive(sequence)
 }
 
-func TestSmallReplyGetsSmallChunks(t *testing.T) {
-	w := openWindow(strings.NewReader(usualRecords(100) + `],"MillisBehindLatest":0}`))
-	defer w.close()
-	d := decoder{window: &w, store: &builder{}}
-	_, result := d.record(w.unread)
-	require.Equal(t, decoded, result)
-	assert.Empty(t, d.store.free)
-	assert.Less(t, d.store.strings.Cap(), 128)
-}
-
-func TestDecodingSeldomAllocates(t *testing.T) {
-	const count = 2000
-	usual := usualRecords(slices.Repeat([]int{1024}, count)...)
-	for name, body := range map[string][]byte{
-		"usual":           envelope(usual),
-		"escaped slashes": envelope(strings.ReplaceAll(usual, `/`, `\/`)),
-		"white space":     envelope(strings.ReplaceAll(usual, `":`, `": `)),
-	} {
-		allocations := testing.AllocsPerRun(1, func() {
-			var c decoding
-			c.takeRecords(bytes.NewReader(body))
-			require.Equal(t, count, c.records.Len())
-		})
-		assert.Less(t, allocations/count, 0.05, name)
-	}
-}
-
-func TestFromSDK(t *testing.T) {
+func TestAppendSDK(t *testing.T) {
 	arrival := time.Unix(5, 0).UTC()
-	got := all(FromSDK([]types.Record{
+	got := AppendSDK(nil, []types.Record{
 		{Data: make([]byte, 1, 8), PartitionKey: aws.String("k"), SequenceNumber: aws.String("1"), ApproximateArrivalTimestamp: &arrival},
 		{},
-	}))
+	})
 	require.Equal(t, []Record{{Data: []byte{0}, Key: "k", Sequence: "1", Arrival: arrival}, {}}, got)
 	assert.Equal(t, 1, cap(got[0].Data))
 }
