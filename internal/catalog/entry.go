@@ -1,0 +1,127 @@
+package catalog
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/health"
+	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/source"
+)
+
+// describeEvery is how old the leader lets its description of a stream get.
+const describeEvery = time.Minute
+
+// Entry follows the stream of one name, which may be deleted and created again.
+// It is safe for concurrent use.
+type Entry struct {
+	Ref    model.StreamRef
+	Source source.Source
+
+	store    Store
+	monitor  *health.Monitor
+	start    Position
+	runBegan time.Time
+
+	// describing is held by the one goroutine that describes, and guards the refusal.
+	describing chan struct{}
+	refusedAt  time.Time
+	refusal    error
+
+	mu          sync.Mutex
+	stream      model.Stream
+	describedAt time.Time // when the last description was asked for
+	openShards  int
+}
+
+// Prepare stores the start position, and readies the source for reading.
+func (e *Entry) Prepare(ctx context.Context) error {
+	if err := e.Refresh(ctx, time.Time{}); err != nil {
+		if awscall.KindOf(err) != awscall.Throttled {
+			return err
+		}
+		// A fleet that starts together exceeds the account's quota, so use another client's answer.
+		stored, present, readErr := e.store.Stream(ctx, e.Ref.Name)
+		if readErr != nil || !present || e.Ref.ARN != "" && e.Ref.ARN != stored.ARN {
+			return err
+		}
+		e.Learn(stored)
+	}
+	return e.Source.Prepare(ctx, e.Stream().ARN)
+}
+
+// Stream returns the latest stream of this name that is known.
+func (e *Entry) Stream() model.Stream {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.stream
+}
+
+// OpenShards is as of the last description.
+func (e *Entry) OpenShards() int {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.openShards
+}
+
+// Learn takes in what another client found, unless this one knows better.
+func (e *Entry) Learn(theirs model.Stream) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	// Only the leader keeps describing, so a follower learns of a new retention from the plan.
+	if theirs.Created.After(e.stream.Created) || theirs.Created.Equal(e.stream.Created) && time.Since(e.describedAt) > 2*describeEvery {
+		e.stream = theirs
+	}
+}
+
+// Refresh describes the stream, unless that has been done since the given moment.
+func (e *Entry) Refresh(ctx context.Context, since time.Time) error {
+	select {
+	case e.describing <- struct{}{}:
+		defer func() { <-e.describing }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	e.mu.Lock()
+	fresh := !e.describedAt.IsZero() && !e.describedAt.Before(since)
+	e.mu.Unlock()
+	if fresh {
+		return nil
+	}
+	// One refusal serves every shard that asks, or they would use up the account's quota.
+	if time.Since(e.refusedAt) < time.Second {
+		return e.refusal
+	}
+	asked := time.Now()
+	description, err := e.Source.Describe(ctx)
+	if err != nil {
+		if awscall.KindOf(err) != awscall.Transient {
+			e.refusedAt, e.refusal = asked, err
+		}
+		return err
+	}
+	return e.record(ctx, description, asked)
+}
+
+// record brings the stream's row into line with a description.
+func (e *Entry) record(ctx context.Context, d source.Description, asked time.Time) error {
+	earliest, latest := e.Source.Clock().At(e.runBegan)
+	stored, recreated, err := e.store.EnsureStream(ctx, model.Stream{
+		Name: e.Ref.Name, ARN: d.ARN, Created: d.Created, Retention: d.Retention,
+		Start: startTime(e.start, e.runBegan, earliest, latest),
+	})
+	if err != nil {
+		return err
+	}
+	e.mu.Lock()
+	e.stream, e.describedAt, e.openShards = stored, asked, d.OpenShards
+	e.mu.Unlock()
+	if recreated {
+		e.monitor.Report("the stream was recreated", health.Subject{Stream: e.Ref.Name, StreamID: stored.ID()}, fmt.Errorf(
+			"%w: stream %q was deleted and recreated; the new one is read from its oldest record", model.ErrPossibleGap, e.Ref.Name))
+	}
+	return nil
+}

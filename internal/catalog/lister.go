@@ -1,0 +1,223 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/health"
+	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/syncx"
+)
+
+// Kinesis is asked about this many unlisted shards at once, and in one refresh.
+const parallelChecks, maxChecks = 16, 256
+
+// Lister refreshes one stream's shards for the leader. It has a goroutine of its
+// own, so that a silent Kinesis delays neither evictions nor other streams.
+type Lister struct {
+	entry   *Entry
+	monitor *health.Monitor
+	period  time.Duration
+	changed syncx.Signal
+	stop    context.CancelFunc
+	stopped syncx.Done
+
+	// recreatedAt is set while listings may be of a new stream of the same name.
+	recreatedAt time.Time
+
+	mu         sync.Mutex
+	listing    model.Listing
+	answeredAt time.Time
+	unlisted   []string  // shards that the tables name and no listing has
+	recheckAt  time.Time // descriptions from before this are too old
+}
+
+// StartLister lists the stream in every period, and notifies changed of each new version.
+func StartLister(ctx context.Context, entry *Entry, period time.Duration, changed syncx.Signal) *Lister {
+	l := &Lister{entry: entry, monitor: entry.monitor, period: period, changed: changed, answeredAt: time.Now()}
+	ctx, l.stop = context.WithCancel(ctx)
+	l.stopped = syncx.Go(func() {
+		ticker := time.NewTicker(period)
+		defer ticker.Stop()
+		for ctx.Err() == nil {
+			if err := l.refresh(ctx); ctx.Err() == nil {
+				l.monitor.Observe(health.Listing, l.subject(), err)
+			}
+			select {
+			case <-ticker.C:
+			case <-ctx.Done():
+			}
+		}
+	})
+	return l
+}
+
+// Close waits for the Lister's goroutine.
+func (l *Lister) Close() {
+	l.stop()
+	<-l.stopped
+}
+
+// Latest returns the last listing, and when Kinesis last answered.
+func (l *Lister) Latest() (model.Listing, time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.listing, l.answeredAt
+}
+
+// CheckUnlisted has Kinesis asked whether these shards exist.
+func (l *Lister) CheckUnlisted(shardIDs []string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.unlisted = shardIDs
+}
+
+// Recheck has the stream described again.
+func (l *Lister) Recheck() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.recheckAt = time.Now()
+}
+
+func (l *Lister) subject() health.Subject { return health.Subject{Stream: l.entry.Ref.Name} }
+
+func (l *Lister) refresh(ctx context.Context) error {
+	last, _ := l.Latest()
+	next, err := l.list(ctx, last)
+	switch {
+	case awscall.KindOf(err) == awscall.Missing: // counts as an answer, since another leader would get the same
+		next, l.recreatedAt = last, time.Now()
+	case err != nil:
+		return err
+	case !samePlanInput(last, next):
+		next.Version++
+		defer l.changed.Notify()
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.listing, l.answeredAt = next, time.Now()
+	return err
+}
+
+func samePlanInput(a, b model.Listing) bool {
+	return a.Stream.ID() == b.Stream.ID() && a.Stream.Retention == b.Stream.Retention && maps.Equal(a.Missing, b.Missing) &&
+		maps.EqualFunc(a.Shards, b.Shards, func(a, b model.Shard) bool { return slices.Equal(a.Parents, b.Parents) })
+}
+
+func (l *Lister) list(ctx context.Context, last model.Listing) (model.Listing, error) {
+	if err := l.describe(ctx); err != nil {
+		return model.Listing{}, err
+	}
+	next := model.Listing{Stream: l.entry.Stream(), Version: last.Version}
+	shards, err := l.entry.Source.List(ctx)
+	if err != nil {
+		return model.Listing{}, err
+	}
+	if next.Stream.ID() != last.Stream.ID() {
+		last = model.Listing{}
+	}
+	next.Shards, next.At = make(map[string]model.Shard, len(shards)), l.entry.Source.Clock().Now()
+	for _, shard := range shards {
+		before, seen := last.Shards[shard.ID]
+		if seen && before.FirstSequence != shard.FirstSequence && l.recreatedAt.IsZero() {
+			l.recreatedAt = time.Now()
+			return l.list(ctx, last)
+		}
+		if len(before.Parents) > len(shard.Parents) {
+			shard.Parents = before.Parents
+		}
+		next.Shards[shard.ID] = shard
+	}
+	l.recreatedAt = time.Time{}
+
+	unlisted := l.unlistedShards(last, next)
+	next.Missing = l.findMissing(ctx, unlisted, last.Missing)
+	for id := range unlisted { // a shard that was listed stays so until it is proved missing
+		if shard, ok := last.Shards[id]; ok && !next.Missing[id] {
+			next.Shards[id] = shard
+		}
+	}
+	return next, nil
+}
+
+// describe refreshes the description when that is due. The account's quota may be
+// used up, so a failure stops the listing only if the stream's identity is in question.
+func (l *Lister) describe(ctx context.Context) error {
+	if !l.recreatedAt.IsZero() || l.entry.Stream().ARN == "" {
+		return l.entry.Refresh(ctx, l.recreatedAt)
+	}
+	l.mu.Lock()
+	since := model.Later(l.recheckAt, time.Now().Add(-describeEvery))
+	l.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, max(l.period, time.Second))
+	defer cancel()
+	err := l.entry.Refresh(ctx, since)
+	if awscall.KindOf(err) == awscall.Missing || errors.Is(err, model.ErrIncompatible) {
+		return err
+	} else if err != nil && ctx.Err() == nil && awscall.KindOf(err) != awscall.Throttled {
+		l.monitor.Report(health.Retrying, l.subject(), err)
+	}
+	return nil
+}
+
+// unlistedShards returns the shards that are known of but are not in the next listing.
+func (l *Lister) unlistedShards(last, next model.Listing) map[string]bool {
+	unlisted := map[string]bool{}
+	note := func(shardIDs ...string) {
+		for _, id := range shardIDs {
+			if _, listed := next.Shards[id]; !listed {
+				unlisted[id] = true
+			}
+		}
+	}
+	for _, shard := range next.Shards {
+		note(shard.Parents...)
+	}
+	for id, shard := range last.Shards {
+		note(id)
+		note(shard.Parents...)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	note(l.unlisted...)
+	return unlisted
+}
+
+// findMissing returns those of the shards that Kinesis says do not exist, or has said so before.
+func (l *Lister) findMissing(ctx context.Context, shardIDs, before map[string]bool) map[string]bool {
+	missing := map[string]bool{}
+	var ask []string
+	for id := range shardIDs {
+		if before[id] {
+			missing[id] = true
+		} else if len(ask) < maxChecks {
+			ask = append(ask, id)
+		}
+	}
+	for batch := range slices.Chunk(ask, parallelChecks) {
+		exists, errs := make([]bool, len(batch)), make([]error, len(batch))
+		var checks sync.WaitGroup
+		for i, id := range batch {
+			checks.Go(func() { exists[i], errs[i] = l.entry.Source.Exists(ctx, id) })
+		}
+		checks.Wait()
+		for i, id := range batch {
+			if !exists[i] && errs[i] == nil {
+				missing[id] = true
+			}
+		}
+		if err := cmp.Or(errs...); err != nil {
+			if ctx.Err() == nil {
+				l.monitor.Report(health.Retrying, l.subject(), err)
+			}
+			break
+		}
+	}
+	return missing
+}

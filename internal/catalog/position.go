@@ -1,0 +1,56 @@
+package catalog
+
+import (
+	"context"
+	"time"
+
+	"github.com/kinlease/kinlease/internal/retry"
+)
+
+// Position is a place in a stream as the user gave it. The zero value is the oldest record.
+type Position struct {
+	Kind PositionKind
+	Time time.Time // for AtTime
+}
+
+// PositionKind is a way of giving a Position.
+type PositionKind int
+
+// The kinds of Position.
+const (
+	Oldest PositionKind = iota
+	Latest
+	AtTime
+)
+
+// startTime turns a position into a time of Kinesis's, erring early. When the run
+// began by the host's clock, Kinesis's clock read between earliest and latest.
+func startTime(p Position, runBegan, earliest, latest time.Time) time.Time {
+	switch {
+	case p.Kind == Oldest:
+		return time.Time{}
+	// A time that the host has reached and Kinesis has not was meant as "now".
+	case p.Kind == Latest, p.Time.After(latest) && !p.Time.After(runBegan):
+		return earliest
+	}
+	return p.Time
+}
+
+// StopTime turns a position into a time of Kinesis's, erring late. Oldest is no stop, and gives zero.
+func (e *Entry) StopTime(ctx context.Context, p Position) time.Time {
+	switch p.Kind {
+	case Oldest:
+		return time.Time{}
+	case AtTime:
+		return p.Time.Add(time.Millisecond - 1).Truncate(time.Millisecond)
+	}
+	// Kinesis gives its time in whole seconds, so keep asking until the second changes.
+	const step = 40 * time.Millisecond
+	for deadline := time.Now().Add(1200 * time.Millisecond); ; {
+		earliest, latest := e.Source.Clock().At(e.runBegan)
+		if latest.Sub(earliest) <= 2*step || time.Now().After(deadline) || retry.Sleep(ctx, step) != nil {
+			return latest.Truncate(time.Millisecond).Add(time.Millisecond)
+		}
+		_ = e.Source.Ping(ctx) // a failure only makes the answer less exact
+	}
+}

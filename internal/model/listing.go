@@ -1,0 +1,14 @@
+package model
+
+import "time"
+
+// Listing is all that the leader has seen of a stream's shards. Its maps never change.
+type Listing struct {
+	Stream Stream
+	Shards map[string]Shard // nil until the stream has been listed
+	// Missing are shards that are not listed, and that Kinesis says do not exist.
+	Missing map[string]bool
+	// Version rises with each change that a plan could depend on.
+	Version int
+	At      time.Time // by Kinesis's clock
+}
