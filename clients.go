@@ -5,22 +5,40 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/health"
+	"github.com/kinlease/kinlease/internal/liveness"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/retry"
+	"github.com/kinlease/kinlease/internal/syncx"
 )
+
+// clientStore is the clients' rows.
+type clientStore interface {
+	Register(ctx context.Context, c model.Client) error
+	Heartbeat(ctx context.Context, id string, state model.ClientState, timeout time.Duration) error
+	Leave(ctx context.Context, id string) error
+	Evict(ctx context.Context, c model.Client) (gone bool, err error)
+	Client(ctx context.Context, id string) (c model.Client, present bool, err error)
+	Fleet(ctx context.Context) (model.Leader, []model.Client, error)
+	Leader(ctx context.Context) (model.Leader, error)
+}
 
 // membership is a client's life under one id: one row of the clients table,
 // whose heartbeat covers all its leases. Nobody takes those before the row has
 // been silent for the max age, and the client stops using them by then.
 type membership struct {
-	*run
-	id string
+	id      string
+	config  fleetConfig
+	store   clientStore
+	life    *lifecycle
+	monitor *health.Monitor
 
 	// alive ends at a lapse, and is the parent of every handler's context.
 	// working ends at a lapse or a stop.
@@ -29,103 +47,90 @@ type membership struct {
 	endWorking     context.CancelFunc
 	lapsed         atomic.Pointer[error]
 
-	// By run.now.
-	trustedUntil atomic.Int64
-	coordinated  atomic.Int64 // when the coordination loop last got through
+	began        time.Time
+	trustedUntil atomic.Int64 // after began
+	coordinated  atomic.Int64 // after began: when the coordinator last made progress
+	leading      atomic.Bool
+	beatNow      syncx.Signal
 
-	leading atomic.Bool
-	beatNow bell
-
-	mu       sync.Mutex
-	state    model.ClientState
-	nextNote time.Time
+	mu    sync.Mutex
+	state model.ClientState
 }
 
-// join registers under a new id. It returns nil if the run ends first.
-func (r *run) join() *membership {
-	for pace := retryPace(); ; {
-		m, err := r.register()
+// join registers a row under a new id. It returns nil if the run ends first.
+func join(row model.Client, config fleetConfig, store clientStore, life *lifecycle, monitor *health.Monitor) *membership {
+	for backoff := retry.UntilAnswered(); ; {
+		row.ID = strings.ToLower(rand.Text()[:16])
+		m := &membership{id: row.ID, config: config, store: store, life: life, monitor: monitor, beatNow: syncx.NewSignal()}
+		err := m.register(row)
+		if err == nil || life.leaving.Err() == nil {
+			monitor.Observe(health.Joining, health.Subject{}, err)
+		}
 		if err == nil {
-			r.health.joining.succeeded()
-			now := time.Now()
-			r.health.joined.CompareAndSwap(nil, &now)
 			return m
 		}
-		if r.leaving.Err() == nil {
-			r.observe(&r.health.joining, Shard{}, err)
-		}
-		if retry.Sleep(r.leaving, pace.Next()) != nil {
+		if retry.Sleep(life.leaving, backoff.Next()) != nil {
 			return nil
 		}
 	}
 }
 
-func (r *run) register() (*membership, error) {
+func (m *membership) register(row model.Client) error {
 	// A client that could write but not read would be given shards and never learn of them.
-	if _, err := r.store.Leader(r.leaving); err != nil {
-		return nil, err
+	if _, err := m.store.Leader(m.life.leaving); err != nil {
+		return err
 	}
-	row := model.Client{
-		ID: strings.ToLower(rand.Text()[:16]), Name: r.name, MaxAge: r.maxAge, CheckEvery: r.checkEvery,
-		MaxShards: r.maxShards, BalanceByLoad: r.balanceByLoad, StopAt: r.stopAt,
-	}
-	for _, ref := range r.streams {
-		row.Streams = append(row.Streams, ref.String())
-	}
-	m := &membership{run: r, id: row.ID, beatNow: newBell()}
-	sent := r.now()
-	ctx, cancel := context.WithTimeout(r.leaving, r.maxAge/2)
+	m.began = time.Now()
+	ctx, cancel := context.WithTimeout(m.life.leaving, m.config.maxAge/2)
 	defer cancel()
-	if err := r.store.Register(ctx, row); err != nil {
+	if err := m.store.Register(ctx, row); err != nil {
 		_ = m.deleteRow() // the write may have landed; if this fails too, the row is evicted
-		return nil, err
+		return err
 	}
-	m.trustedUntil.Store(int64(sent + r.maxAge))
-	m.coordinated.Store(int64(r.now()))
-	m.alive, m.endAlive = context.WithCancelCause(r.base)
-	m.working, m.endWorking = context.WithCancel(r.stopping)
-	return m, nil
+	m.trustedUntil.Store(int64(m.config.maxAge))
+	m.noteProgress()
+	m.alive, m.endAlive = context.WithCancelCause(m.life.values)
+	m.working, m.endWorking = context.WithCancel(m.life.stopping)
+	return nil
 }
 
-// serve works until a stop or a lapse, and returns with every shard released.
-func (m *membership) serve() {
-	m.log.DebugContext(m.base, "kinlease: joined", "id", m.id)
-	m.consumer.setMember(m)
+// whileBeating heartbeats until work returns, and then ends the membership.
+func (m *membership) whileBeating(work func()) {
 	beating, stopBeating := context.WithCancel(m.alive)
-	heart := spawn(func() { m.heartbeat(beating) })
-
-	newCoordinator(m).coordinate()
-
-	m.consumer.setMember(nil)
+	stopped := syncx.Go(func() { m.heartbeat(beating) })
+	defer context.AfterFunc(m.life.leaving, m.beatNow.Notify)()
+	work()
 	stopBeating()
-	<-heart
+	<-stopped
 	m.endWorking()
 	m.endAlive(ErrLeaseLost)
-	for pace, began := retryPace(), time.Now(); ; {
+	for backoff, began := retry.UntilAnswered(), time.Now(); ; time.Sleep(backoff.Next()) {
 		err := m.deleteRow()
 		if err == nil {
 			return
 		}
-		m.observe(&m.health.joining, Shard{}, err)
+		m.monitor.Observe(health.Joining, health.Subject{}, err)
 		// The row will be evicted in time, so it is not worth a long wait.
-		if awscall.KindOf(err) == awscall.Denied || m.leaving.Err() != nil && time.Since(began) >= m.callTimeout() {
+		if awscall.KindOf(err) == awscall.Denied || m.life.leaving.Err() != nil && time.Since(began) >= m.config.callTimeout() {
 			return
 		}
-		time.Sleep(pace.Next())
 	}
 }
 
 func (m *membership) deleteRow() error {
-	ctx, cancel := context.WithTimeout(m.base, m.callTimeout())
+	ctx, cancel := context.WithTimeout(m.life.values, m.config.callTimeout())
 	defer cancel()
 	return m.store.Leave(ctx, m.id)
 }
 
+// age is a monotonic reading, cheap enough to take for each record.
+func (m *membership) age() time.Duration { return time.Since(m.began) }
+
 // trusted reports whether nobody else can own this client's shards yet. It reads
-// the clock because, in a process that was frozen, no timer has had its turn.
-func (m *membership) trusted(now time.Duration) bool {
-	if now >= time.Duration(m.trustedUntil.Load()) {
-		m.lapse(fmt.Errorf("no heartbeat got through for %s", m.maxAge))
+// the clock because, in a process that was frozen, no timer has fired yet.
+func (m *membership) trusted() bool {
+	if m.age() >= time.Duration(m.trustedUntil.Load()) {
+		m.lapse(fmt.Errorf("no heartbeat got through for %s", m.config.maxAge))
 	}
 	return m.lapsed.Load() == nil
 }
@@ -133,13 +138,24 @@ func (m *membership) trusted(now time.Duration) bool {
 // lapse ends the membership for good.
 func (m *membership) lapse(why error) {
 	m.lapsed.CompareAndSwap(nil, &why)
-	m.endWorking() // first, so that what fails for the cancellation is handed back
+	m.endWorking() // first, so that records which fail for the cancellation go to the next owner
 	m.endAlive(ErrLeaseLost)
 }
 
-// heartbeat beats four times in a max age, and at once when there is news. It
-// runs none of the application's code and waits for no call: a beat that is slow
-// is joined by another, since it may as well be lost as late.
+// lapseCause is nil until the membership has lapsed.
+func (m *membership) lapseCause() error {
+	if why := m.lapsed.Load(); why != nil {
+		return *why
+	}
+	return nil
+}
+
+// noteProgress says that the coordinator is not stuck, however slow DynamoDB may be.
+func (m *membership) noteProgress() { m.coordinated.Store(int64(m.age())) }
+
+// heartbeat beats four times in a max age, and at once when the state changes. It
+// runs none of the application's code and waits for no call: if a beat is slow it
+// sends another, since the first may be lost.
 func (m *membership) heartbeat(ctx context.Context) {
 	type outcome struct {
 		sent time.Duration
@@ -150,6 +166,7 @@ func (m *membership) heartbeat(ctx context.Context) {
 	defer beats.Wait()
 	timer := time.NewTimer(0)
 	defer timer.Stop()
+	maxAge := m.config.maxAge
 	var due, lastSent time.Duration
 	for {
 		select {
@@ -157,36 +174,36 @@ func (m *membership) heartbeat(ctx context.Context) {
 			return
 		case <-timer.C:
 		case <-m.beatNow:
-			// News from many shards at once shares a beat. No beat sent so far has it.
-			due, lastSent = min(due, lastSent+m.watchEvery()/4), m.now()+1
+			// Changes that come together share a beat. No beat sent so far has this one.
+			due, lastSent = min(due, lastSent+m.config.watchEvery()/4), m.age()+1
 		case o := <-outcomes:
 			switch {
 			case errors.Is(o.err, model.ErrEvicted):
 				m.lapse(o.err)
-			case o.err == nil && m.trusted(m.now()):
-				m.trustedUntil.Store(max(m.trustedUntil.Load(), int64(o.sent+m.maxAge)))
+			case o.err == nil && m.trusted():
+				m.trustedUntil.Store(max(m.trustedUntil.Load(), int64(o.sent+maxAge)))
 				if o.sent >= lastSent {
-					due = o.sent + m.maxAge/4
+					due = o.sent + maxAge/4
 				}
 			}
 		}
-		now := m.now()
-		if stuck := now - time.Duration(m.coordinated.Load()); stuck > m.stuckAfter() {
+		now := m.age()
+		if stuck := now - time.Duration(m.coordinated.Load()); stuck > m.config.stuckAfter() {
 			m.lapse(fmt.Errorf("the clients table could not be followed for %s; is a hook blocking?", stuck.Round(time.Second)))
 		}
-		if !m.trusted(now) {
+		if !m.trusted() {
 			return
 		}
 		if now >= due {
-			due, lastSent = now+m.maxAge/12, now
+			due, lastSent = now+maxAge/12, now
 			beats.Go(func() {
-				err := m.store.Heartbeat(ctx, m.id, m.currentState(), m.maxAge/2)
+				err := m.store.Heartbeat(ctx, m.id, m.currentState(), maxAge/2)
 				select {
 				case outcomes <- outcome{now, err}:
 				case <-ctx.Done():
 				}
 				if ctx.Err() == nil {
-					m.observe(&m.health.heartbeats, Shard{}, err)
+					m.monitor.Observe(health.Heartbeats, health.Subject{}, err)
 				}
 			})
 		}
@@ -194,41 +211,115 @@ func (m *membership) heartbeat(ctx context.Context) {
 	}
 }
 
-// stuckAfter leaves room for a pass whose every call has to time out.
-func (m *membership) stuckAfter() time.Duration { return m.maxAge + 2*m.checkEvery + 8*m.callTimeout() }
-
 func (m *membership) currentState() model.ClientState {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	state := m.state
-	state.Leaving = m.leaving.Err() != nil
+	state.Leaving = m.life.leaving.Err() != nil
 	return state
 }
 
-// publish changes what the heartbeat says, and sends it at once if change reports news.
-func (m *membership) publish(change func(*model.ClientState) (news bool)) {
+// publish changes what the heartbeat says. An urgent change is sent at once.
+func (m *membership) publish(state model.ClientState, urgent bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if change(&m.state) {
-		m.beatNow.ring()
+	if m.state = state; urgent {
+		m.beatNow.Notify()
 	}
 }
 
-// leasesChanged tells the leader to read the leases, which it never polls.
-func (m *membership) leasesChanged() {
-	m.publish(func(state *model.ClientState) bool { state.Changes++; return true })
+// fleetWatcher reads other clients' rows, and evicts those that have been silent for too long.
+type fleetWatcher struct {
+	self     string
+	store    clientStore
+	log      *slog.Logger
+	observer liveness.Observer
+	// watchAll is set when the leader is late, so that if others died with it
+	// their silence is being timed already.
+	watchAll bool
 }
 
-// noteSpacing keeps the cost of idle shards' notes to a few writes a minute for
-// each client, however many shards it holds.
-const noteSpacing = 15 * time.Second
+// fleetView is the result of one reading.
+type fleetView struct {
+	leader model.Leader
+	// clients are all the live ones for the leader. For a follower they may be only the leader.
+	clients      []model.Client
+	nextEviction time.Time // zero if nobody is silent
+}
 
-// reserveNote returns when an idle shard may write its note.
-func (m *membership) reserveNote() time.Time {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.nextNote = m.nextNote.Add(noteSpacing); time.Until(m.nextNote) < 0 {
-		m.nextNote = time.Now()
+func newFleetWatcher(self string, config fleetConfig, store clientStore, log *slog.Logger) *fleetWatcher {
+	observer := liveness.Observer{MaxGap: config.checkEvery + max(config.checkEvery, config.maxAge/4)}
+	return &fleetWatcher{self: self, store: store, log: log, observer: observer, watchAll: true}
+}
+
+// watch reads every client's row if this one leads, and otherwise as few as it can.
+func (w *fleetWatcher) watch(ctx context.Context, leading bool) (fleetView, error) {
+	sent, all := time.Now(), w.watchAll || leading
+	leader, clients, err := w.read(ctx, all)
+	if err != nil {
+		w.observer.Failed()
+		return fleetView{}, err
 	}
-	return m.nextNote
+	w.observer.Read(sent, time.Now())
+	w.watchAll = false
+	view, present := fleetView{leader: leader}, map[string]bool{}
+	for _, client := range clients {
+		present[client.ID] = true
+		silence := w.observer.Silence(client.ID, client.Beat)
+		w.watchAll = w.watchAll || client.ID == leader.Holder && silence >= client.MaxAge/3
+		left := client.MaxAge + client.CheckEvery - silence
+		switch due := time.Now().Add(left); {
+		case client.ID == w.self:
+		case left <= 0:
+			if gone, err := w.store.Evict(ctx, client); err != nil {
+				return fleetView{}, err
+			} else if gone {
+				w.log.WarnContext(ctx, "kinlease: evicted a silent client", "evicted", client.Name, "id", client.ID)
+				continue
+			}
+		case silence > 0 && (view.nextEviction.IsZero() || due.Before(view.nextEviction)):
+			view.nextEviction = due
+		}
+		view.clients = append(view.clients, client)
+	}
+	if all {
+		w.observer.Keep(func(id string) bool { return present[id] })
+	} else if leader.Holder == w.self { // an election whose reply was lost
+		return w.watch(ctx, true)
+	}
+	return view, nil
+}
+
+// read costs two rows unless all are asked for, however large the fleet.
+func (w *fleetWatcher) read(ctx context.Context, all bool) (model.Leader, []model.Client, error) {
+	if all {
+		return w.store.Fleet(ctx)
+	}
+	leader, err := w.store.Leader(ctx)
+	if err != nil || leader.Holder == "" {
+		return leader, nil, err
+	}
+	client, present, err := w.store.Client(ctx, leader.Holder)
+	if !present {
+		return leader, nil, err
+	}
+	return leader, []model.Client{client}, nil
+}
+
+// lookUp reads some clients' rows. Those that are absent are zero.
+func (w *fleetWatcher) lookUp(ctx context.Context, ids []string) (found map[string]model.Client, err error) {
+	found = map[string]model.Client{}
+	if len(ids) > 2 {
+		_, clients, err := w.store.Fleet(ctx)
+		for _, client := range clients {
+			found[client.ID] = client
+		}
+		return found, err
+	}
+	for _, id := range ids {
+		if found[id], _, err = w.store.Client(ctx, id); err != nil {
+			return nil, err
+		}
+	}
+	return found, nil
 }

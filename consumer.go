@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"sync"
+	"time"
 
 	"github.com/kinlease/kinlease/internal/budget"
+	"github.com/kinlease/kinlease/internal/delivery"
 	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/syncx"
 )
@@ -14,31 +17,28 @@ import (
 // Consumer is one client of an application's fleet. It runs once. Its methods
 // may be called from any goroutine.
 type Consumer struct {
-	settings *settings
-	budget   *budget.Budget
-	pause    syncx.Gate
-	done     chan struct{} // closed as Run returns
+	config *config
+	budget *budget.Budget
+	pause  syncx.Gate
+	board  statusBoard
+	done   chan struct{} // closed as Run returns
 
-	mu         sync.Mutex
-	current    *run
-	leaveAsked bool
-	member     *membership
-	held       map[*shardConsumer]struct{}
+	mu            sync.Mutex
+	life          *lifecycle // nil until Run is called
+	shutdownAsked bool
 }
 
 // New returns a Consumer of a stream, given by name or ARN. Consumers with the
 // same app share the stream's shards and checkpoints. New does no I/O; its
 // error lists every bad option.
 func New(app, stream string, opts ...Option) (*Consumer, error) {
-	s, err := newSettings(app, stream, opts)
+	config, err := newConfig(app, stream, opts)
 	if err != nil {
 		return nil, err
 	}
 	// The rest is left to the garbage collector, which lets the heap reach twice what is live.
-	usable := max(1, s.maxBuffered/5*3)
-	return &Consumer{
-		settings: s, budget: budget.New(usable), done: make(chan struct{}), held: map[*shardConsumer]struct{}{},
-	}, nil
+	usable := max(1, config.maxBuffered/5*3)
+	return &Consumer{config: config, budget: budget.New(usable), done: make(chan struct{})}, nil
 }
 
 // Run joins the fleet and passes the records of this client's shards to h, until
@@ -47,17 +47,19 @@ func New(app, stream string, opts ...Option) (*Consumer, error) {
 // checkpoints, releases its shards and returns nil.
 //
 // It returns an error, after the same orderly release, only for what the caller
-// must mend: a failed record; a missing stream, table or permission at the start;
+// must correct: a failed record; a missing stream, table or permission at the start;
 // tables that it cannot understand; [ErrDrainTimeout]; [ErrOutage]. All other
 // trouble is retried, and reported to the log and the Error hook.
 func (c *Consumer) Run(ctx context.Context, h Handler) error {
 	switch {
 	case h == nil:
 		return errors.New("kinlease: Run needs a handler")
-	case c.settings.batch != nil:
+	case c.config.delivery.Batch != nil:
 		return errors.New("kinlease: WithBatch is for RunBatch: call that, or leave the option out")
 	}
-	return c.run(ctx, func(ctx context.Context, records []*Record) error { return h(ctx, records[0]) }, false)
+	deliver := c.config.delivery
+	deliver.Handler = func(ctx context.Context, records []*Record) error { return h(ctx, records[0]) }
+	return c.run(ctx, deliver)
 }
 
 // RunBatch is [Consumer.Run] for batches, which [WithBatch] shapes. A batch that
@@ -66,29 +68,34 @@ func (c *Consumer) RunBatch(ctx context.Context, h BatchHandler) error {
 	switch {
 	case h == nil:
 		return errors.New("kinlease: RunBatch needs a handler")
-	case c.settings.keyConcurrency > 1:
+	case c.config.delivery.KeyConcurrency > 1:
 		return errors.New("kinlease: RunBatch and WithKeyConcurrency: " + whyNoKeyedBatches)
 	}
-	return c.run(ctx, h, true)
+	deliver := c.config.delivery
+	if deliver.Handler = h; deliver.Batch == nil { // each reply is one batch
+		deliver.Batch = &delivery.BatchLimits{Records: math.MaxInt, Bytes: math.MaxInt}
+	}
+	return c.run(ctx, deliver)
 }
 
-func (c *Consumer) run(ctx context.Context, h BatchHandler, batched bool) error {
-	r := newRun(ctx, c, h, batched)
-	defer r.stop()
+func (c *Consumer) run(ctx context.Context, deliver delivery.Config[*Record]) error {
+	life := newLifecycle(context.WithValue(ctx, insideRun{c}, true), c.config.fleet.maxAge)
+	defer life.stop()
 	c.mu.Lock()
-	ranBefore, leaveAsked := c.current != nil, c.leaveAsked
+	ranBefore, shutdownAsked := c.life != nil, c.shutdownAsked
 	if !ranBefore {
-		c.current = r
+		c.life = life
 	}
 	c.mu.Unlock()
 	if ranBefore {
 		return errors.New("kinlease: a Consumer runs once: make another with New")
 	}
 	defer close(c.done)
-	if leaveAsked {
+	if shutdownAsked {
 		return nil
 	}
-	return r.execute()
+	deliver.Pause, deliver.Budget = &c.pause, c.budget
+	return run(c.config, deliver, life, &c.board)
 }
 
 // Shutdown stops Run as cancelling its context does, but keeps delivering until
@@ -100,45 +107,45 @@ func (c *Consumer) run(ctx context.Context, h BatchHandler, batched bool) error 
 // returns at once. Called before Run, it makes Run return nil.
 func (c *Consumer) Shutdown(ctx context.Context) error {
 	c.mu.Lock()
-	c.leaveAsked = true
-	r := c.current
+	c.shutdownAsked = true
+	life := c.life
 	c.mu.Unlock()
-	if r == nil {
+	if life == nil {
 		return nil
 	}
-	r.leave()
-	if ctx.Value(inside{c}) != nil {
+	life.leave()
+	if ctx.Value(insideRun{c}) != nil {
 		return nil
 	}
 	select {
 	case <-c.done:
 	case <-ctx.Done():
-		r.stop()
+		life.stop()
 	}
-	if isClosed(c.done) {
+	if syncx.Done(c.done).Ended() {
 		return nil
 	}
 	return ctx.Err()
 }
 
-// inside marks the contexts that a Consumer gives out: Run waits for their users.
-type inside struct{ consumer *Consumer }
+// insideRun marks the contexts of handlers and hooks. Run waits for those, so they cannot wait for Run.
+type insideRun struct{ consumer *Consumer }
 
 // CreateTables creates the two tables if they are missing, billed on demand, and
 // waits until they are usable. Run does the same, unless [WithoutTableCreation] is set.
 func (c *Consumer) CreateTables(ctx context.Context) error {
-	clients, tables, err := c.settings.connect(ctx)
+	clients, tables, err := c.config.connect(ctx)
 	if err != nil {
 		return fmt.Errorf("kinlease: %w", err)
 	}
 	defer clients.Close()
-	pace := retryPace()
+	backoff := retry.UntilAnswered()
 	for attempt := 1; ; attempt++ {
 		err := tables.EnsureTables(ctx, true)
 		if err == nil {
 			return nil
 		}
-		if attempt == 8 || needsMending(err) || retry.Sleep(ctx, pace.Next()) != nil {
+		if attempt == 8 || isPermanent(err) || retry.Sleep(ctx, backoff.Next()) != nil {
 			return fmt.Errorf("kinlease: %w", errors.Join(err, ctx.Err()))
 		}
 	}
@@ -150,3 +157,42 @@ func (c *Consumer) Pause() { c.pause.Close() }
 
 // Resume undoes [Consumer.Pause].
 func (c *Consumer) Resume() { c.pause.Open() }
+
+// lifecycle is how far one Run is on its way to returning.
+type lifecycle struct {
+	// values has the caller's values, and never ends. stopping ends when delivery
+	// must stop. leaving ends then too, or earlier at a Shutdown.
+	values, stopping, leaving context.Context
+	stop, leave               context.CancelFunc
+
+	mu  sync.Mutex
+	err error
+}
+
+// newLifecycle stops at most maxLeaving after it starts to leave. The caller must call stop.
+func newLifecycle(ctx context.Context, maxLeaving time.Duration) *lifecycle {
+	l := &lifecycle{values: context.WithoutCancel(ctx)}
+	l.stopping, l.stop = context.WithCancel(ctx)
+	l.leaving, l.leave = context.WithCancel(l.stopping)
+	context.AfterFunc(l.leaving, func() {
+		_ = retry.Sleep(l.stopping, maxLeaving)
+		l.stop()
+	})
+	return l
+}
+
+// fail stops the run. The first error is the one that Run returns.
+func (l *lifecycle) fail(err error) {
+	l.mu.Lock()
+	if l.err == nil {
+		l.err = err
+	}
+	l.mu.Unlock()
+	l.stop()
+}
+
+func (l *lifecycle) result() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.err
+}

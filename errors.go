@@ -1,13 +1,17 @@
 package kinlease
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/kinlease/kinlease/internal/model"
+)
 
 // Test for these with [errors.Is].
 var (
 	// ErrLeaseLost means that another client may own the shard now. It is the
 	// cause of a handler's cancelled context, and the Err of a Released event. A
 	// handler returns it to hand a record, and all after it, to the next owner.
-	ErrLeaseLost = errors.New("kinlease: the shard's lease was lost")
+	ErrLeaseLost = model.ErrLeaseLost
 
 	// ErrShardEnded is the Err of a Released event for a closed shard that has
 	// been read and acknowledged to its end.
@@ -15,17 +19,17 @@ var (
 
 	// ErrPossibleGap goes to the Error hook when records may have expired, or
 	// been deleted with their stream, before they were read. Reading goes on.
-	ErrPossibleGap = errors.New("kinlease: records may have been missed")
+	ErrPossibleGap = model.ErrPossibleGap
 
 	// ErrDrainTimeout means that a shard was given up before all its records were
 	// acknowledged and stored, so some will be delivered again. Run returns it if
 	// that happens during the stop; otherwise it is only an event. So is a stop
 	// during which the membership lapses: those shards end with ErrLeaseLost.
-	ErrDrainTimeout = errors.New("kinlease: the drain timed out")
+	ErrDrainTimeout = model.ErrDrainTimeout
 
 	// ErrAckTimeout is the failure of a record that got no answer within [WithAckTimeout].
-	ErrAckTimeout = errors.New("kinlease: the record was not acknowledged in time")
+	ErrAckTimeout = model.ErrAckTimeout
 
 	// ErrOutage is returned by Run when AWS has failed for longer than [WithOutageLimit].
-	ErrOutage = errors.New("kinlease: the outage limit was passed")
+	ErrOutage = model.ErrOutage
 )

@@ -3,7 +3,12 @@ package kinlease
 import (
 	"context"
 	"fmt"
-	"runtime/debug"
+	"log/slog"
+	"strconv"
+
+	"github.com/kinlease/kinlease/internal/delivery"
+	"github.com/kinlease/kinlease/internal/health"
+	"github.com/kinlease/kinlease/internal/source"
 )
 
 // Event is what a hook is told. Its Shard is empty, or names only the stream,
@@ -59,35 +64,109 @@ func appendHook[F func(context.Context, Event) | func(context.Context, Event) er
 	return append(hooks, hook)
 }
 
-// ask runs hooks until one fails.
-func ask(ctx context.Context, hooks []func(context.Context, Event) error, e Event) error {
+// events tells the application what happens, through its hooks and its log.
+type events struct {
+	hooks   hookSet
+	ctx     context.Context // for the hooks that return no error
+	log     *slog.Logger
+	monitor *health.Monitor
+}
+
+func newEvents(c *config, log *slog.Logger, life *lifecycle) *events {
+	e := &events{hooks: c.hooks, ctx: life.values, log: log}
+	e.monitor = health.New(health.Config{
+		Log: log, Stopping: life.stopping, Fail: life.fail,
+		OutageLimit: c.outageLimit, StartWindow: c.fleet.maxAge + 4*c.fleet.checkEvery,
+		Notify: func(subject health.Subject, err error) {
+			e.notify(e.hooks.errors, Event{Shard: Shard(subject), Err: err})
+		},
+	})
+	return e
+}
+
+func (e *events) claimed(shard health.Subject) {
+	e.log.InfoContext(e.ctx, "kinlease: acquired a shard", shard.LogKeys()...)
+}
+
+func (e *events) released(shard health.Subject, reason error) {
+	keys := shard.LogKeys()
+	if reason != nil {
+		keys = append(keys, "reason", reason)
+	}
+	e.log.InfoContext(e.ctx, "kinlease: released a shard", keys...)
+	e.notify(e.hooks.released, Event{Shard: Shard(shard), Err: reason})
+}
+
+func (e *events) fetched(shard *shardStatus, page *source.Page) {
+	if len(e.hooks.fetched) > 0 {
+		e.notify(e.hooks.fetched, Event{Shard: Shard(shard.describe()), Records: page.Count, Bytes: page.Bytes})
+	}
+}
+
+func (e *events) checkpointed(shard *shardStatus, records int) {
+	e.notify(e.hooks.checkpointed, Event{Shard: Shard(shard.describe()), Records: records})
+}
+
+// notify runs hooks that return no error.
+func (e *events) notify(hooks []func(context.Context, Event), event Event) {
 	for _, hook := range hooks {
-		if err := protect(func() error { return hook(ctx, e) }); err != nil {
+		if err := delivery.Protect(func() error { hook(e.ctx, event); return nil }); err != nil {
+			e.monitor.Warn("a hook panicked", health.Subject(event.Shard), err)
+		}
+	}
+}
+
+// application is the application's side of one lease's delivery.
+type application struct {
+	shard  *shardStatus
+	epoch  int64
+	events *events
+	life   *lifecycle
+}
+
+func (a *application) NewRecord(page *source.Page, from *source.Record) *Record {
+	return &Record{
+		Data: from.Data, PartitionKey: from.Key, SequenceNumber: from.Sequence, SubSequenceNumber: from.Sub,
+		Stream: a.shard.stream.Name, StreamID: a.shard.key.StreamID, ShardID: a.shard.key.ShardID, LeaseEpoch: a.epoch,
+		ArrivalTime: from.Arrival, MillisBehindLatest: page.Lag.Milliseconds(),
+	}
+}
+
+func (a *application) SetTicket(r *Record, t ticket) { r.ticket = t }
+
+func (a *application) Acquired(ctx context.Context) error {
+	return a.runHooks(ctx, a.events.hooks.acquired, "Acquired", "a shard was given back")
+}
+
+func (a *application) Draining(ctx context.Context) error {
+	return a.runHooks(ctx, a.events.hooks.draining, "Draining", "a drain was cut short")
+}
+
+// runHooks stops at the first that fails, and reports that.
+func (a *application) runHooks(ctx context.Context, hooks []func(context.Context, Event) error, name, consequence string) error {
+	event := Event{Shard: Shard(a.shard.describe())}
+	for _, hook := range hooks {
+		if err := delivery.Protect(func() error { return hook(ctx, event) }); err != nil {
+			a.events.monitor.Report(consequence, a.shard.describe(), fmt.Errorf("the %s hook failed on %s: %w", name, event.ShardID, err))
 			return err
 		}
 	}
 	return nil
 }
 
-// tell runs hooks that have no say.
-func (r *run) tell(hooks []func(context.Context, Event), e Event) {
-	for _, hook := range hooks {
-		if err := protect(func() error { hook(r.base, e); return nil }); err != nil {
-			r.logTrouble("a hook panicked", e.Shard, err)
-		}
-	}
+func (a *application) Report(message string, r *Record, err error) {
+	a.events.monitor.Report(message, a.shard.describe(), a.about(r, err))
 }
 
-// protect turns a panic in the application's code into an error.
-func protect(call func() error) (err error) {
-	defer func() {
-		switch value := recover().(type) {
-		case nil:
-		case error:
-			err = fmt.Errorf("panic: %w\n%s", value, debug.Stack())
-		default:
-			err = fmt.Errorf("panic: %v\n%s", value, debug.Stack())
-		}
-	}()
-	return call()
+func (a *application) Fail(r *Record, err error) {
+	a.life.fail(fmt.Errorf("kinlease: %w", a.about(r, err)))
+}
+
+// about says which record an error concerns, without its content.
+func (a *application) about(r *Record, err error) error {
+	place := r.SequenceNumber
+	if r.SubSequenceNumber > 0 {
+		place += "/" + strconv.Itoa(r.SubSequenceNumber)
+	}
+	return fmt.Errorf("record %s on %s: %w", place, a.shard, err)
 }

@@ -4,273 +4,284 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/kinlease/kinlease/internal/catalog"
+	"github.com/kinlease/kinlease/internal/health"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/plan"
+	"github.com/kinlease/kinlease/internal/syncx"
 )
 
-const (
-	// loadEvery is how often a fleet that balances by load, and has any, is reviewed.
-	loadEvery = 30 * time.Second
-	// loadSettles is how long after a change the loads are evened out once more. The
-	// first measurements are rough, and may leave a fleet where noise would tip it over.
-	loadSettles = 2 * time.Minute
-)
-
-// leadership is one term as leader. The leader only gives advice: two at once,
-// or none, can delay work but cannot lose, repeat or reorder a record.
-type leadership struct {
-	term     int64
-	listers  map[string]*lister // by stream name
-	planRead bool
-
-	// What the plan was last made from, so that an idle fleet costs no more reads.
-	basis, changes string
-	planned        time.Time
-	planning       dependency
-	unevenSince    time.Time // the last change of plan or start of load; zero once evened out
-
-	evacuateAt map[string]time.Time    // stream -> when clients that cannot read it lose its shards
-	reported   map[model.LeaseKey]bool // gaps
-	homeless   int                     // shards without room
-	homelessAt time.Time               // when that was last reported
+// planStore is the leader row, the plan, and the leases that a plan is made from.
+type planStore interface {
+	Elect(ctx context.Context, id string, seen model.Leader) (model.Leader, error)
+	Resign(ctx context.Context, term int64) error
+	Plan(ctx context.Context) (model.Plan, error)
+	WritePlan(ctx context.Context, p model.Plan, seenVersion, term int64) error
+	Announce(ctx context.Context, seen model.Leader, version int64) error
+	Leases(ctx context.Context) (map[model.LeaseKey]model.Lease, error)
+	DeleteLease(ctx context.Context, seen model.Lease) error
 }
 
-// elect takes the leader's seat if it is empty, and starts or ends this client's term.
-func (c *coordinator) elect(ctx context.Context, clients []model.Client) error {
-	if slices.ContainsFunc(clients, func(client model.Client) bool { return client.ID == c.seat.Holder }) {
-		c.vacant = time.Time{}
-	} else if c.vacant.IsZero() {
-		c.vacant = time.Now()
+// leader stands for election, and writes the plan while this client is elected.
+// The plan is only advice: two leaders at once, or none, can delay work but
+// cannot lose, repeat or reorder a record.
+type leader struct {
+	member  *membership
+	config  fleetConfig
+	store   planStore
+	streams *catalog.Catalog
+	monitor *health.Monitor
+	log     *slog.Logger
+	// wake asks for a pass before the next tick.
+	wake syncx.Signal
+
+	row         model.Leader
+	vacantSince time.Time
+	resignedAt  time.Time
+	term        *term // nil while another client leads
+}
+
+// term is the state of one term as leader.
+type term struct {
+	number   int64
+	listers  map[string]*catalog.Lister // by stream name
+	changes  string                     // the clients' counters of changed leases, as last seen
+	planRead bool
+	state    plan.LeaderState
+	planning health.Streak
+
+	reportedGaps   map[model.LeaseKey]bool
+	noRoom         int
+	reportNoRoomAt time.Time
+}
+
+func newLeader(member *membership, config fleetConfig, store planStore, streams *catalog.Catalog, monitor *health.Monitor, log *slog.Logger) *leader {
+	return &leader{member: member, config: config, store: store, streams: streams, monitor: monitor, log: log, wake: syncx.NewSignal()}
+}
+
+func (l *leader) elected() bool { return l.row.Holder == l.member.id }
+
+// elect takes over if there is no leader, and starts or ends this client's term.
+func (l *leader) elect(ctx context.Context, fleet fleetView) error {
+	l.row = fleet.leader
+	if slices.ContainsFunc(fleet.clients, func(c model.Client) bool { return c.ID == l.row.Holder }) {
+		l.vacantSince = time.Time{}
+	} else if l.vacantSince.IsZero() {
+		l.vacantSince = time.Now()
 	}
 	// A client that has trouble with Kinesis lets the others go first.
-	unfit := time.Since(c.resigned) < c.resignEvery() || len(c.currentState().CannotRead) > 0
-	elected := false
-	if !c.vacant.IsZero() && c.seat.Holder != c.id && (!unfit || time.Since(c.vacant) >= 3*c.checkEvery) {
-		seat, err := c.store.Elect(ctx, c.id, c.seat)
+	troubled := !l.mayResign() || len(l.member.currentState().CannotRead) > 0
+	justElected := false
+	if !l.vacantSince.IsZero() && !l.elected() && (!troubled || time.Since(l.vacantSince) >= 3*l.config.checkEvery) {
+		row, err := l.store.Elect(ctx, l.member.id, l.row)
 		if err != nil {
 			return err
 		}
-		c.seat, elected = seat, seat.Holder == c.id
+		l.row = row
+		justElected = l.elected()
 	}
-	if c.leadership != nil && (c.seat.Holder != c.id || c.seat.Term != c.leadership.term) {
-		c.stepDown()
+	if l.term != nil && (!l.elected() || l.row.Term != l.term.number) {
+		l.stepDown()
 	}
-	if elected {
-		c.passNow.ring() // the term starts with a reading of the whole fleet
-	} else if c.seat.Holder == c.id && c.leadership == nil {
-		c.log.DebugContext(c.base, "kinlease: leading", "term", c.seat.Term)
-		c.leading.Store(true)
-		c.leadership = &leadership{
-			term: c.seat.Term, listers: map[string]*lister{}, unevenSince: time.Now(),
-			evacuateAt: map[string]time.Time{}, reported: map[model.LeaseKey]bool{},
-		}
+	if justElected {
+		l.wake.Notify() // the term starts with a reading of the whole fleet
+	} else if l.elected() && l.term == nil {
+		l.log.DebugContext(ctx, "kinlease: leading", "term", l.row.Term)
+		l.member.leading.Store(true)
+		l.term = &term{number: l.row.Term, listers: map[string]*catalog.Lister{}, reportedGaps: map[model.LeaseKey]bool{}}
 	}
 	return nil
 }
 
-// resignEvery keeps the seat from going round and round when no client can list.
-func (c *coordinator) resignEvery() time.Duration { return 6 * (c.maxAge + c.checkEvery) }
+// mayResign limits how often the leader changes when no client can list.
+func (l *leader) mayResign() bool {
+	return time.Since(l.resignedAt) >= 6*(l.config.maxAge+l.config.checkEvery)
+}
 
-func (c *coordinator) stepDown() {
-	if c.leadership == nil {
+func (l *leader) stepDown() {
+	if l.term == nil {
 		return
 	}
-	for _, l := range c.leadership.listers {
-		l.close()
+	for _, lister := range l.term.listers {
+		lister.Close()
 	}
-	c.leadership = nil
-	c.leading.Store(false)
+	l.term = nil
+	l.member.leading.Store(false)
 }
 
-// lead keeps the plan true to the fleet and the shards.
-func (c *coordinator) lead(ctx context.Context, fleet []model.Client) error {
-	l := c.leadership
-	clients := slices.DeleteFunc(slices.Clone(fleet), func(client model.Client) bool {
-		if client.Unusable != nil {
-			c.report("a client is given no shards", Shard{}, client.Unusable)
-		}
-		return client.Unusable != nil
-	})
-	c.refreshListers(clients)
-	if len(clients) > 1 && time.Since(c.resigned) >= c.resignEvery() && l.unable(c.maxAge+c.checkEvery) {
-		c.resigned = time.Now()
-		c.stepDown()
-		return c.store.Resign(ctx, l.term)
+// latestPlan reads the plan if a newer one has been announced.
+func (l *leader) latestPlan(ctx context.Context, current model.Plan) (model.Plan, error) {
+	if l.row.PlanVersion <= current.Version {
+		return current, nil
 	}
-	if !l.planRead {
-		if err := c.readPlan(ctx); err != nil {
-			return err
-		}
-		l.planRead = true
-	}
-
-	view := c.survey(clients)
-	weighed := view.byLoad && view.loaded()
-	if !weighed { // the first review waits until every shard has been measured
-		l.planned, l.unevenSince = time.Now(), time.Now()
-	}
-	view.evenOut = !l.unevenSince.IsZero() && time.Since(l.unevenSince) >= loadSettles
-	if basis := view.basis(); basis != l.basis || weighed && time.Since(l.planned) >= loadEvery {
-		if err := c.replan(ctx, view); errors.Is(err, model.ErrPlanChanged) {
-			l.planRead = false
-			return nil
-		} else if err != nil {
-			l.planning.failed(err)
-			return err
-		}
-		if !view.unsettled {
-			l.basis = basis
-		}
-	}
-	l.planning.succeeded()
-	if l.homeless > 0 && time.Since(l.homelessAt) >= repeatAfter {
-		l.homelessAt = time.Now()
-		c.report("shards are going unread", Shard{},
-			fmt.Errorf("no client has room for %d shards: add clients, or raise WithMaxShards", l.homeless))
-	}
-	return c.announce(ctx)
+	return l.readPlan(ctx, current)
 }
 
-func (c *coordinator) replan(ctx context.Context, view *survey) error {
-	leases, err := c.store.Leases(ctx)
+func (l *leader) readPlan(ctx context.Context, current model.Plan) (model.Plan, error) {
+	stored, err := l.store.Plan(ctx)
 	if err != nil {
-		return err
+		return current, err
 	}
-	c.gotThrough()
-	l := c.leadership
-	next, homeless := view.makePlan(c.plan, leases)
-	if !next.SameAs(c.plan) {
-		next.Version = max(c.plan.Version, c.seat.PlanVersion) + 1
-		if err := c.store.WritePlan(ctx, next, c.plan.Version, l.term); err != nil {
-			return err
-		}
-		c.plan, l.unevenSince = next, time.Now()
-		c.gotThrough()
-	}
-	if view.evenOut {
-		l.unevenSince = time.Time{}
-	}
-	if homeless > 0 && l.homeless == 0 {
-		// A fleet that is starting has too little room for a moment.
-		l.homelessAt = time.Now().Add(2*c.checkEvery - repeatAfter)
-	}
-	l.homeless, l.planned = homeless, time.Now()
-	if err := c.announce(ctx); err != nil {
-		return err
-	}
-	return c.tidy(ctx, view, leases)
+	return stored, nil
 }
 
-func (c *coordinator) announce(ctx context.Context) error {
-	if c.seat.PlanVersion >= c.plan.Version {
+// lead does nothing for a follower. It returns the plan to follow, even with an error.
+func (l *leader) lead(ctx context.Context, clients []model.Client, current model.Plan) (_ model.Plan, err error) {
+	t := l.term
+	if t == nil {
+		return current, nil
+	}
+	snapshot := plan.Snapshot{Clients: l.usable(clients), CheckEvery: l.config.checkEvery}
+	l.refreshListers(ctx, snapshot.Clients)
+	var unansweredFor time.Duration
+	snapshot.Listings, unansweredFor = t.listings()
+	failingFor := max(unansweredFor, t.planning.FailingFor(time.Now()))
+	if len(snapshot.Clients) > 1 && l.mayResign() && failingFor > l.config.maxAge+l.config.checkEvery {
+		l.resignedAt = time.Now()
+		l.stepDown()
+		return current, l.store.Resign(ctx, t.number)
+	}
+	if !t.planRead {
+		if current, err = l.readPlan(ctx, current); err != nil {
+			return current, err
+		}
+		t.planRead = true
+	}
+
+	var due bool
+	snapshot.Plan = current
+	if due, t.state = plan.Review(snapshot, t.state, time.Now()); due {
+		if current, err = l.replan(ctx, snapshot); errors.Is(err, model.ErrPlanChanged) {
+			t.planRead = false
+			return current, nil
+		} else if err != nil {
+			t.planning.Failed(health.Began(err, time.Now()), time.Now())
+			return current, err
+		}
+	}
+	t.planning.Succeeded(time.Now())
+	if t.noRoom > 0 && !time.Now().Before(t.reportNoRoomAt) {
+		t.reportNoRoomAt = time.Now().Add(health.RepeatAfter)
+		l.monitor.Report("shards are going unread", health.Subject{},
+			fmt.Errorf("no client has room for %d shards: add clients, or raise WithMaxShards", t.noRoom))
+	}
+	return current, l.announce(ctx, current)
+}
+
+// usable leaves out the clients whose rows this release cannot understand.
+func (l *leader) usable(clients []model.Client) []model.Client {
+	return slices.DeleteFunc(slices.Clone(clients), func(c model.Client) bool {
+		if c.Unusable != nil {
+			l.monitor.Report("a client is given no shards", health.Subject{}, c.Unusable)
+		}
+		return c.Unusable != nil
+	})
+}
+
+// replan reads the leases, and carries out what the planner decides.
+func (l *leader) replan(ctx context.Context, snapshot plan.Snapshot) (current model.Plan, err error) {
+	t, current := l.term, snapshot.Plan
+	if snapshot.Leases, err = l.store.Leases(ctx); err != nil {
+		return current, err
+	}
+	l.member.noteProgress()
+	decision, state := plan.Next(snapshot, t.state, time.Now())
+	if decision.Changed {
+		decision.Plan.Version = max(current.Version, l.row.PlanVersion) + 1
+		if err := l.store.WritePlan(ctx, decision.Plan, current.Version, t.number); err != nil {
+			return current, err
+		}
+		current = decision.Plan
+		l.member.noteProgress()
+	}
+	if t.noRoom == 0 { // a fleet that is starting has too little room for a moment
+		t.reportNoRoomAt = time.Now().Add(2 * l.config.checkEvery)
+	}
+	t.noRoom = decision.NoRoom
+	if err := l.announce(ctx, current); err != nil {
+		return current, err
+	}
+	if err := l.cleanUp(ctx, decision.Cleanup); err != nil {
+		return current, err
+	}
+	t.state = state
+	return current, nil
+}
+
+func (l *leader) announce(ctx context.Context, p model.Plan) error {
+	if l.row.PlanVersion >= p.Version {
 		return nil
 	}
-	err := c.store.Announce(ctx, c.seat, c.plan.Version)
+	err := l.store.Announce(ctx, l.row, p.Version)
 	if err == nil {
-		c.seat.PlanVersion = c.plan.Version // the next pass reads whether that is so
+		l.row.PlanVersion = p.Version // the next pass reads whether that is so
 	}
 	return err
 }
 
+func (l *leader) cleanUp(ctx context.Context, cleanup plan.Cleanup) error {
+	for _, gap := range cleanup.Gaps {
+		if !l.term.reportedGaps[gap.LeaseKey] {
+			l.term.reportedGaps[gap.LeaseKey] = true
+			l.monitor.Report("records may have expired unread", health.Subject{Stream: gap.Stream, StreamID: gap.StreamID, ShardID: gap.ShardID},
+				fmt.Errorf("%w: %s of stream %q %s; raise the retention, or read sooner", ErrPossibleGap, gap.ShardID, gap.Stream, gap.Why))
+		}
+	}
+	for _, lease := range cleanup.Delete {
+		if err := l.store.DeleteLease(ctx, lease); err != nil {
+			return err
+		}
+		l.member.noteProgress()
+	}
+	for name, lister := range l.term.listers {
+		lister.CheckUnlisted(cleanup.Unlisted[name])
+	}
+	return nil
+}
+
 // refreshListers lists every stream that some client reads, whether or not this one does.
-func (c *coordinator) refreshListers(clients []model.Client) {
-	l := c.leadership
-	wanted := map[string]bool{}
+func (l *leader) refreshListers(ctx context.Context, clients []model.Client) {
+	t, wanted := l.term, map[string]bool{}
 	var changes strings.Builder
 	for _, client := range clients {
 		if client.Changes > 0 {
 			fmt.Fprintln(&changes, client.ID, client.Changes)
 		}
 		for _, nameOrARN := range client.Streams {
-			name := streamName(nameOrARN)
-			if wanted[name] = true; l.listers[name] != nil {
+			name := model.StreamName(nameOrARN)
+			if wanted[name] = true; t.listers[name] != nil {
 				continue
 			}
-			if s := c.reads[name]; s != nil {
-				l.listers[name] = startLister(c.alive, s, c.passNow)
+			if entry := l.streams.Find(name); entry != nil {
+				t.listers[name] = catalog.StartLister(ctx, entry, l.config.checkEvery, l.wake)
 			} else if ref, err := model.ParseStreamRef(nameOrARN); err == nil {
-				l.listers[name] = startLister(c.alive, newStream(c.run, ref), c.passNow)
+				entry = l.streams.Open(ref, catalog.Position{}, time.Now())
+				t.listers[name] = catalog.StartLister(ctx, entry, l.config.checkEvery, l.wake)
 			}
 		}
 	}
-	for name, lister := range l.listers {
+	for name, lister := range t.listers {
 		if !wanted[name] {
-			lister.close()
-			delete(l.listers, name)
-		} else if changes.String() != l.changes {
-			lister.doubt() // what a reader found may be that the stream was recreated
+			lister.Close()
+			delete(t.listers, name)
+		} else if changes.String() != t.changes {
+			lister.Recheck() // the change may be that a reader found the stream recreated
 		}
 	}
-	l.changes = changes.String()
+	t.changes = changes.String()
 }
 
-func streamName(nameOrARN string) string { return nameOrARN[strings.LastIndexByte(nameOrARN, '/')+1:] }
-
-// unable reports whether listing or planning has failed for so long that another client should try.
-func (l *leadership) unable(patience time.Duration) bool {
-	for _, lister := range l.listers {
-		if time.Since(lister.latest().answered) > patience {
-			return true
-		}
+// listings also returns the longest time for which Kinesis has not answered a lister.
+func (t *term) listings() (listings map[string]model.Listing, unansweredFor time.Duration) {
+	listings = map[string]model.Listing{}
+	for name, lister := range t.listers {
+		listing, answeredAt := lister.Latest()
+		listings[name], unansweredFor = listing, max(unansweredFor, time.Since(answeredAt))
 	}
-	return l.planning.failingFor() > patience
-}
-
-// maxDeletions keeps one pass short.
-const maxDeletions = 16
-
-// tidy deletes the rows of shards that are gone, and reports what expired unread.
-func (c *coordinator) tidy(ctx context.Context, view *survey, leases map[model.LeaseKey]model.Lease) error {
-	l, deletions := c.leadership, 0
-	gap := func(v streamView, key model.LeaseKey, what string) {
-		if !l.reported[key] {
-			l.reported[key] = true
-			c.report("records may have expired unread", Shard{Stream: v.stream.Name, StreamID: key.StreamID, ShardID: key.ShardID},
-				fmt.Errorf("%w: %s of stream %q %s; raise the retention, or read sooner", ErrPossibleGap, key.ShardID, v.stream.Name, what))
-		}
-	}
-	for name, v := range view.streams {
-		id := v.stream.ID()
-		var unlisted []string
-		for key, lease := range leases {
-			_, listed := v.listed[key.ShardID]
-			switch {
-			case v.listed == nil || key.StreamID == id && listed:
-				continue
-			case key.StreamID == id:
-				if unlisted = append(unlisted, key.ShardID); !v.missing[key.ShardID] {
-					continue
-				}
-			case !v.stream.Replaces(key.StreamID):
-				continue
-			}
-			if view.isLive(lease.Owner) {
-				continue
-			}
-			if deletions++; deletions > maxDeletions {
-				view.unsettled = true
-				continue
-			}
-			if key.StreamID == id && !lease.Finished {
-				gap(v, key, "expired before it was read to its end")
-			}
-			if err := c.store.DeleteLease(ctx, lease); err != nil {
-				return err
-			}
-			c.gotThrough()
-		}
-		for shardID := range c.plan.Streams[name].Shards {
-			key := model.LeaseKey{StreamID: id, ShardID: shardID}
-			if shard, listed := v.listed[shardID]; !listed {
-				unlisted = append(unlisted, shardID)
-			} else if lease := leases[key]; len(shard.Parents) == 0 && v.startExpired(lease) {
-				gap(v, key, "no longer reaches back to its start position")
-			}
-		}
-		l.listers[name].suspect(unlisted)
-	}
-	return nil
+	return listings, unansweredFor
 }

@@ -8,158 +8,164 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+
+	"github.com/kinlease/kinlease/internal/catalog"
+	"github.com/kinlease/kinlease/internal/delivery"
+	"github.com/kinlease/kinlease/internal/ledger"
 )
 
 // Option configures a Consumer. [New] checks them all together.
-type Option interface{ apply(*settings) }
+type Option interface{ apply(*config) }
 
-type option func(*settings)
+type option func(*config)
 
-func (o option) apply(s *settings) { o(s) }
+func (o option) apply(c *config) { o(c) }
 
 // WithAWSConfig sets the configuration that clients are built from. The default
 // is the SDK's default chain. The SDK's own retries are never used.
 func WithAWSConfig(cfg aws.Config) Option {
-	return option(func(s *settings) { s.aws.Config = &cfg })
+	return option(func(c *config) { c.aws.Config = &cfg })
 }
 
 // WithKinesisClient sets the Kinesis client, for a separate account or endpoint.
 // Give it an idle connection for each shard: the SDK keeps only ten.
 func WithKinesisClient(client *kinesis.Client) Option {
-	return option(func(s *settings) {
-		s.require(client != nil, "WithKinesisClient: the client must not be nil")
-		s.aws.Kinesis = client
+	return option(func(c *config) {
+		c.require(client != nil, "WithKinesisClient: the client must not be nil")
+		c.aws.Kinesis = client
 	})
 }
 
 // WithDynamoDBClient sets the DynamoDB client, for a separate account or endpoint.
 func WithDynamoDBClient(client *dynamodb.Client) Option {
-	return option(func(s *settings) {
-		s.require(client != nil, "WithDynamoDBClient: the client must not be nil")
-		s.aws.DynamoDB = client
+	return option(func(c *config) {
+		c.require(client != nil, "WithDynamoDBClient: the client must not be nil")
+		c.aws.DynamoDB = client
 	})
 }
 
 // WithClientName names this client for people. It need not be unique. The
 // default is the host name.
 func WithClientName(name string) Option {
-	return option(func(s *settings) {
-		s.require(name != "" && len(name) <= maxNameLength,
+	return option(func(c *config) {
+		c.require(name != "" && len(name) <= maxNameLength,
 			"WithClientName: the name must be 1 to %d bytes, not %d", maxNameLength, len(name))
-		s.clientName = name
+		c.clientName = name
 	})
 }
 
 // WithTables names the two DynamoDB tables, which applications may share. The
 // defaults are "<app>-clients" and "<app>-leases".
 func WithTables(clients, leases string) Option {
-	return option(func(s *settings) { s.clientsTable, s.leaseTable, s.tablesNamed = clients, leases, true })
+	return option(func(c *config) { c.clientsTable, c.leaseTable, c.tablesNamed = clients, leases, true })
 }
 
 // WithoutTableCreation makes a missing table an error. By default Run creates
 // it, billed on demand.
 func WithoutTableCreation() Option {
-	return option(func(s *settings) { s.createTables = false })
+	return option(func(c *config) { c.createTables = false })
 }
 
 // WithClientRecordMaxAge sets how long a client may be silent before its shards
 // are taken. The default is 10 s. A client writes four heartbeats in that time.
 func WithClientRecordMaxAge(age time.Duration) Option {
-	return option(func(s *settings) { s.maxAge = s.atLeast("WithClientRecordMaxAge", age, 100*time.Millisecond) })
+	return option(func(c *config) { c.fleet.maxAge = c.atLeast("WithClientRecordMaxAge", age, 100*time.Millisecond) })
 }
 
 // WithShardCheckFrequency sets the period of leader election, shard refresh and
 // reading the plan. The default is 1 s. Each check costs two read units. It is
 // independent of [WithClientRecordMaxAge].
 func WithShardCheckFrequency(period time.Duration) Option {
-	return option(func(s *settings) { s.checkEvery = s.atLeast("WithShardCheckFrequency", period, 10*time.Millisecond) })
+	return option(func(c *config) {
+		c.fleet.checkEvery = c.atLeast("WithShardCheckFrequency", period, 10*time.Millisecond)
+	})
 }
 
 // WithCommitFrequency sets how often a shard that has advanced stores its
 // checkpoint, which bounds what a crash repeats. The default is 5 s. Each
 // checkpoint costs one write unit.
 func WithCommitFrequency(period time.Duration) Option {
-	return option(func(s *settings) { s.commitEvery = s.atLeast("WithCommitFrequency", period, time.Millisecond) })
+	return option(func(c *config) { c.commitEvery = c.atLeast("WithCommitFrequency", period, time.Millisecond) })
 }
 
 // WithScanInterval sets the time from one scan of a shard to the next. The
 // default is 250 ms, and Kinesis's quota allows no less than 200 ms.
 func WithScanInterval(interval time.Duration) Option {
-	return option(func(s *settings) {
-		s.polling.Interval = s.atLeast("WithScanInterval", interval, 200*time.Millisecond)
+	return option(func(c *config) {
+		c.reading.Interval = c.atLeast("WithScanInterval", interval, 200*time.Millisecond)
 	})
 }
 
 // WithImmediateRescan scans again, as fast as the shard's quota allows, while
 // MillisBehindLatest exceeds the scan interval.
 func WithImmediateRescan() Option {
-	return option(func(s *settings) { s.polling.Rescan = true })
+	return option(func(c *config) { c.reading.Rescan = true })
 }
 
 // WithMaxRecords caps the records of one scan, and so of one GetRecords call.
 // The default, and Kinesis's limit, is 10,000. Fewer are asked for when memory
 // is short or the handler is slow.
 func WithMaxRecords(n int) Option {
-	return option(func(s *settings) {
-		s.require(n >= 1 && n <= maxRecords, "WithMaxRecords: must be from 1 to %d, not %d", maxRecords, n)
-		s.polling.MaxRecords = n
+	return option(func(c *config) {
+		c.require(n >= 1 && n <= maxRecords, "WithMaxRecords: must be from 1 to %d, not %d", maxRecords, n)
+		c.reading.MaxRecords = n
 	})
 }
 
 // WithStartPosition says where the application begins a stream that it has
 // never read. It is stored then, and ignored ever after. The default is [Oldest].
 func WithStartPosition(p Position) Option {
-	return option(func(s *settings) { s.start = s.position("WithStartPosition", p) })
+	return option(func(c *config) { c.start = c.position("WithStartPosition", p) })
 }
 
 // WithStopPosition makes Run return nil once the fleet has acknowledged every
 // record before p, on every shard. Later records are not delivered.
 func WithStopPosition(p Position) Option {
-	return option(func(s *settings) {
-		s.require(p.kind != oldest, "WithStopPosition: must be Latest() or AtTime(t), since nothing comes before Oldest()")
-		s.stop = s.position("WithStopPosition", p)
+	return option(func(c *config) {
+		c.require(p.position.Kind != catalog.Oldest, "WithStopPosition: must be Latest() or AtTime(t), since nothing comes before Oldest()")
+		c.stop = c.position("WithStopPosition", p)
 	})
 }
 
 // WithManualCheckpointing makes only [Record.Ack] acknowledge a record, so that
 // work may go on after the handler has returned.
 func WithManualCheckpointing() Option {
-	return option(func(s *settings) { s.manual = true })
+	return option(func(c *config) { c.delivery.Manual = true })
 }
 
 // WithDrainTimeout sets how long a shard that is being given up waits for its
 // outstanding records. The default is 20 s.
 func WithDrainTimeout(timeout time.Duration) Option {
-	return option(func(s *settings) { s.drainTimeout = s.atLeast("WithDrainTimeout", timeout, time.Millisecond) })
+	return option(func(c *config) { c.delivery.DrainTimeout = c.atLeast("WithDrainTimeout", timeout, time.Millisecond) })
 }
 
 // WithAckTimeout sets how long a record may go unanswered from its first
 // delivery, retries included. It has then failed with [ErrAckTimeout], and is
 // not retried. The default is 5 min.
 func WithAckTimeout(timeout time.Duration) Option {
-	return option(func(s *settings) { s.ackTimeout = s.atLeast("WithAckTimeout", timeout, time.Millisecond) })
+	return option(func(c *config) { c.delivery.AckTimeout = c.atLeast("WithAckTimeout", timeout, time.Millisecond) })
 }
 
 // WithRetries calls a handler that returned an error up to n more times, waiting
 // backoff before each. Later records wait, so order holds. [Record.Fail] is never
 // retried. The default is no retries.
 func WithRetries(n int, backoff time.Duration) Option {
-	return option(func(s *settings) {
-		s.require(n >= 0, "WithRetries: n must be at least 0, not %d", n)
-		s.retries, s.retryBackoff = n, s.atLeast("WithRetries: backoff", backoff, 0)
+	return option(func(c *config) {
+		c.require(n >= 0, "WithRetries: n must be at least 0, not %d", n)
+		c.delivery.Retries = delivery.Retries{Count: n, Backoff: c.atLeast("WithRetries: backoff", backoff, 0)}
 	})
 }
 
-// WithFailureHandler decides the fate of a record that has failed, after its
+// WithFailureHandler decides what becomes of a record that has failed, after its
 // retries. Nil skips the record: write it to a dead-letter queue first. An error
 // stops Run, as a failure does by default.
 //
 // A shard's failures are decided one at a time, and no handler call starts on
 // the shard meanwhile.
 func WithFailureHandler(handle func(context.Context, *Record, error) error) Option {
-	return option(func(s *settings) {
-		s.require(handle != nil, "WithFailureHandler: the function must not be nil")
-		s.failureHandler = handle
+	return option(func(c *config) {
+		c.require(handle != nil, "WithFailureHandler: the function must not be nil")
+		c.delivery.Failures.Handler = handle
 	})
 }
 
@@ -167,31 +173,31 @@ func WithFailureHandler(handle func(context.Context, *Record, error) error) Opti
 // while at most failed of a shard's last window records have failed. One more
 // stops Run, even if there is a failure handler. The count starts anew with each lease.
 func WithFailureTolerance(failed, window int) Option {
-	return option(func(s *settings) {
-		s.require(failed >= 0 && window >= 1 && failed <= window,
+	return option(func(c *config) {
+		c.require(failed >= 0 && window >= 1 && failed <= window,
 			"WithFailureTolerance: window must be at least 1 and failed from 0 to window, not %d of %d", failed, window)
-		s.tolerance.Failed, s.tolerance.Window = failed, window
+		c.delivery.Failures.Tolerance = ledger.Tolerance{Failed: failed, Window: window}
 	})
 }
 
 // WithOutageLimit makes Run stop with [ErrOutage] when calls that it depends on
 // have done nothing but fail for this long. The default is to retry for ever.
 func WithOutageLimit(limit time.Duration) Option {
-	return option(func(s *settings) { s.outageLimit = s.atLeast("WithOutageLimit", limit, time.Millisecond) })
+	return option(func(c *config) { c.outageLimit = c.atLeast("WithOutageLimit", limit, time.Millisecond) })
 }
 
 // WithLogger sets the logger. The default is [slog.Default]. It gets one Info
 // line when a shard is acquired or released, and rate-limited warnings.
 func WithLogger(logger *slog.Logger) Option {
-	return option(func(s *settings) {
-		s.require(logger != nil, "WithLogger: the logger must not be nil")
-		s.logger = logger
+	return option(func(c *config) {
+		c.require(logger != nil, "WithLogger: the logger must not be nil")
+		c.logger = logger
 	})
 }
 
 // WithHooks adds hooks. If it is given several times, they run in that order.
 func WithHooks(hooks Hooks) Option {
-	return option(func(s *settings) { s.hooks.add(hooks) })
+	return option(func(c *config) { c.hooks.add(hooks) })
 }
 
 // WithMaxBufferedBytes bounds the replies that the whole Consumer holds, from
@@ -200,9 +206,9 @@ func WithHooks(hooks Hooks) Option {
 // three fifths are in use, to leave room for garbage. One reply is always
 // admitted, however large. The default is 256 MiB.
 func WithMaxBufferedBytes(bytes int64) Option {
-	return option(func(s *settings) {
-		s.require(bytes >= 1, "WithMaxBufferedBytes: must be at least 1, not %d", bytes)
-		s.maxBuffered = bytes
+	return option(func(c *config) {
+		c.require(bytes >= 1, "WithMaxBufferedBytes: must be at least 1, not %d", bytes)
+		c.maxBuffered = bytes
 	})
 }
 
@@ -211,9 +217,9 @@ func WithMaxBufferedBytes(bytes int64) Option {
 // delivers everything below the highest record started, even during a Pause, so
 // that a handover repeats nothing. The default is 1.
 func WithKeyConcurrency(n int) Option {
-	return option(func(s *settings) {
-		s.require(n >= 1, "WithKeyConcurrency: must be at least 1, not %d", n)
-		s.keyConcurrency = n
+	return option(func(c *config) {
+		c.require(n >= 1, "WithKeyConcurrency: must be at least 1, not %d", n)
+		c.delivery.KeyConcurrency = n
 	})
 }
 
@@ -223,35 +229,35 @@ func WithKeyConcurrency(n int) Option {
 // used up. A record larger than maxBytes is a batch by itself. By default each
 // reply from Kinesis is one batch.
 func WithBatch(maxRecords, maxBytes int, maxWait time.Duration) Option {
-	return option(func(s *settings) {
-		s.require(maxRecords >= 1, "WithBatch: maxRecords must be at least 1, not %d", maxRecords)
-		s.require(maxBytes >= 1, "WithBatch: maxBytes must be at least 1, not %d", maxBytes)
-		s.batch = &batchLimits{maxRecords, maxBytes, s.atLeast("WithBatch: maxWait", maxWait, 0)}
+	return option(func(c *config) {
+		c.require(maxRecords >= 1, "WithBatch: maxRecords must be at least 1, not %d", maxRecords)
+		c.require(maxBytes >= 1, "WithBatch: maxBytes must be at least 1, not %d", maxBytes)
+		c.delivery.Batch = &delivery.BatchLimits{Records: maxRecords, Bytes: maxBytes, Wait: c.atLeast("WithBatch: maxWait", maxWait, 0)}
 	})
 }
 
 // WithMaxShards caps the shards that this client holds. Shards that no client
 // has room for go unread, and the leader reports them. The default is no limit.
 func WithMaxShards(n int) Option {
-	return option(func(s *settings) {
-		s.require(n >= 1, "WithMaxShards: must be at least 1, not %d", n)
-		s.maxShards = n
+	return option(func(c *config) {
+		c.require(n >= 1, "WithMaxShards: must be at least 1, not %d", n)
+		c.maxShards = n
 	})
 }
 
 // WithBalanceByLoad evens out the clients' bytes a second instead of their
 // numbers of shards. It takes effect once every client of the fleet has it.
 func WithBalanceByLoad() Option {
-	return option(func(s *settings) { s.balanceByLoad = true })
+	return option(func(c *config) { c.balanceByLoad = true })
 }
 
 // WithStreams adds streams, by name or ARN, for the same fleet to read. They
 // must be in one region and have different names. Clients need not all have the
 // same streams, so one can be added in a rolling deploy.
 func WithStreams(more ...string) Option {
-	return option(func(s *settings) {
+	return option(func(c *config) {
 		for _, stream := range more {
-			s.addStream("WithStreams", stream)
+			c.addStream("WithStreams", stream)
 		}
 	})
 }
@@ -261,10 +267,10 @@ func WithStreams(more ...string) Option {
 // registered if need be, and never deregistered. An ARN works only with a single
 // stream. The scan options then have no effect; checkpoints are the same either way.
 func WithEnhancedFanOut(consumerNameOrARN string) Option {
-	return option(func(s *settings) { s.fanOut = &consumerNameOrARN })
+	return option(func(c *config) { c.fanOut, c.reading.FanOut = true, consumerNameOrARN })
 }
 
 // WithoutDeaggregation delivers KPL aggregates whole. By default they are unpacked.
 func WithoutDeaggregation() Option {
-	return option(func(s *settings) { s.unpack = false })
+	return option(func(c *config) { c.unpack = false })
 }

@@ -7,167 +7,144 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"sync"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/catalog"
+	"github.com/kinlease/kinlease/internal/delivery"
 	"github.com/kinlease/kinlease/internal/dynamo"
+	"github.com/kinlease/kinlease/internal/health"
+	"github.com/kinlease/kinlease/internal/kinesis"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/retry"
+	"github.com/kinlease/kinlease/internal/source"
 )
 
-// run is one call of Run: a start, then one membership after another.
-type run struct {
-	*settings
-	consumer *Consumer
-	handler  BatchHandler
-	batched  bool
-	name     string
-	log      *slog.Logger
-	began    time.Time
-
-	// base has the caller's values and never ends. stopping ends when delivery
-	// must stop; leaving ends then too, or earlier at a Shutdown.
-	base, stopping, leaving context.Context
-	stop, leave             context.CancelFunc
-
-	// Set by start.
-	clients *awscall.Clients
-	store   *dynamo.Store
-	reads   map[string]*stream // by name
-	stopAt  time.Time          // by Kinesis's clock; zero for never
-
-	health   health
-	troubles troubleLog
-	// stuck has the application's calls that outlived their lease. Only the
-	// goroutine of Run uses it.
-	stuck map[model.LeaseKey][]<-chan struct{}
-
-	mu      sync.Mutex
-	failure error
-}
-
-func newRun(ctx context.Context, c *Consumer, h BatchHandler, batched bool) *run {
-	r := &run{
-		settings: c.settings, consumer: c, handler: h, batched: batched, name: c.settings.clientName, began: time.Now(),
-		base:  context.WithValue(context.WithoutCancel(ctx), inside{c}, true),
-		reads: map[string]*stream{}, stuck: map[model.LeaseKey][]<-chan struct{}{},
+// run connects the parts of a client. It checks the streams and tables, and then
+// joins the fleet, again after each lapse, until the run is to end.
+func run(c *config, deliver delivery.Config[*Record], life *lifecycle, board *statusBoard) error {
+	began, name := time.Now(), c.clientName
+	if name == "" {
+		name, _ = os.Hostname() // the name is only for people
 	}
-	if r.name == "" {
-		r.name, _ = os.Hostname() // the name is only for people
-	}
-	r.log = cmp.Or(r.logger, slog.Default()).With("app", r.app, "client", r.name)
-	r.stopping, r.stop = context.WithCancel(ctx)
-	r.leaving, r.leave = context.WithCancel(r.stopping)
-	return r
-}
+	events := newEvents(c, cmp.Or(c.logger, slog.Default()).With("app", c.app, "client", name), life)
+	monitor := events.monitor
 
-// now is a monotonic reading, cheap enough to take for each record.
-func (r *run) now() time.Duration { return time.Since(r.began) }
-
-// fail stops the run. The first error is the one that Run returns.
-func (r *run) fail(err error) {
-	r.mu.Lock()
-	if r.failure == nil {
-		r.failure = err
-	}
-	r.mu.Unlock()
-	r.stop()
-}
-
-func (r *run) execute() error {
-	// A Shutdown waits for successors for a max age at most, whatever the loops are doing.
-	context.AfterFunc(r.leaving, func() {
-		_ = retry.Sleep(r.stopping, r.maxAge)
-		r.stop()
-	})
-	var err error
-	if r.clients, r.store, err = r.connect(r.leaving); err != nil {
-		if r.leaving.Err() != nil {
+	clients, store, err := c.connect(life.leaving)
+	if err != nil {
+		if life.leaving.Err() != nil {
 			return nil
 		}
 		return fmt.Errorf("kinlease: %w", err)
 	}
-	defer r.clients.Close()
-	if r.start() {
-		for r.leaving.Err() == nil {
-			if m := r.join(); m != nil {
-				m.serve()
-			}
+	defer clients.Close()
+	openSource := func(ref model.StreamRef) source.Source { return kinesis.New(clients.Kinesis, ref, c.reading) }
+	streams := catalog.New(openSource, store, monitor)
+	if err := start(life.leaving, c, began, streams, store, monitor); err != nil {
+		if life.leaving.Err() == nil {
+			life.fail(fmt.Errorf("kinlease: %w", err))
 		}
+		return life.result()
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.failure
+
+	row := model.Client{
+		Name: name, MaxAge: c.fleet.maxAge, CheckEvery: c.fleet.checkEvery, MaxShards: c.maxShards,
+		BalanceByLoad: c.balanceByLoad, StopAt: streams.Entries()[0].StopTime(life.leaving, c.stop.position),
+	}
+	for _, ref := range c.streams {
+		row.Streams = append(row.Streams, ref.String())
+	}
+	shardConfig := shardConfig{
+		fleet: c.fleet, commitEvery: c.commitEvery, balanceByLoad: c.balanceByLoad,
+		unpack: c.unpack, stopAt: row.StopAt, delivery: deliver,
+	}
+	stuck := stuckCalls{}
+	for life.leaving.Err() == nil {
+		member := join(row, c.fleet, store, life, monitor)
+		if member == nil {
+			break
+		}
+		events.log.DebugContext(life.values, "kinlease: joined", "id", member.id)
+		consumers := &shardConsumer{config: shardConfig, store: store, member: member, life: life, events: events, board: board}
+		coordinator := newCoordinator(c.fleet, member, life, monitor,
+			newFleetWatcher(member.id, c.fleet, store, events.log),
+			newLeader(member, c.fleet, store, streams, monitor, events.log),
+			newShardSet(member, row, streams, consumers.consume, stuck, monitor))
+		board.setMember(member)
+		member.whileBeating(func() {
+			defer board.setMember(nil)
+			coordinator.run()
+		})
+	}
+	return life.result()
 }
 
-func (s *settings) connect(ctx context.Context) (*awscall.Clients, *dynamo.Store, error) {
-	clients, err := awscall.Connect(ctx, s.aws, s.region)
+func (c *config) connect(ctx context.Context) (*awscall.Clients, *dynamo.Store, error) {
+	clients, err := awscall.Connect(ctx, c.aws, c.region)
 	if err != nil {
 		return nil, nil, err
 	}
 	return clients, dynamo.New(dynamo.Config{
-		App: s.app, ClientsTable: s.clientsTable, LeaseTable: s.leaseTable,
-		Clients: clients.Members, Leases: clients.Leases, Timeout: s.callTimeout(),
+		App: c.app, ClientsTable: c.clientsTable, LeaseTable: c.leaseTable,
+		Clients: clients.Members, Leases: clients.Leases, Timeout: c.fleet.callTimeout(),
 	}), nil
 }
 
-// start checks the streams and tables, and reports whether to go on. Streams
+// tableStore is what the start needs of the tables.
+type tableStore interface {
+	EnsureTables(ctx context.Context, create bool) error
+	TryLeases(ctx context.Context) error
+}
+
+// start checks the streams and tables, and adds the streams to the catalog. Streams
 // come first, so that a mistyped name leaves no tables behind.
-func (r *run) start() bool {
-	ctx := r.leaving
-	for _, ref := range r.streams {
-		s := newStream(r, ref)
-		r.reads[ref.Name] = s
-		if !r.insist(func() error { return s.Ping(ctx) }) {
-			return false
+func start(ctx context.Context, c *config, began time.Time, streams *catalog.Catalog, tables tableStore, monitor *health.Monitor) error {
+	var entries []*catalog.Entry
+	var steps []func(context.Context) error
+	for _, ref := range c.streams {
+		entry := streams.Open(ref, c.start.position, began)
+		entries, steps = append(entries, entry), append(steps, entry.Source.Ping)
+	}
+	steps = append(steps, func(ctx context.Context) error { return tables.EnsureTables(ctx, c.createTables) }, tables.TryLeases)
+	for _, entry := range entries {
+		steps = append(steps, entry.Prepare)
+	}
+	for _, step := range steps {
+		if err := retryUntilDone(ctx, monitor, step); err != nil {
+			return err
 		}
 	}
-	r.health.listing.succeeded()
-	if !r.insist(func() error { return r.store.EnsureTables(ctx, r.createTables) }) ||
-		!r.insist(func() error { return r.store.TryLeases(ctx) }) {
-		return false
-	}
+	monitor.Observe(health.Listing, health.Subject{}, nil) // each Ping was a listing
 	shards := 0
-	for _, ref := range r.streams {
-		s := r.reads[ref.Name]
-		if !r.insist(func() error { return s.prepare(ctx) }) {
-			return false
-		}
-		shards += s.openShards
+	for _, entry := range entries {
+		streams.Add(entry)
+		shards += entry.OpenShards()
 	}
 	if shards > dynamo.MaxShards {
-		r.fail(fmt.Errorf("kinlease: the streams have %d open shards and one application supports %d: "+
-			"merge shards, or divide the streams among applications", shards, dynamo.MaxShards))
-		return false
+		return fmt.Errorf("the streams have %d open shards and one application supports %d: "+
+			"merge shards, or divide the streams among applications", shards, dynamo.MaxShards)
 	}
-	r.stopAt = r.reads[r.streams[0].Name].stopTime(ctx)
-	return true
+	return nil
 }
 
-// insist repeats a step of the start until it succeeds or the run is over.
-func (r *run) insist(step func() error) bool {
-	var needed dependency
-	for pace := retryPace(); ; {
-		err := step()
-		switch {
-		case r.leaving.Err() != nil:
-			return false
-		case err == nil:
-			return true
-		case needsMending(err):
-			r.fail(fmt.Errorf("kinlease: %w", err))
-			return false
+// retryUntilDone repeats a step of the start until it succeeds, fails permanently or ctx ends.
+func retryUntilDone(ctx context.Context, monitor *health.Monitor, step func(context.Context) error) error {
+	for backoff := retry.UntilAnswered(); ; {
+		err := step(ctx)
+		if ctx.Err() != nil || isPermanent(err) {
+			return cmp.Or(ctx.Err(), err)
 		}
-		r.observe(&needed, Shard{}, err)
-		if retry.Sleep(r.leaving, pace.Next()) != nil {
-			return false
+		if monitor.Observe(health.Starting, health.Subject{}, err); err == nil {
+			return nil
+		}
+		if err := retry.Sleep(ctx, backoff.Next()); err != nil {
+			return err
 		}
 	}
 }
 
-// needsMending reports whether an error at the start would only be met again.
-func needsMending(err error) bool {
+// isPermanent reports whether an error at the start would only be met again.
+func isPermanent(err error) bool {
 	kind := awscall.KindOf(err)
 	return kind == awscall.Denied || kind == awscall.Missing || kind == awscall.Invalid || errors.Is(err, model.ErrIncompatible)
 }

@@ -48,7 +48,7 @@ func (s *Store) TryLeases(ctx context.Context) error {
 // Claim makes one attempt to take a lease, if its epoch is still the one seen.
 // It may be repeated with the same arguments. The lease returned holds the
 // checkpoint to resume from, which may be later than the one seen.
-func (s *Store) Claim(ctx context.Context, seen model.Lease, owner string) (model.Lease, error) {
+func (s *Store) Claim(ctx context.Context, seen model.Lease, owner string, failures int) (model.Lease, error) {
 	e := expression{returns: wholeRow}
 	e.stamp("lease")
 	e.set("owner", text(owner))
@@ -56,7 +56,7 @@ func (s *Store) Claim(ctx context.Context, seen model.Lease, owner string) (mode
 	e.set("writes", number(0))
 	e.requireCounter("epoch", seen.Epoch)
 	e.requireAbsent("finished")
-	row, err := s.leases.once().update(ctx, leaseID(seen.LeaseKey), &e)
+	row, err := s.leases.afterFailures(failures).update(ctx, leaseID(seen.LeaseKey), &e)
 	if err == nil {
 		return s.decodeLease(row)
 	} else if !refused(err) {
@@ -76,7 +76,7 @@ func (s *Store) Claim(ctx context.Context, seen model.Lease, owner string) (mode
 // Save makes one attempt to store a held lease's Progress, and with release to
 // free the lease in the same write. The caller raises Writes for every attempt,
 // so that one which lands late cannot undo a later one.
-func (s *Store) Save(ctx context.Context, held model.Lease, release bool) error {
+func (s *Store) Save(ctx context.Context, held model.Lease, release bool, failures int) error {
 	var e expression
 	e.set("writes", number(held.Writes))
 	e.setProgress(held.Progress)
@@ -87,7 +87,7 @@ func (s *Store) Save(ctx context.Context, held model.Lease, release bool) error 
 	e.require("epoch", "=", number(held.Epoch))
 	e.require("owner", "=", text(held.Owner))
 	e.require("writes", "<", number(held.Writes))
-	_, err := s.leases.once().update(ctx, leaseID(held.LeaseKey), &e)
+	_, err := s.leases.afterFailures(failures).update(ctx, leaseID(held.LeaseKey), &e)
 	if !refused(err) {
 		return err
 	}

@@ -44,14 +44,6 @@ func New(c Config) *Store {
 	return &Store{clients: open(c.Clients, c.ClientsTable), leases: open(c.Leases, c.LeaseTable)}
 }
 
-// Patient returns a Store for a lease write that has failed so many times in a
-// row. It waits longer, since DynamoDB may be slow rather than silent.
-func (s *Store) Patient(failures int) *Store {
-	patient := *s
-	patient.leases.effort.Timeout <<= min(failures, 2)
-	return &patient
-}
-
 // DefaultTables returns the table names of an application that chose none.
 func DefaultTables(app string) (clients, leases string) { return app + "-clients", app + "-leases" }
 
@@ -75,6 +67,13 @@ type table struct {
 func (t table) once() table {
 	t.effort.Attempts = 1
 	return t
+}
+
+// afterFailures makes one attempt, which waits the longer the more have failed
+// in a row, since DynamoDB may be slow rather than silent.
+func (t table) afterFailures(failures int) table {
+	t.effort.Timeout <<= min(failures, 2)
+	return t.once()
 }
 
 func call[In, Out any](ctx context.Context, t table, operation string, in In,

@@ -3,11 +3,13 @@ package ledger
 import (
 	"context"
 	"time"
+
+	"github.com/kinlease/kinlease/internal/model"
 )
 
-// cohort is the records started within a short time of each other. They share
+// group is the records started within a short time of each other. They share
 // a context and a deadline, so that neither costs anything per record.
-type cohort struct {
+type group struct {
 	ctx            context.Context
 	cancel         context.CancelCauseFunc
 	opened, latest time.Duration
@@ -17,40 +19,40 @@ type cohort struct {
 }
 
 // Call is one handler call, with its retries.
-type Call struct{ cohort *cohort }
+type Call struct{ group *group }
 
 // Context is the handler's.
-func (c Call) Context() context.Context { return c.cohort.ctx }
+func (c Call) Context() context.Context { return c.group.ctx }
 
 // Start begins a call for consecutive records. now is any monotonic reading.
-// flush admits them even in a drain, as a half-filled batch must be.
+// evenInDrain admits them even in a drain, as a half-filled batch must be.
 //
 // If ok is false the records must not be delivered: not yet, if there is a
-// channel to wait on while a failure is judged, and otherwise never.
-func (l *Ledger[T]) Start(tickets []Ticket[T], now time.Duration, flush bool) (call Call, wait <-chan struct{}, ok bool) {
+// channel to wait on while a failure is decided, and otherwise never.
+func (l *Ledger[T]) Start(tickets []Ticket[T], now time.Duration, evenInDrain bool) (call Call, wait <-chan struct{}, ok bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	first := tickets[0].ordinal
+	first := tickets[0].Ordinal()
 	switch {
-	case l.closed || first >= l.limit || !flush && first > l.lastStarted && l.config.Drain.Err() != nil:
+	case l.closed || first >= l.limit || !evenInDrain && first > l.lastStarted && l.config.Drain.Err() != nil:
 		return Call{}, nil, false
 	case len(l.failures) > 0:
-		return Call{}, l.judged, false
+		return Call{}, l.decided, false
 	}
-	c := l.currentCohort(now)
+	c := l.currentGroup(now)
 	c.latest = now
 	c.calls++
 	c.unanswered += len(tickets)
 	for _, t := range tickets {
-		t.entry.state, t.entry.cohort = started, c
+		t.entry.state, t.entry.group = started, c
 	}
-	l.lastStarted = max(l.lastStarted, tickets[len(tickets)-1].ordinal)
+	l.lastStarted = max(l.lastStarted, tickets[len(tickets)-1].Ordinal())
 	return Call{c}, nil, true
 }
 
-func (l *Ledger[T]) currentCohort(now time.Duration) *cohort {
-	if n := len(l.cohorts); n > 0 && !l.cohorts[n-1].sealed {
-		c := l.cohorts[n-1]
+func (l *Ledger[T]) currentGroup(now time.Duration) *group {
+	if n := len(l.groups); n > 0 && !l.groups[n-1].sealed {
+		c := l.groups[n-1]
 		if c.unanswered+c.calls == 0 {
 			c.opened = now
 		}
@@ -60,25 +62,25 @@ func (l *Ledger[T]) currentCohort(now time.Duration) *cohort {
 		}
 		c.sealed = true
 	}
-	for len(l.cohorts) > 0 && l.cohorts[0].unanswered == 0 {
-		l.cohorts = l.cohorts[1:]
+	for len(l.groups) > 0 && l.groups[0].unanswered == 0 {
+		l.groups = l.groups[1:]
 	}
-	c := &cohort{opened: now}
+	c := &group{opened: now}
 	c.ctx, c.cancel = context.WithCancelCause(l.config.Context)
-	l.cohorts = append(l.cohorts, c)
+	l.groups = append(l.groups, c)
 	return c
 }
 
-func (l *Ledger[T]) leaveCohort(e *entry[T]) {
-	if c := e.cohort; c != nil {
-		e.cohort = nil
+func (l *Ledger[T]) leaveGroup(e *entry[T]) {
+	if c := e.group; c != nil {
+		e.group = nil
 		c.unanswered--
-		c.retireIfDone()
+		c.cancelIfDone()
 	}
 }
 
-// retireIfDone frees the context, which its parent would otherwise keep.
-func (c *cohort) retireIfDone() {
+// cancelIfDone frees the context, which its parent would otherwise keep.
+func (c *group) cancelIfDone() {
 	if c.sealed && c.unanswered+c.calls == 0 {
 		c.cancel(nil)
 	}
@@ -89,7 +91,7 @@ func (l *Ledger[T]) Unanswered(tickets []Ticket[T]) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, t := range tickets {
-		if t.is(started) {
+		if t.entry.state == started {
 			return true
 		}
 	}
@@ -103,15 +105,15 @@ func (l *Ledger[T]) Finish(call Call, tickets []Ticket[T], err error) {
 	defer l.mu.Unlock()
 	for _, t := range tickets {
 		switch {
-		case !t.is(started):
+		case t.entry.state != started:
 		case err != nil:
 			l.fail(t.entry, err)
 		case !l.config.Manual:
 			l.acknowledge(t.entry)
 		}
 	}
-	call.cohort.calls--
-	call.cohort.retireIfDone()
+	call.group.calls--
+	call.group.cancelIfDone()
 }
 
 // Expire fails the records whose time is up, and returns how long it will be
@@ -119,7 +121,7 @@ func (l *Ledger[T]) Finish(call Call, tickets []Ticket[T], err error) {
 func (l *Ledger[T]) Expire(now time.Duration) time.Duration {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, c := range l.cohorts {
+	for _, c := range l.groups {
 		if c.unanswered == 0 {
 			continue
 		}
@@ -127,10 +129,10 @@ func (l *Ledger[T]) Expire(now time.Duration) time.Duration {
 			return left
 		}
 		c.sealed = true
-		c.cancel(l.config.TimeoutErr)
+		c.cancel(model.ErrAckTimeout)
 		for e := l.head; e != nil && c.unanswered > 0; e = e.next {
-			if e.cohort == c {
-				l.fail(e, l.config.TimeoutErr)
+			if e.group == c {
+				l.fail(e, model.ErrAckTimeout)
 			}
 		}
 	}

@@ -2,7 +2,7 @@ package ledger
 
 import "slices"
 
-// Failure is a record that awaits a verdict. No call starts until it has one.
+// Failure is a record that awaits a decision. No call starts until it has one.
 type Failure[T any] struct {
 	Ticket[T]
 	Item T
@@ -17,7 +17,7 @@ func (t Ticket[T]) Fail(err error) {
 	l := t.entry.ledger
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if t.is(started) {
+	if t.entry.state == started {
 		l.fail(t.entry, err)
 	}
 }
@@ -26,35 +26,35 @@ func (l *Ledger[T]) fail(e *entry[T], err error) {
 	if l.closed {
 		return
 	}
-	l.leaveCohort(e)
+	l.leaveGroup(e)
 	if l.config.Drain.Err() != nil || e.ordinal > l.limit {
 		if e.ordinal < l.limit {
-			l.unjudged = Failure[T]{Ticket[T]{e, e.ordinal}, e.item, err}
+			l.undecided = Failure[T]{Ticket[T]{e}, e.item, err}
 		}
 		l.handBack(e)
 		return
 	}
 	if len(l.failures) == 0 {
-		l.judged = make(chan struct{})
+		l.decided = make(chan struct{})
 	}
 	e.state = failed
-	l.failures = append(l.failures, Failure[T]{Ticket[T]{e, e.ordinal}, e.item, err})
-	l.signal()
+	l.failures = append(l.failures, Failure[T]{Ticket[T]{e}, e.item, err})
+	l.changed.Notify()
 }
 
 func (l *Ledger[T]) handBack(e *entry[T]) {
 	e.state, l.limit = handedBack, min(l.limit, e.ordinal)
-	l.signal()
+	l.changed.Notify()
 }
 
-// Unjudged returns the earliest failure that a drain handed back. Its Err is nil if there is none.
-func (l *Ledger[T]) Unjudged() Failure[T] {
+// Undecided returns the earliest failure that a drain handed back. Its Err is nil if there is none.
+func (l *Ledger[T]) Undecided() Failure[T] {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.unjudged
+	return l.undecided
 }
 
-// NextFailure returns the failure to judge next.
+// NextFailure returns the failure to decide next.
 func (l *Ledger[T]) NextFailure() (f Failure[T], ok bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -64,9 +64,9 @@ func (l *Ledger[T]) NextFailure() (f Failure[T], ok bool) {
 	return l.failures[0], true
 }
 
-// Judge gives the verdict on NextFailure's record: it counts as acknowledged,
+// Decide settles NextFailure's record: it counts as acknowledged,
 // or it goes to the next owner with all after it.
-func (l *Ledger[T]) Judge(skip bool) {
+func (l *Ledger[T]) Decide(skip bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.closed {
@@ -79,10 +79,10 @@ func (l *Ledger[T]) Judge(skip bool) {
 		l.acknowledge(e)
 	} else {
 		l.handBack(e)
-		l.failures = slices.DeleteFunc(l.failures, func(f Failure[T]) bool { return f.ordinal > l.limit })
+		l.failures = slices.DeleteFunc(l.failures, func(f Failure[T]) bool { return f.Ordinal() > l.limit })
 	}
 	if len(l.failures) == 0 {
-		close(l.judged)
+		close(l.decided)
 	}
 }
 

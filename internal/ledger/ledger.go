@@ -11,16 +11,17 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/syncx"
 )
 
 type state uint8
 
 const (
-	free       state = iota
-	waiting          // not yet given to the handler
-	started          // awaiting its answer
-	failed           // awaiting a verdict
-	handedBack       // left, with all after it, to the next owner
+	acknowledged state = iota
+	waiting            // not yet given to the handler
+	started            // awaiting its answer
+	failed             // awaiting a decision
+	handedBack         // left, with all after it, to the next owner
 )
 
 // entry is an unacknowledged record, in a list kept in shard order.
@@ -31,21 +32,15 @@ type entry[T any] struct {
 	state      state
 	before     model.Checkpoint // the checkpoint while this entry is first
 	arrival    time.Time
-	cohort     *cohort
+	group      *group
 	item       T
 }
 
-// Ticket stands for one record. Entries are reused, so a ticket that outlives
-// its record is recognised by its ordinal, and does nothing.
-type Ticket[T any] struct {
-	entry   *entry[T]
-	ordinal int64
-}
+// Ticket stands for one record. The zero value ignores answers.
+type Ticket[T any] struct{ entry *entry[T] }
 
 // Ordinal counts the records added before this one.
-func (t Ticket[T]) Ordinal() int64 { return t.ordinal }
-
-func (t Ticket[T]) is(s state) bool { return t.entry.ordinal == t.ordinal && t.entry.state == s }
+func (t Ticket[T]) Ordinal() int64 { return t.entry.ordinal }
 
 // Config is fixed for a Ledger's life.
 type Config struct {
@@ -57,19 +52,17 @@ type Config struct {
 	Drain context.Context
 	// Manual makes Ack count, instead of a handler's nil.
 	Manual bool
-	// A record fails with TimeoutErr when it has had no answer for Timeout.
-	Timeout    time.Duration
-	TimeoutErr error
+	// A record fails with ErrAckTimeout when it has had no answer for Timeout.
+	Timeout time.Duration
 }
 
 // Ledger is safe for concurrent use. T is what a failure should name.
 type Ledger[T any] struct {
 	config  Config
-	changed chan struct{}
+	changed syncx.Signal
 
 	mu          sync.Mutex
 	head, tail  *entry[T]
-	spare       *entry[T]
 	last        model.Checkpoint // of the last record added
 	added       int64
 	acked       int64
@@ -79,10 +72,10 @@ type Ledger[T any] struct {
 	note        note
 
 	watched, closed bool
-	cohorts         []*cohort
+	groups          []*group
 	failures        []Failure[T]
-	unjudged        Failure[T]
-	judged          chan struct{} // closed when failures runs empty
+	undecided       Failure[T]
+	decided         chan struct{} // closed when failures runs empty
 }
 
 // note is a time that becomes readUntil once the records before it are acknowledged.
@@ -94,31 +87,19 @@ type note struct {
 // New returns a Ledger that goes on from stored progress.
 func New[T any](config Config, from Progress) *Ledger[T] {
 	return &Ledger[T]{
-		config: config, changed: make(chan struct{}, 1),
+		config: config, changed: syncx.NewSignal(),
 		last: from.Checkpoint, readUntil: from.ReadUntil, lastStarted: -1, limit: math.MaxInt64,
 	}
 }
 
-// Changed signals a failure, a hand-back, and Settled becoming true.
+// Changed signals a failure, a record handed back, and Settled becoming true.
 func (l *Ledger[T]) Changed() <-chan struct{} { return l.changed }
-
-func (l *Ledger[T]) signal() {
-	select {
-	case l.changed <- struct{}{}:
-	default:
-	}
-}
 
 // Add enters the shard's next record.
 func (l *Ledger[T]) Add(at *model.Checkpoint, item T) Ticket[T] {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.spare == nil {
-		l.grow()
-	}
-	e := l.spare
-	l.spare = e.next
-	e.prev, e.next, e.ordinal, e.state, e.before, e.arrival, e.item = l.tail, nil, l.added, waiting, l.last, at.Arrival, item
+	e := &entry[T]{ledger: l, prev: l.tail, ordinal: l.added, state: waiting, before: l.last, arrival: at.Arrival, item: item}
 	if l.tail == nil {
 		l.head = e
 	} else {
@@ -126,16 +107,7 @@ func (l *Ledger[T]) Add(at *model.Checkpoint, item T) Ticket[T] {
 	}
 	l.tail, l.last = e, *at
 	l.added++
-	return Ticket[T]{e, e.ordinal}
-}
-
-// grow starts with one entry, which is all that automatic checkpoints need.
-func (l *Ledger[T]) grow() {
-	entries := make([]entry[T], min(1+l.added-l.acked, 64))
-	for i := range entries {
-		entries[i].ledger, entries[i].next = l, l.spare
-		l.spare = &entries[i]
-	}
+	return Ticket[T]{e}
 }
 
 // Ack acknowledges a record in manual mode. The first answer stands.
@@ -146,7 +118,7 @@ func (t Ticket[T]) Ack() {
 	l := t.entry.ledger
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if t.is(started) {
+	if t.entry.state == started {
 		l.acknowledge(t.entry)
 	}
 }
@@ -155,7 +127,7 @@ func (l *Ledger[T]) acknowledge(e *entry[T]) {
 	if l.closed {
 		return
 	}
-	l.leaveCohort(e)
+	l.leaveGroup(e)
 	if e.prev == nil {
 		l.head = e.next
 	} else {
@@ -166,12 +138,10 @@ func (l *Ledger[T]) acknowledge(e *entry[T]) {
 	} else {
 		e.next.prev = e.prev
 	}
-	var none T
-	e.state, e.item, e.prev, e.next = free, none, nil, l.spare
-	l.spare = e
+	e.state, e.prev, e.next = acknowledged, nil, nil // the application may keep the record, and so the entry
 	l.acked++
 	if l.watched && l.settled() {
-		l.signal()
+		l.changed.Notify()
 	}
 }
 
@@ -179,11 +149,11 @@ func (l *Ledger[T]) acknowledge(e *entry[T]) {
 func (l *Ledger[T]) Note(until time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.honourNote()
+	l.applyNote()
 	l.note = note{until, l.added}
 }
 
-func (l *Ledger[T]) honourNote() {
+func (l *Ledger[T]) applyNote() {
 	if l.head == nil || l.head.ordinal >= l.note.ordinal {
 		l.readUntil = model.Later(l.readUntil, l.note.until)
 	}
@@ -205,7 +175,7 @@ type Progress struct {
 func (l *Ledger[T]) Progress() Progress {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.honourNote()
+	l.applyNote()
 	if e := l.head; e != nil {
 		return Progress{Checkpoint: e.before, ReadUntil: l.readUntil, Records: e.ordinal, Outstanding: true, OldestArrival: e.arrival}
 	}
@@ -235,14 +205,11 @@ func (l *Ledger[T]) Close() Progress {
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	var none T
-	for _, e := range []*entry[T]{l.head, l.spare} {
-		for e != nil {
-			next := e.next
-			e.prev, e.next, e.cohort, e.item, e.state = nil, nil, nil, none, handedBack
-			e = next
-		}
+	for e := l.head; e != nil; {
+		next := e.next
+		e.prev, e.next, e.group, e.state = nil, nil, nil, handedBack
+		e = next
 	}
-	l.tail, l.spare, l.cohorts, l.failures, l.unjudged = l.head, nil, nil, nil, Failure[T]{}
+	l.tail, l.groups, l.failures, l.undecided = l.head, nil, nil, Failure[T]{}
 	return progress
 }

@@ -25,13 +25,13 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-var errFailed, errTimeout = errors.New("failed"), errors.New("timed out")
+var errFailed, errTimeout = errors.New("failed"), model.ErrAckTimeout
 
 // naive keeps every record's state in a slice, and works everything out from that.
 type naive struct {
 	*Ledger[int]
 	tickets  []Ticket[int]
-	states   []state // free means acknowledged
+	states   []state // acknowledged means acknowledged
 	failures []int
 	notes    []int // the nth says how many records arrived before second n
 	draining bool
@@ -74,7 +74,7 @@ func (m *naive) start(t *rapid.T) {
 func (m *naive) ack(t *rapid.T) {
 	i := m.draw(t)
 	if m.tickets[i].Ack(); m.states[i] == started {
-		m.states[i] = free
+		m.states[i] = acknowledged
 	}
 }
 
@@ -90,15 +90,15 @@ func (m *naive) fail(t *rapid.T) {
 	}
 }
 
-func (m *naive) judge(t *rapid.T) {
+func (m *naive) decide(t *rapid.T) {
 	failure, ok := m.NextFailure()
 	if require.Equal(t, len(m.failures) > 0, ok); !ok {
 		t.Skip("nothing has failed")
 	}
 	i, skip := m.failures[0], rapid.Bool().Draw(t, "skip")
 	require.Equal(t, i, failure.Item)
-	m.Judge(skip)
-	if m.failures, m.states[i] = m.failures[1:], free; !skip {
+	m.Decide(skip)
+	if m.failures, m.states[i] = m.failures[1:], acknowledged; !skip {
 		m.states[i] = handedBack
 		limit := slices.Index(m.states, handedBack)
 		m.failures = slices.DeleteFunc(m.failures, func(later int) bool { return later > limit })
@@ -111,7 +111,7 @@ func (m *naive) note(*rapid.T) {
 }
 
 func (m *naive) check(t *rapid.T) {
-	prefix := slices.IndexFunc(m.states, func(s state) bool { return s != free })
+	prefix := slices.IndexFunc(m.states, func(s state) bool { return s != acknowledged })
 	got := m.Progress()
 	require.Equal(t, prefix >= 0, got.Outstanding)
 	require.Equal(t, prefix < 0 || m.states[prefix] == waiting || m.states[prefix] == handedBack, m.Settled())
@@ -143,7 +143,7 @@ func TestTheCheckpointIsTheAcknowledgedPrefix(t *testing.T) {
 			}
 		}
 		t.Repeat(map[string]func(*rapid.T){
-			"": m.check, "add": m.add, "start": m.start, "ack": m.ack, "fail": m.fail, "judge": m.judge, "note": m.note,
+			"": m.check, "add": m.add, "start": m.start, "ack": m.ack, "fail": m.fail, "decide": m.decide, "note": m.note,
 			"add and start": func(t *rapid.T) { m.add(t); m.start(t) }, "ack several": several(m.ack),
 			"drain": func(*rapid.T) {
 				if len(m.states) > 5 {
@@ -181,7 +181,7 @@ func TestToleranceAgreesWithCountingEveryWindow(t *testing.T) {
 }
 
 func TestOnlyAnOverdueCallTimesOut(t *testing.T) {
-	l := New[int](Config{Context: t.Context(), Drain: t.Context(), Timeout: time.Minute, TimeoutErr: errTimeout}, Progress{})
+	l := New[int](Config{Context: t.Context(), Drain: t.Context(), Timeout: time.Minute}, Progress{})
 	start := func(record int, now time.Duration) (Call, []Ticket[int]) {
 		at := positionOf(record)
 		tickets := []Ticket[int]{l.Add(&at, record)}
@@ -201,6 +201,6 @@ func TestOnlyAnOverdueCallTimesOut(t *testing.T) {
 
 	l.Finish(late, tickets, nil)
 	require.Zero(t, l.Progress().Records)
-	l.Judge(true)
+	l.Decide(true)
 	require.Equal(t, positionOf(1), l.Progress().Checkpoint)
 }

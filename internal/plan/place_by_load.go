@@ -5,12 +5,12 @@ import (
 	"slices"
 )
 
-// Shares of the mean burden. The distance between what starts moves and what they
-// aim for keeps noise in the measurements from moving shards to and fro.
+// Shares of the mean total. The distance between what starts moves and what they
+// aim for keeps noise in the measurements from moving shards back and forth.
 const (
-	intolerableExcess = 0.13 // of one client over the mean
-	intolerableGap    = 0.25 // between two clients
-	leastGain         = 0.05 // by which a move must leave the taker below where the giver was
+	maxExcess = 0.13 // of one client over the mean
+	maxGap    = 0.25 // between two clients
+	leastGain = 0.05 // by which a move must leave the taker below where the giver was
 )
 
 // weigh gives each shard its load, plus a little so that idle shards spread too.
@@ -30,12 +30,12 @@ func weigh(in Input) (weights []float64, byLoad bool) {
 	return weights, true
 }
 
-// balanceLoad does nothing until some move would mend what is intolerable, or it
-// is told to, and then evens the burdens out as far as is worthwhile.
+// balanceLoad does nothing until some move would correct a large difference, or it
+// is told to, and then evens the totals out as far as is worthwhile.
 func (p *placement) balanceLoad() {
 	var mean float64
-	for _, burden := range p.burden {
-		mean += burden / float64(len(p.burden))
+	for _, total := range p.total {
+		mean += total / float64(len(p.total))
 	}
 	for even := p.EvenOut; p.narrowGap(mean, even); even = true {
 	}
@@ -43,16 +43,16 @@ func (p *placement) balanceLoad() {
 
 // narrowGap makes one move or swap between two clients that are too far apart.
 func (p *placement) narrowGap(mean float64, even bool) bool {
-	clients, gain := p.byBurden(), leastGain*mean
+	clients, gain := p.lightestFirst(), leastGain*mean
 	for _, giver := range slices.Backward(clients) {
-		least := intolerableGap * mean
+		least := maxGap * mean
 		if even {
 			least = gain
-		} else if p.burden[giver] > (1+intolerableExcess)*mean {
-			least = intolerableExcess * mean
+		} else if p.total[giver] > (1+maxExcess)*mean {
+			least = maxExcess * mean
 		}
 		for _, taker := range clients {
-			gap := p.burden[giver] - p.burden[taker]
+			gap := p.total[giver] - p.total[taker]
 			if gap <= least {
 				break
 			}

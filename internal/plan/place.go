@@ -1,10 +1,10 @@
-// Package plan decides which client should hold which shard. It is pure and
-// deterministic, and moves as few shards as it can.
 package plan
 
 import (
 	"cmp"
 	"slices"
+
+	"github.com/kinlease/kinlease/internal/model"
 )
 
 // Fit is how well a client suits a shard.
@@ -18,25 +18,19 @@ const (
 	Good
 )
 
-// Client may be given shards.
-type Client struct {
-	ID        string
-	MaxShards int // 0 for no limit
-}
-
-// Shard is a readable shard.
-type Shard struct {
+// Candidate is a readable shard to place.
+type Candidate struct {
+	model.Lease
 	Stream string
-	// Planned is the client that the last plan named, and Owner the one that
-	// holds the lease. They differ during a move. Either may be empty or gone.
-	Planned, Owner string
-	Load           int64 // bytes a second
+	// Planned is the client that the last plan named. During a move it differs
+	// from the lease's Owner. Either may be empty or gone.
+	Planned string
 }
 
-// Input is all that a plan depends on.
+// Input is all that a placement depends on.
 type Input struct {
-	Clients []Client
-	Shards  []Shard
+	Clients []model.Client
+	Shards  []Candidate
 	// Fit takes indexes into Clients and Shards.
 	Fit    func(client, shard int) Fit
 	ByLoad bool
@@ -45,7 +39,7 @@ type Input struct {
 }
 
 // Place returns, for each shard, the id of the client that should hold it, or
-// "" if none can.
+// "" if none can. It is deterministic, and moves as few shards as it can.
 func Place(in Input) []string {
 	p := newPlacement(in)
 	p.keep()
@@ -84,14 +78,14 @@ type placement struct {
 	holder   []int            // by shard
 	weight   []float64        // by shard; 1 when balancing by count
 	held     [][]int          // by client
-	burden   []float64        // by client: the sum of its shards' weights
+	total    []float64        // by client: the sum of its shards' weights
 	ofStream []map[string]int // by client
 }
 
 func newPlacement(in Input) *placement {
 	p := &placement{
 		Input: in, index: map[string]int{}, holder: slices.Repeat([]int{nobody}, len(in.Shards)),
-		held: make([][]int, len(in.Clients)), burden: make([]float64, len(in.Clients)),
+		held: make([][]int, len(in.Clients)), total: make([]float64, len(in.Clients)),
 	}
 	for i, client := range in.Clients {
 		p.index[client.ID] = i
@@ -115,12 +109,12 @@ func (p *placement) move(shard, to int) {
 	if from := p.holder[shard]; from != nobody {
 		i := slices.Index(p.held[from], shard)
 		p.held[from] = slices.Delete(p.held[from], i, i+1)
-		p.burden[from] -= p.weight[shard]
+		p.total[from] -= p.weight[shard]
 		p.ofStream[from][stream]--
 	}
 	p.holder[shard] = to
 	p.held[to] = append(p.held[to], shard)
-	p.burden[to] += p.weight[shard]
+	p.total[to] += p.weight[shard]
 	p.ofStream[to][stream]++
 }
 
@@ -153,7 +147,7 @@ func (p *placement) free() []int {
 	return free
 }
 
-// placeFree gives each free shard to the least burdened client that has room
+// placeFree gives each free shard to the least loaded client that has room
 // and at least the given fit.
 func (p *placement) placeFree(least Fit) {
 	for _, shard := range p.free() {
@@ -166,8 +160,8 @@ func (p *placement) placeFree(least Fit) {
 				best = client
 				break
 			}
-			if best == nobody || p.burden[client] < p.burden[best] ||
-				p.burden[client] == p.burden[best] && p.ofStream[client][stream] < p.ofStream[best][stream] {
+			if best == nobody || p.total[client] < p.total[best] ||
+				p.total[client] == p.total[best] && p.ofStream[client][stream] < p.ofStream[best][stream] {
 				best = client
 			}
 		}
@@ -177,12 +171,12 @@ func (p *placement) placeFree(least Fit) {
 	}
 }
 
-// byBurden returns the clients, least burdened first.
-func (p *placement) byBurden() []int {
+// lightestFirst returns the clients, least loaded first.
+func (p *placement) lightestFirst() []int {
 	clients := make([]int, len(p.Clients))
 	for i := range clients {
 		clients[i] = i
 	}
-	slices.SortStableFunc(clients, func(a, b int) int { return cmp.Compare(p.burden[a], p.burden[b]) })
+	slices.SortStableFunc(clients, func(a, b int) int { return cmp.Compare(p.total[a], p.total[b]) })
 	return clients
 }

@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	"github.com/kinlease/kinlease/internal/model"
 )
 
 // The same cases every time, unless -rapid.seed asks for others.
@@ -25,15 +27,15 @@ func drawInput(t *rapid.T, fits ...Fit) Input {
 	var in Input
 	owners := []string{"", "departed"}
 	for i := range rapid.IntRange(1, 4).Draw(t, "clients") {
-		in.Clients = append(in.Clients, Client{ID: fmt.Sprint(i), MaxShards: rapid.SampledFrom([]int{0, 0, 1, 2, 3}).Draw(t, "limit")})
+		in.Clients = append(in.Clients, model.Client{ID: fmt.Sprint(i), MaxShards: rapid.SampledFrom([]int{0, 0, 1, 2, 3}).Draw(t, "limit")})
 		owners = append(owners, fmt.Sprint(i))
 	}
 	var table [][]Fit
 	for range rapid.IntRange(0, 6).Draw(t, "shards") {
 		owner := rapid.SampledFrom(owners).Draw(t, "owner")
-		in.Shards = append(in.Shards, Shard{
-			Stream: rapid.SampledFrom([]string{"a", "b"}).Draw(t, "stream"), Planned: owner, Owner: owner,
-			Load: rapid.Int64Range(0, 1000).Draw(t, "load"),
+		in.Shards = append(in.Shards, Candidate{
+			Stream: rapid.SampledFrom([]string{"a", "b"}).Draw(t, "stream"), Planned: owner,
+			Lease: model.Lease{Owner: owner, Progress: model.Progress{Load: rapid.Int64Range(0, 1000).Draw(t, "load")}},
 		})
 		table = append(table, rapid.SliceOfN(rapid.SampledFrom(fits), len(in.Clients), len(in.Clients)).Draw(t, "fits"))
 	}
@@ -42,7 +44,7 @@ func drawInput(t *rapid.T, fits ...Fit) Input {
 }
 
 func indexOf(in Input, id string) int {
-	return slices.IndexFunc(in.Clients, func(c Client) bool { return c.ID == id })
+	return slices.IndexFunc(in.Clients, func(c model.Client) bool { return c.ID == id })
 }
 
 // cost is lower for the better placement, most important part first.
@@ -155,13 +157,13 @@ func TestByLoadLeavesNoLargeGapThatOneMoveWouldClose(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		in := Input{ByLoad: true, EvenOut: rapid.Bool().Draw(t, "even out"), Fit: func(int, int) Fit { return Good }}
 		for i := range rapid.IntRange(2, 5).Draw(t, "clients") {
-			in.Clients = append(in.Clients, Client{ID: fmt.Sprint(i)})
+			in.Clients = append(in.Clients, model.Client{ID: fmt.Sprint(i)})
 		}
 		var mean float64
 		before, after := make([]float64, len(in.Clients)), make([]float64, len(in.Clients))
 		for _, load := range rapid.SliceOfN(rapid.Int64Range(1, 1000), 1, 32).Draw(t, "loads") {
 			owner := rapid.IntRange(0, len(in.Clients)-1).Draw(t, "owner")
-			in.Shards = append(in.Shards, Shard{Planned: fmt.Sprint(owner), Owner: fmt.Sprint(owner), Load: load})
+			in.Shards = append(in.Shards, Candidate{Planned: fmt.Sprint(owner), Lease: model.Lease{Owner: fmt.Sprint(owner), Progress: model.Progress{Load: load}}})
 			before[owner] += float64(load)
 			mean += float64(load) / float64(len(in.Clients))
 		}

@@ -5,15 +5,15 @@ import "slices"
 // balanceCounts moves shards until no client could pass one, directly or
 // through others, to a client that holds two fewer.
 func (p *placement) balanceCounts() {
-	for p.relieveOne() {
+	for p.moveOne() {
 	}
 }
 
-func (p *placement) relieveOne() bool {
+func (p *placement) moveOne() bool {
 	stuck := make([]bool, len(p.Clients))
-	for _, giver := range slices.Backward(p.byBurden()) {
+	for _, giver := range slices.Backward(p.lightestFirst()) {
 		wants := func(client int) bool { return p.hasRoom(client) && len(p.held[client])+2 <= len(p.held[giver]) }
-		if !stuck[giver] && p.shed(giver, wants, stuck) {
+		if !stuck[giver] && p.passOn(giver, wants, stuck) {
 			return true
 		}
 	}
@@ -29,7 +29,7 @@ func (p *placement) makeRoom() {
 			if stuck[client] || p.Fit(client, shard) != Good {
 				continue
 			}
-			if visited := slices.Clone(stuck); p.hasRoom(client) || p.shed(client, p.hasRoom, visited) {
+			if visited := slices.Clone(stuck); p.hasRoom(client) || p.passOn(client, p.hasRoom, visited) {
 				p.move(shard, client)
 				break
 			} else {
@@ -39,11 +39,11 @@ func (p *placement) makeRoom() {
 	}
 }
 
-// shed takes one shard off giver along the shortest chain of clients that ends
+// passOn takes one shard off giver along the shortest chain of clients that ends
 // at one that wants a shard. Chains matter only when clients differ in what they
 // can read. Clients that were visited in vain need not be tried again.
-func (p *placement) shed(giver int, wants func(client int) bool, visited []bool) bool {
-	takers := p.byBurden()
+func (p *placement) passOn(giver int, wants func(client int) bool, visited []bool) bool {
+	takers := p.lightestFirst()
 	if !slices.ContainsFunc(takers, wants) {
 		return false
 	}
@@ -54,7 +54,7 @@ func (p *placement) shed(giver int, wants func(client int) bool, visited []bool)
 			if visited[taker] {
 				continue
 			}
-			shard := p.cheapestMove(queue[0], taker)
+			shard := p.bestToMove(queue[0], taker)
 			if shard == nobody {
 				continue
 			}
@@ -74,9 +74,9 @@ func (p *placement) shed(giver int, wants func(client int) bool, visited []bool)
 	return false
 }
 
-// cheapestMove picks the shard to pass on: one that need not change hands if
+// bestToMove picks the shard to pass on: one that need not change hands if
 // there is one, and then one that evens out its stream.
-func (p *placement) cheapestMove(from, to int) int {
+func (p *placement) bestToMove(from, to int) int {
 	best, bestScore := nobody, 0
 	for _, shard := range p.held[from] {
 		stream := p.Shards[shard].Stream

@@ -1,0 +1,164 @@
+package kinlease
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/catalog"
+	"github.com/kinlease/kinlease/internal/delivery"
+	"github.com/kinlease/kinlease/internal/dynamo"
+	"github.com/kinlease/kinlease/internal/kinesis"
+	"github.com/kinlease/kinlease/internal/model"
+)
+
+const (
+	maxRecords    = 10_000
+	maxNameLength = 255
+)
+
+// config is what the options come to. It does not change after New.
+type config struct {
+	app, clientName           string
+	aws                       awscall.Given
+	clientsTable, leaseTable  string
+	tablesNamed, createTables bool
+
+	streams     []model.StreamRef
+	region      string   // of the streams, if an ARN names it
+	start, stop Position // a stop at Oldest is no stop
+	reading     kinesis.Config
+	fanOut      bool
+	unpack      bool
+	maxBuffered int64
+
+	fleet         fleetConfig
+	maxShards     int
+	balanceByLoad bool
+	commitEvery   time.Duration
+	delivery      delivery.Config[*Record]
+
+	outageLimit time.Duration
+	logger      *slog.Logger
+	hooks       hookSet
+
+	problems []error
+}
+
+// fleetConfig is the timing of membership and leadership.
+type fleetConfig struct{ maxAge, checkEvery time.Duration }
+
+// watchEvery is the period at which a move under way is followed.
+func (c fleetConfig) watchEvery() time.Duration {
+	return min(max(c.checkEvery/5, 10*time.Millisecond), 200*time.Millisecond)
+}
+
+// callTimeout bounds one attempt at any DynamoDB call but a heartbeat.
+func (c fleetConfig) callTimeout() time.Duration {
+	return min(max(c.maxAge/3, time.Second), 3*time.Second)
+}
+
+// stuckAfter is how long the coordinator may take over a pass, even if its every call times out.
+func (c fleetConfig) stuckAfter() time.Duration { return c.maxAge + 2*c.checkEvery + 8*c.callTimeout() }
+
+// shardConfig says how each shard is read and checkpointed.
+type shardConfig struct {
+	fleet                 fleetConfig
+	commitEvery           time.Duration
+	balanceByLoad, unpack bool
+	stopAt                time.Time // by Kinesis's clock; zero for never
+	delivery              delivery.Config[*Record]
+}
+
+func newConfig(app, stream string, options []Option) (*config, error) {
+	c := &config{
+		app: app, createTables: true, unpack: true, maxBuffered: 256 << 20, commitEvery: 5 * time.Second,
+		fleet:    fleetConfig{maxAge: 10 * time.Second, checkEvery: time.Second},
+		reading:  kinesis.Config{Interval: 250 * time.Millisecond, MaxRecords: maxRecords},
+		delivery: delivery.Config[*Record]{KeyConcurrency: 1, DrainTimeout: 20 * time.Second, AckTimeout: 5 * time.Minute},
+	}
+	c.clientsTable, c.leaseTable = dynamo.DefaultTables(app)
+	c.addStream("stream", stream)
+	for i, o := range options {
+		if c.require(o != nil, "option %d is nil", i+1) {
+			o.apply(c)
+		}
+	}
+	c.checkNames()
+	c.checkFanOut()
+	c.require(c.delivery.Batch == nil || c.delivery.KeyConcurrency <= 1, "WithBatch and WithKeyConcurrency: %s", whyNoKeyedBatches)
+	start, stop := c.start.position, c.stop.position
+	c.require(start.Kind != catalog.AtTime || stop.Kind != catalog.AtTime || start.Time.Before(stop.Time),
+		"WithStopPosition: must be after WithStartPosition (%s), not %s", start.Time, stop.Time)
+	if len(c.problems) > 0 {
+		return nil, fmt.Errorf("kinlease: bad configuration:\n%w", errors.Join(c.problems...))
+	}
+	return c, nil
+}
+
+const whyNoKeyedBatches = "a batch is consecutive records of one shard, so it cannot be divided by key; use one or the other"
+
+func (c *config) require(ok bool, format string, args ...any) bool {
+	if !ok {
+		c.problems = append(c.problems, fmt.Errorf(format, args...))
+	}
+	return ok
+}
+
+func (c *config) atLeast(name string, value, least time.Duration) time.Duration {
+	c.require(value >= least, "%s: must be at least %s, not %s", name, least, value)
+	// "For ever" may be given as the largest Duration, which our sums would overflow.
+	return min(value, 10*365*24*time.Hour)
+}
+
+func (c *config) position(name string, p Position) Position {
+	t := p.position.Time
+	c.require(p.position.Kind != catalog.AtTime || t.Year() >= 1970 && t.Year() <= 9999,
+		"%s: the time must be in the years 1970 to 9999, not %s", name, t)
+	return p
+}
+
+func (c *config) addStream(name, nameOrARN string) {
+	ref, err := model.ParseStreamRef(nameOrARN)
+	if !c.require(err == nil, "%s: %w", name, err) {
+		return
+	}
+	for _, other := range c.streams {
+		c.require(other.Name != ref.Name, "%s: %q and %q have the same name; each stream's must differ", name, other, ref)
+	}
+	if ref.Region != "" {
+		c.require(c.region == "" || c.region == ref.Region,
+			"%s: %q is not in %s; use a Consumer for each region", name, ref, c.region)
+		c.region = ref.Region
+	}
+	c.streams = append(c.streams, ref)
+}
+
+func (c *config) checkNames() {
+	const rule = dynamo.TableNameRule
+	if c.require(c.app != "" && len(c.app) <= maxNameLength, "app: the name must be 1 to %d bytes, not %d", maxNameLength, len(c.app)) &&
+		!c.tablesNamed {
+		c.require(dynamo.ValidTable(c.clientsTable),
+			"app: %q does not make a table name (%s); change it, or use WithTables", c.app, rule)
+	}
+	for _, table := range []string{c.clientsTable, c.leaseTable} {
+		c.require(!c.tablesNamed || dynamo.ValidTable(table), "WithTables: %q is not a table name (%s)", table, rule)
+	}
+}
+
+func (c *config) checkFanOut() {
+	if !c.fanOut {
+		return
+	}
+	streamARN, err := kinesis.ParseConsumer(c.reading.FanOut)
+	if !c.require(err == nil, "WithEnhancedFanOut: %w", err) || streamARN == "" || len(c.streams) == 0 {
+		return
+	}
+	c.require(len(c.streams) == 1, "WithEnhancedFanOut and WithStreams: a consumer ARN belongs to one stream; give a name instead")
+	stream := c.streams[0]
+	c.require(len(c.streams) > 1 || streamARN == stream.ARN || stream.ARN == "" && strings.HasSuffix(streamARN, ":stream/"+stream.Name),
+		"WithEnhancedFanOut: %q is not a consumer of stream %q", c.reading.FanOut, stream)
+}

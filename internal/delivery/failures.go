@@ -1,0 +1,68 @@
+package delivery
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/kinlease/kinlease/internal/ledger"
+	"github.com/kinlease/kinlease/internal/model"
+)
+
+// FailurePolicy says what becomes of a record that has failed. With the zero value it ends the run.
+type FailurePolicy[R any] struct {
+	Handler   func(context.Context, R, error) error
+	Tolerance ledger.Tolerance // none if it has no Window
+}
+
+// decider applies a FailurePolicy to one lease's failures, one at a time.
+type decider[R any] struct {
+	policy  FailurePolicy[R]
+	timeout time.Duration // for the policy's handler
+	caller  *caller[R]
+}
+
+func newDecider[R any](policy FailurePolicy[R], timeout time.Duration, c *caller[R]) *decider[R] {
+	return &decider[R]{policy, timeout, c}
+}
+
+// decide passes on the verdict even if the failure handler ends the goroutine.
+func (d *decider[R]) decide(failure ledger.Failure[R], apply func(verdict error)) {
+	verdict := errGoexit
+	defer func() { apply(verdict) }()
+	verdict = d.verdict(failure)
+}
+
+// verdict is nil to skip the record, ErrLeaseLost to hand it back, or why the run must end.
+func (d *decider[R]) verdict(failure ledger.Failure[R]) error {
+	tolerance := &d.policy.Tolerance
+	switch {
+	case errors.Is(failure.Err, model.ErrLeaseLost), !d.caller.mayCall():
+		return model.ErrLeaseLost
+	case tolerance.Window > 0 && !tolerance.Admit(failure.Ordinal(), d.caller.ledger.Progress().Records):
+		return fmt.Errorf("%w (more than %d of the shard's last %d records have failed)",
+			failure.Err, tolerance.Failed, tolerance.Window)
+	case d.policy.Handler != nil:
+		if err := d.askHandler(failure); err != nil {
+			return err
+		}
+	case tolerance.Window == 0:
+		return fmt.Errorf("%w (it will be delivered again; to go past it, see WithFailureHandler)", failure.Err)
+	}
+	d.caller.app.Report("a failed record was skipped", failure.Item, failure.Err)
+	return nil
+}
+
+func (d *decider[R]) askHandler(failure ledger.Failure[R]) error {
+	ctx, cancel := context.WithTimeoutCause(d.caller.held, d.timeout, model.ErrAckTimeout)
+	defer cancel()
+	err := Protect(func() error { return d.policy.Handler(ctx, failure.Item, failure.Err) })
+	switch {
+	case err != nil && d.caller.held.Err() != nil:
+		return model.ErrLeaseLost
+	case err != nil && !errors.Is(err, failure.Err):
+		return fmt.Errorf("%w; then the failure handler: %w", failure.Err, err)
+	}
+	return err
+}

@@ -1,0 +1,171 @@
+// Package plan decides which client holds which shard. [Next] is the leader's
+// side, and [Reconcile] every client's. Everything here is pure.
+package plan
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/source"
+)
+
+const (
+	// loadEvery is how often a fleet that balances by load, and has any, is reviewed.
+	loadEvery = 30 * time.Second
+	// loadSettles is how long after a change the loads are evened out once more. The first
+	// measurements are rough, and may leave a fleet so near the threshold that noise moves a shard.
+	loadSettles = 2 * time.Minute
+)
+
+// Snapshot is what the leader knows in one pass.
+type Snapshot struct {
+	Clients  []model.Client           // those that are not evicted
+	Listings map[string]model.Listing // by stream name, of every stream that a client reads
+	Plan     model.Plan
+	// Leases is for Next only. They are read only if Review asks, so that an idle fleet costs no more.
+	Leases     map[model.LeaseKey]model.Lease
+	CheckEvery time.Duration
+}
+
+// LeaderState is what a leader remembers between passes. A term starts with the zero value.
+type LeaderState struct {
+	inputs      string    // of the last plan; see fingerprint
+	plannedAt   time.Time // when that was made
+	unevenSince time.Time // the last change of plan or start of load
+	evenedOut   bool
+	// evacuateAt is when the clients that cannot read a stream lose its shards.
+	evacuateAt map[string]time.Time
+}
+
+// Decision is what the leader is to do.
+type Decision struct {
+	// Plan has no version yet. It is to be written if it has Changed.
+	Plan    model.Plan
+	Changed bool
+	// NoRoom counts the shards that some client would take if it had room.
+	NoRoom int
+	Cleanup
+}
+
+// Review moves the leader's timers on, and reports whether Next might change anything.
+func Review(s Snapshot, state LeaderState, now time.Time) (due bool, next LeaderState) {
+	state.evacuateAt = evacuations(s, state.evacuateAt, now)
+	// The first review by load waits until every shard has been measured.
+	weighed := s.byLoad() && slices.ContainsFunc(s.Clients, func(c model.Client) bool { return c.Load > 0 })
+	if !weighed || state.unevenSince.IsZero() {
+		state.plannedAt, state.unevenSince, state.evenedOut = now, now, false
+	}
+	return fingerprint(s, state, now) != state.inputs || now.Sub(state.plannedAt) >= loadEvery, state
+}
+
+// Next makes the plan. The state returned holds once the Decision has been carried out.
+func Next(s Snapshot, state LeaderState, now time.Time) (Decision, LeaderState) {
+	d := Decision{Plan: model.Plan{Streams: map[string]model.StreamPlan{}}}
+	in := Input{
+		Clients: s.active(), ByLoad: s.byLoad(),
+		EvenOut: !state.evenedOut && now.Sub(state.unevenSince) >= loadSettles,
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Listings)) {
+		if planned, readable, ok := s.readable(name); ok {
+			d.Plan.Streams[name], in.Shards = planned, append(in.Shards, readable...)
+		}
+	}
+	in.Fit = func(client, shard int) Fit {
+		return fitOf(&in.Clients[client], &in.Shards[shard], state.evacuates(in.Shards[shard].Stream, now))
+	}
+	for i, holder := range Place(in) {
+		d.Plan.Streams[in.Shards[i].Stream].Shards[in.Shards[i].ShardID] = holder
+		for client := 0; holder == "" && client < len(in.Clients); client++ {
+			if in.Fit(client, i) != Never {
+				d.NoRoom++
+				break
+			}
+		}
+	}
+	d.Changed, d.Cleanup = !d.Plan.SameAs(s.Plan), s.cleanup(d.Plan)
+
+	if state.plannedAt = now; in.EvenOut {
+		state.evenedOut = true
+	} else if d.Changed {
+		state.unevenSince, state.evenedOut = now, false
+	}
+	if !d.Unfinished {
+		state.inputs = fingerprint(s, state, now)
+	}
+	return d, state
+}
+
+// fingerprint differs whenever the plan might.
+func fingerprint(s Snapshot, state LeaderState, now time.Time) string {
+	var b strings.Builder
+	for _, c := range s.Clients {
+		fmt.Fprintln(&b, c.ID, c.Leaving, c.CannotRead, c.Declined, c.Changes)
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Listings)) {
+		fmt.Fprintln(&b, name, s.Listings[name].Version, state.evacuates(name, now))
+	}
+	return b.String()
+}
+
+// evacuations delays taking shards from a client that cannot read until others have shown that they can.
+func evacuations(s Snapshot, before map[string]time.Time, now time.Time) map[string]time.Time {
+	// When Kinesis fails for all, they do not all notice at the same moment.
+	delay := max(2*s.CheckEvery, 2*time.Second)
+	at, active := map[string]time.Time{}, s.active()
+	for name := range s.Listings {
+		var cannot, can int
+		for _, client := range active {
+			if slices.Contains(client.CannotRead, name) {
+				cannot++
+			} else if client.Reads(name) {
+				can++
+			}
+		}
+		switch {
+		case cannot == 0:
+		case can == 0 && cannot > 1: // they recover further apart, since each must wait out a silent call
+			at[name] = now.Add(delay + source.SilenceLimit)
+		case can == 0 || before[name].IsZero():
+			at[name] = now.Add(delay)
+		default:
+			at[name] = before[name]
+		}
+	}
+	return at
+}
+
+func (s LeaderState) evacuates(stream string, now time.Time) bool {
+	at, due := s.evacuateAt[stream]
+	return due && !now.Before(at)
+}
+
+func fitOf(client *model.Client, shard *Candidate, evacuate bool) Fit {
+	cannotRead := slices.Contains(client.CannotRead, shard.Stream)
+	switch {
+	case !client.Reads(shard.Stream), shard.Reached(client.StopAt):
+		return Never
+	case cannotRead && evacuate,
+		len(client.Declined) > 0 && slices.Contains(client.Declined, model.DeclinedName(shard.Stream, shard.ShardID)):
+		return LastResort
+	case cannotRead:
+		return KeepOnly
+	}
+	return Good
+}
+
+// active returns the clients that may be given shards.
+func (s Snapshot) active() []model.Client {
+	return slices.DeleteFunc(slices.Clone(s.Clients), func(c model.Client) bool { return c.Leaving })
+}
+
+func (s Snapshot) byLoad() bool {
+	return !slices.ContainsFunc(s.Clients, func(c model.Client) bool { return !c.Leaving && !c.BalanceByLoad })
+}
+
+func (s Snapshot) isLive(id string) bool {
+	return slices.ContainsFunc(s.Clients, func(c model.Client) bool { return c.ID == id })
+}
