@@ -21,18 +21,27 @@ type mutation struct {
 	// verdicts are the ones that the lack of this mechanism explains.
 	verdicts []string
 	edits    []edit
+	// test, if set, is the root package's test that must notice, in place of the simulation.
+	test string
 }
 
 type edit struct{ file, old, new string }
 
 var mutations = []mutation{
 	{
-		name: "check before a handler call",
+		name:     "check before a handler call",
+		removes:  "the check of the membership in mayCall, and nothing else",
+		verdicts: []string{"two readers"},
+		edits:    []edit{{"internal/delivery/caller.go", "c.trusted() && c.held.Err() == nil", "c.held.Err() == nil"}},
+		test:     "TestNoHandlerCallStartsOnceTheMembershipHasRunOut",
+	},
+	{
+		name: "lapse",
 		removes: "the comparison with the clock in membership.trusted, and the heartbeat's timer for the same moment, " +
 			"whose lapse would stop delivery by cancelling contexts",
 		verdicts: []string{"two readers"},
 		edits: []edit{
-			{"clients.go", "if now >= time.Duration(m.trustedUntil.Load()) {", "if false {"},
+			{"clients.go", "if m.age() >= time.Duration(m.trustedUntil.Load()) {", "if false {"},
 			{"clients.go", "min(due, time.Duration(m.trustedUntil.Load()))", "due"},
 		},
 	},
@@ -55,7 +64,7 @@ var mutations = []mutation{
 		name:     "drain",
 		removes:  "the wait for outstanding acknowledgements before a release",
 		verdicts: []string{"repeat"},
-		edits:    []edit{{"shard_consumer.go", "s.ledger.Settled()", "true"}},
+		edits:    []edit{{"internal/delivery/delivery.go", "d.ledger.Settled()", "true"}},
 	},
 	{
 		name:     "wait for parents",
@@ -106,10 +115,15 @@ func TestMutationsAreCaught(t *testing.T) {
 			require.NoError(t, os.WriteFile(overlayPath, overlay, 0o600))
 
 			verdicts := strings.Join(m.verdicts, "|")
-			output, err := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlayPath, "-vet=off", "-count=1", ".",
-				"-run", "^TestSimulation$", "-seeds", "1000", "-failures", "1", "-verdicts", verdicts).CombinedOutput()
-			caught := regexp.MustCompile(`seed \d+ \(\w+\): (` + verdicts + `): .*`).Find(output)
-			require.NotNil(t, caught, "the simulation did not notice (%v):\n%s", err, output)
+			args := []string{".", "-run", "^TestSimulation$", "-seeds", "1000", "-failures", "1", "-verdicts", verdicts}
+			objection := `seed \d+ \(\w+\): (` + verdicts + `): .*`
+			if m.test != "" {
+				args, objection = []string{"../../..", "-run", m.test}, `Messages: .*`+verdicts
+			}
+			args = append([]string{"test", "-overlay", overlayPath, "-vet=off", "-count=1"}, args...)
+			output, err := exec.CommandContext(t.Context(), "go", args...).CombinedOutput()
+			caught := regexp.MustCompile(objection).Find(output)
+			require.NotNil(t, caught, "no test noticed (%v):\n%s", err, output)
 			t.Logf("without %s:\n%s", m.removes, caught)
 		})
 	}
