@@ -8,6 +8,7 @@ linters:
   default: standard
   enable:
     - bodyclose
+    - depguard
     - errorlint
     - gocritic
     - misspell
@@ -16,6 +17,18 @@ linters:
     - unconvert
     - unparam
   settings:
+    depguard:
+      rules:
+        the-core-does-not-import-the-sdk:
+          files:
+            - ${base-path}/*.go
+            - ${base-path}/internal/**
+            - "!$test"
+            - "!${base-path}/options.go"
+            - "!${base-path}/internal/{awscall,dynamo,kinesis,fake,suites}/**"
+          deny:
+            - pkg: github.com/aws
+              desc: reach AWS through package source or a store interface
     nolintlint:
       require-explanation: true
       require-specific: true
