@@ -11,6 +11,27 @@
 //		return save(ctx, r.Data) // nil acknowledges the record
 //	})
 //
+// # How it works
+//
+// Each running Consumer is a client. The clients with one application name are a
+// fleet. A client heartbeats into its row of the clients table, and one whose row
+// stands still for the max age ([WithClientRecordMaxAge]) is evicted by the others.
+//
+// The fleet elects a leader, which lists the shards and writes the plan: which
+// client should read which shard. A shard is readable once its parents are finished.
+//
+// A client reads a shard while it holds its lease, a row of the leases table. Each
+// claim raises the lease's epoch, and writes under an older epoch are refused. The
+// lease also stores the checkpoint: the last record up to which every record has
+// been acknowledged. A record's answer is either its acknowledgement or its failure.
+//
+// To give a shard up, a client drains it: it stops fetching, waits for the answers
+// that are outstanding, and releases the lease together with the last checkpoint.
+// That is a handover.
+//
+// A client that gets no heartbeat through for the max age lapses: it stops
+// delivering, since others may now claim its leases, and joins again as a new client.
+//
 // # What to expect
 //
 // No record is lost: a stored checkpoint never passes one that is not
