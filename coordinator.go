@@ -25,12 +25,6 @@ type coordinator struct {
 	plan    model.Plan
 }
 
-func newCoordinator(config fleetConfig, member *membership, life *lifecycle, monitor *health.Monitor,
-	watcher *fleetWatcher, leader *leader, shards *shardSet,
-) *coordinator {
-	return &coordinator{config: config, member: member, life: life, monitor: monitor, watcher: watcher, leader: leader, shards: shards}
-}
-
 // run returns once the membership has stopped working and holds no shard. It goes
 // on during a stop's drain, since a leader must place the shards that it leaves.
 func (c *coordinator) run() {

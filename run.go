@@ -66,10 +66,12 @@ func run(c *config, deliver delivery.Config[*Record], life *lifecycle, board *st
 		}
 		events.log.DebugContext(life.values, "kinlease: joined", "id", member.id)
 		consumers := &shardConsumer{config: shardConfig, store: store, member: member, life: life, events: events, board: board}
-		coordinator := newCoordinator(c.fleet, member, life, monitor,
-			newFleetWatcher(member.id, c.fleet, store, events.log),
-			newLeader(member, c.fleet, store, streams, monitor, events.log),
-			newShardSet(member, row, streams, consumers.consume, stuck, monitor))
+		coordinator := &coordinator{
+			config: c.fleet, member: member, life: life, monitor: monitor,
+			watcher: newFleetWatcher(member.id, c.fleet, store, events.log),
+			leader:  newLeader(member, c.fleet, store, streams, monitor, events.log),
+			shards:  newShardSet(member, row, streams, consumers.consume, stuck, monitor),
+		}
 		board.setMember(member)
 		member.whileBeating(func() {
 			defer board.setMember(nil)

@@ -181,7 +181,7 @@ func (d *Delivery[R]) supervise(delivering syncx.Done) (result Result, deciding 
 	defer ackTimer.Stop()
 	var drainTimer <-chan time.Time
 	draining := d.wanted.Done()
-	decider := newDecider(d.config.Failures, d.config.AckTimeout, d.caller)
+	decider := &decider[R]{policy: d.config.Failures, timeout: d.config.AckTimeout, caller: d.caller}
 	for {
 		select {
 		case <-d.calls.Done():

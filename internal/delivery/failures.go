@@ -23,10 +23,6 @@ type decider[R any] struct {
 	caller  *caller[R]
 }
 
-func newDecider[R any](policy FailurePolicy[R], timeout time.Duration, c *caller[R]) *decider[R] {
-	return &decider[R]{policy, timeout, c}
-}
-
 // decide passes on the verdict even if the failure handler ends the goroutine.
 func (d *decider[R]) decide(failure ledger.Failure[R], apply func(verdict error)) {
 	verdict := errGoexit
