@@ -22,18 +22,18 @@ type Given struct {
 }
 
 // Clients are the SDK clients of one Consumer. Those built here each have a
-// connection pool of their own, so that a heartbeat never queues behind a
-// checkpoint, nor a checkpoint behind a fetch.
+// connection pool of their own, so that a heartbeat never queues behind
+// another call, nor a checkpoint behind a fetch.
 type Clients struct {
-	Kinesis         *kinesis.Client
-	Members, Leases *dynamodb.Client
-	pools           []*http.Transport
+	Kinesis                     *kinesis.Client
+	Heartbeats, Members, Leases *dynamodb.Client
+	pools                       []*http.Transport
 }
 
 // Connect builds the clients that were not given. streamRegion, if not empty,
 // is where the streams are.
 func Connect(ctx context.Context, given Given, streamRegion string) (*Clients, error) {
-	c := &Clients{Kinesis: given.Kinesis, Members: given.DynamoDB, Leases: given.DynamoDB}
+	c := &Clients{Kinesis: given.Kinesis, Heartbeats: given.DynamoDB, Members: given.DynamoDB, Leases: given.DynamoDB}
 	if c.Kinesis != nil && c.Members != nil {
 		return c, nil
 	}
@@ -52,7 +52,8 @@ func Connect(ctx context.Context, given Given, streamRegion string) (*Clients, e
 		return nil, errors.New("no AWS region is set: set AWS_REGION, or Region in WithAWSConfig")
 	}
 	if c.Members == nil {
-		c.Members = dynamodb.NewFromConfig(c.withPool(cfg, 16))
+		c.Heartbeats = dynamodb.NewFromConfig(c.withPool(cfg, 16))
+		c.Members = dynamodb.NewFromConfig(c.withPool(cfg, 64))
 		c.Leases = dynamodb.NewFromConfig(c.withPool(cfg, 256))
 	}
 	if c.Kinesis == nil {
@@ -80,7 +81,7 @@ func (c *Clients) withPool(cfg aws.Config, connections int) aws.Config {
 		// Without pings a dead HTTP/2 connection is reused for ever. The
 		// default window of 4 MiB a shard would sit outside the memory budget.
 		pool.HTTP2 = &http.HTTP2Config{
-			SendPingTimeout: 5 * time.Second, PingTimeout: 5 * time.Second, MaxReceiveBufferPerStream: 512 << 10,
+			SendPingTimeout: 5 * time.Second, PingTimeout: 5 * time.Second, MaxReceiveBufferPerStream: 128 << 10,
 		}
 	}
 	c.pools = append(c.pools, pool)

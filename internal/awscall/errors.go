@@ -1,7 +1,6 @@
 package awscall
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -18,7 +17,9 @@ type Kind int
 const (
 	Transient Kind = iota // the call may or may not have been applied
 	Throttled
-	Denied // permissions, credentials or a KMS key
+	Denied      // permissions, a KMS key, or credentials that AWS refuses
+	Credentials // none could be had
+	Full        // no more consumers or tables can be made, for now or for good
 	Missing
 	Invalid
 	InUse
@@ -47,7 +48,7 @@ func (t Target) Failed(began time.Time, err error) error {
 	if exhausted, ok := errors.AsType[*retry.MaxAttemptsError](err); ok {
 		err = exhausted.Err
 	}
-	return &Error{Target: t, Kind: classify(err), Began: began, Err: err}
+	return &Error{Target: t, Kind: t.classify(err), Began: began, Err: err}
 }
 
 func (e *Error) Unwrap() error { return e.Err }
@@ -67,12 +68,18 @@ func (e *Error) Error() string {
 func (e *Error) remedy() string {
 	code := Code(e.Err)
 	switch {
+	case e.Kind == Denied && strings.HasPrefix(e.Action, "dynamodb:") && strings.Contains(strings.ToLower(e.Err.Error()), "kms"):
+		return "check that the table's KMS key is enabled and grant kms:Decrypt on it"
 	case e.Kind == Denied && strings.HasPrefix(code, "KMS"):
 		return "check that the stream's KMS key is enabled and grant kms:Decrypt on it"
 	case e.Kind == Denied && strings.HasPrefix(code, "AccessDenied"):
 		return "grant the IAM permission " + e.Action + "; `kinlease iam-policy` prints all that are needed"
-	case e.Kind == Denied:
+	case e.Kind == Denied, e.Kind == Credentials:
 		return "check or renew the AWS credentials"
+	case e.Kind == Full && e.Action == registerConsumer:
+		return "a stream takes only so many fan-out consumers, usually 20: deregister one that is unused, or poll"
+	case e.Kind == Full:
+		return "the account has too many tables, or is creating too many at once: delete some, or share a pair with WithTables"
 	case e.Kind == Missing:
 		return "create it, or check its name, region and account"
 	case e.Kind == Throttled && strings.HasPrefix(e.Action, "dynamodb:"):
@@ -99,7 +106,33 @@ func Code(err error) string {
 	return ""
 }
 
+// Doubtful reports whether an error means that something is set up wrongly only if it lasts.
+func Doubtful(err error) bool {
+	call, ok := errors.AsType[*Error](err)
+	// A table that has just become active may not be found by calls on its rows.
+	newTable := ok && call.Kind == Missing && strings.HasPrefix(call.Action, "dynamodb:") && call.Action != "dynamodb:DescribeTable"
+	return newTable || ok && (call.Kind == Credentials || call.Kind == Full) || errors.Is(err, ErrNotReady)
+}
+
+// ErrNotReady marks a consumer or table that has been on its way to ACTIVE for unusually long.
+var ErrNotReady = errors.New("it is not active")
+
+const registerConsumer = "kinesis:RegisterStreamConsumer"
+
+// classify has the codes whose meaning depends on the operation.
+func (t Target) classify(err error) Kind {
+	kind := classify(err)
+	if kind == Throttled && Code(err) == "LimitExceededException" && (t.Action == registerConsumer || t.Action == "dynamodb:CreateTable") {
+		return Full
+	}
+	return kind
+}
+
 func classify(err error) Kind {
+	// The SDK has no type for this. Any code inside is the credential provider's, not the service's.
+	if err != nil && strings.Contains(err.Error(), "get identity: ") {
+		return Credentials
+	}
 	switch Code(err) {
 	case "ProvisionedThroughputExceededException", "LimitExceededException", "ThrottlingException",
 		"Throttling", "RequestLimitExceeded", "KMSThrottlingException":
@@ -124,11 +157,6 @@ func classify(err error) Kind {
 		return Expired
 	case "ConditionalCheckFailedException":
 		return ConditionFailed
-	}
-	// The SDK has no type for "no credentials could be found".
-	if err != nil && !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, context.Canceled) &&
-		strings.Contains(err.Error(), "get identity: ") {
-		return Denied
 	}
 	return Transient
 }
