@@ -4,6 +4,7 @@ package model
 
 import (
 	"cmp"
+	"strconv"
 	"time"
 )
 
@@ -21,6 +22,14 @@ type Checkpoint struct {
 
 // IsZero reports whether nothing has been consumed.
 func (c Checkpoint) IsZero() bool { return c.Sequence == "" }
+
+// String is SEQUENCE, or SEQUENCE/INDEX after the first record of an aggregate.
+func (c Checkpoint) String() string {
+	if c.Sub > 0 {
+		return c.Sequence + "/" + strconv.Itoa(c.Sub)
+	}
+	return c.Sequence
+}
 
 // CompareSequences orders two sequence numbers, which are decimals without
 // leading zeros and too long for any integer type.

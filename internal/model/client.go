@@ -20,6 +20,7 @@ type Client struct {
 	MaxShards     int      // 0 for no limit
 	BalanceByLoad bool
 	StopAt        time.Time // zero for never
+	DrainTimeout  time.Duration
 	ClientState
 }
 
@@ -29,10 +30,22 @@ type ClientState struct {
 	Leaving    bool
 	CannotRead []string // stream names
 	Declined   []string // shards that another client should take; see DeclinedName
-	PlanSeen   int64
+	// CannotClaim asks that the client be given no more shards.
+	CannotClaim bool
+	PlanSeen    int64
+	Progress    ClientProgress
 	// Changes rises when the leader should read the leases again.
 	Changes int64
 	Load    int64 // bytes a second
+}
+
+// ClientProgress is what a client says of the shards that it has been given. Both lists are cut short.
+type ClientProgress struct {
+	// Unproven are those that have yet to advance, or be found caught up, in its hands.
+	Unproven []string
+	// Stalls has the text of each stall that it reports, by shard or stream. Stalled counts them all.
+	Stalls  map[string]string
+	Stalled int
 }
 
 // DeclinedName is how a client's row names a shard.
@@ -48,4 +61,8 @@ type Leader struct {
 	Holder      string // a client id, or "" after a resignation
 	Term        int64
 	PlanVersion int64
+	// FleetSize is roughly the number of clients, or 0 if there are few.
+	FleetSize int
+	// Affected, in a large fleet, may name the only clients whose part of the plan differs from the version before.
+	Affected []string
 }

@@ -8,8 +8,12 @@ var (
 	ErrPossibleGap  = errors.New("kinlease: records may have been missed")
 	ErrDrainTimeout = errors.New("kinlease: the drain timed out")
 	ErrAckTimeout   = errors.New("kinlease: the record was not acknowledged in time")
+	ErrStalled      = errors.New("kinlease: stalled")
 	ErrOutage       = errors.New("kinlease: the outage limit was passed")
 )
+
+// ErrNoRoom is why the plan gives a shard to nobody.
+var ErrNoRoom = errors.New("no client has room")
 
 // What a store may answer.
 var (

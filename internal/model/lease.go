@@ -26,8 +26,10 @@ type Progress struct {
 	// ReadUntil says that every record that arrived before it, by Kinesis's
 	// clock, is acknowledged. It is never a resume point.
 	ReadUntil time.Time
-	Finished  bool
-	Load      int64 // bytes a second
+	// ResumeAt, if set, is a time well before any record that follows the checkpoint.
+	ResumeAt time.Time
+	Finished bool
+	Load     int64 // bytes a second
 }
 
 // StartIn returns where the shard begins without a checkpoint; zero is its oldest record.
@@ -38,6 +40,23 @@ func (l Lease) StartIn(stream Stream) time.Time {
 	return stream.Start
 }
 
+// OwedSince returns the time from which the shard's records must be delivered or
+// reported; zero if unknown. A start at the oldest record is owed all that came after it was made.
+func (l Lease) OwedSince(stream Stream) time.Time {
+	since := l.StartIn(stream)
+	if since.IsZero() && !l.HasStart {
+		since = stream.Began
+	}
+	if since.IsZero() {
+		return since
+	}
+	return Later(since, stream.Created)
+}
+
+// Covers returns the latest stop time that has been reached. A stop cuts a shard at
+// its first record of that time or later, so a checkpoint on such a record is past it.
+func (p Progress) Covers() time.Time { return Later(p.ReadUntil, p.Checkpoint.Arrival) }
+
 // Reached reports whether every record before a stop time is acknowledged. The
 // zero time is no stop, and is never reached.
-func (p Progress) Reached(stop time.Time) bool { return !stop.IsZero() && !p.ReadUntil.Before(stop) }
+func (p Progress) Reached(stop time.Time) bool { return !stop.IsZero() && !p.Covers().Before(stop) }

@@ -8,6 +8,7 @@ import (
 // Plan says who should hold what. It is advice: the lease rows are the truth.
 type Plan struct {
 	Version int64
+	Term    int64                 // of the leader that wrote it
 	Streams map[string]StreamPlan // by name
 }
 
@@ -16,15 +17,24 @@ type StreamPlan struct {
 	Stream
 	// Shards maps every readable shard to a client id, or to "" if no client can take it.
 	Shards map[string]string
+	// Closed has those of the Shards that are known to have children.
+	Closed map[string]bool
 	// ReadUntil is set while some client has a stop position: every record of
 	// the stream that arrived before it is acknowledged.
 	ReadUntil time.Time
+	// Awaited is a stop position that some client waits for and others do not share.
+	Awaited time.Time
 }
 
 // SameAs reports whether two plans give the same advice.
 func (p Plan) SameAs(other Plan) bool {
 	return maps.EqualFunc(p.Streams, other.Streams, func(a, b StreamPlan) bool {
-		return a.ID() == b.ID() && a.Retention == b.Retention && a.Start.Equal(b.Start) &&
-			a.ReadUntil.Equal(b.ReadUntil) && maps.Equal(a.Shards, b.Shards)
+		return a.SameButForShards(b) && maps.Equal(a.Shards, b.Shards) && maps.Equal(a.Closed, b.Closed)
 	})
+}
+
+// SameButForShards compares what concerns every client.
+func (s StreamPlan) SameButForShards(other StreamPlan) bool {
+	return s.ID() == other.ID() && s.Retention == other.Retention && s.Start.Equal(other.Start) &&
+		s.ReadUntil.Equal(other.ReadUntil) && s.Awaited.Equal(other.Awaited)
 }

@@ -43,6 +43,8 @@ type Stream struct {
 	Retention time.Duration
 	// Start is where shards without a checkpoint begin; zero is the oldest record.
 	Start time.Time
+	// Began is when the application first met the stream; zero if that was not recorded.
+	Began time.Time
 }
 
 // ID tells a stream from an earlier one of the same name, which had the same ARN and shard ids.
