@@ -1,5 +1,5 @@
-// Package liveness decides when another client has been silent for too long. It
-// is pure, and uses only the observer's own clock.
+// Package liveness decides when another client has been silent for too long, by
+// the observer's own clock alone, and learns whether a lease's owner is still there.
 package liveness
 
 import "time"
