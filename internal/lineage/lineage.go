@@ -80,17 +80,54 @@ func Readable(s Stream) []string {
 // Whole reports whether nothing can be missing from what is known: every parent
 // is accounted for, and the unfinished shards cover every hash key.
 func Whole(s Stream) bool {
-	type span struct{ first, last *big.Int }
-	var spans []span
+	var unfinished []model.Shard
 	for id, shard := range s.Listed {
 		for _, parent := range shard.Parents {
 			if _, listed := s.Listed[parent]; !listed && !s.Finished[parent] && !s.Gone[parent] {
 				return false
 			}
 		}
+		if !s.Finished[id] && !s.Gone[id] {
+			unfinished = append(unfinished, shard)
+		}
+	}
+	return coverEveryKey(unfinished)
+}
+
+// HasHistory reports whether any of the shards is the child of another.
+func HasHistory(listed map[string]model.Shard) bool {
+	for _, shard := range listed {
+		if slices.ContainsFunc(shard.Parents, func(id string) bool { return listed[id].ID != "" }) {
+			return true
+		}
+	}
+	return false
+}
+
+// ClosedBefore returns the listed ancestors of the shards that were open at some moment.
+// It returns nil unless those could all have been open at once, and no other beside them.
+func ClosedBefore(listed map[string]model.Shard, open []model.Shard) map[string]bool {
+	closed := map[string]bool{}
+	for pending := slices.Clone(open); len(pending) > 0; pending = pending[1:] {
+		for _, id := range pending[0].Parents {
+			if parent, ok := listed[id]; ok && !closed[id] {
+				closed[id], pending = true, append(pending, parent)
+			}
+		}
+	}
+	if !coverEveryKey(open) || slices.ContainsFunc(open, func(s model.Shard) bool { return closed[s.ID] }) {
+		return nil
+	}
+	return closed
+}
+
+func coverEveryKey(shards []model.Shard) bool {
+	type span struct{ first, last *big.Int }
+	var spans []span
+	for _, shard := range shards {
 		first, firstOK := new(big.Int).SetString(shard.FirstKey, 10)
 		last, lastOK := new(big.Int).SetString(shard.LastKey, 10)
-		if firstOK && lastOK && !s.Finished[id] && !s.Gone[id] {
+		if firstOK && lastOK {
 			spans = append(spans, span{first, last})
 		}
 	}
