@@ -3,22 +3,20 @@ package kinlease
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/health"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/pace"
+	"github.com/kinlease/kinlease/internal/progress"
 	"github.com/kinlease/kinlease/internal/retry"
+	"github.com/kinlease/kinlease/internal/source"
 )
 
-const (
-	// noteAfter is how long a shard goes without a write before it stores a note:
-	// its ReadUntil alone, which shows that it is idle and has missed nothing.
-	noteAfter = time.Hour
-	// noteSpacing keeps a client's notes to a few writes a minute, however many shards it holds.
-	noteSpacing = 15 * time.Second
-)
+// noteAfter is how long a shard goes without a write before it stores a note:
+// its ReadUntil alone, which shows that it is idle and has missed nothing.
+const noteAfter = time.Hour
 
 // checkpointer stores one lease's progress, in writes that only that lease's owner
 // can make. It is used by one goroutine at a time.
@@ -28,9 +26,9 @@ type checkpointer struct {
 
 	store  leaseStore
 	member *membership
-	notes  *noteSchedule
+	writes *pace.Writes
 	events *events
-	shard  *shardStatus
+	shard  *progress.Shard
 
 	lease         model.Lease // as last stored, but for Writes
 	storedRecords int64
@@ -40,12 +38,12 @@ type checkpointer struct {
 	fenced        bool
 }
 
-func newCheckpointer(config shardConfig, store leaseStore, member *membership, notes *noteSchedule, events *events,
-	shard *shardStatus, lease model.Lease,
+func newCheckpointer(config shardConfig, store leaseStore, member *membership, writes *pace.Writes, events *events,
+	shard *progress.Shard, lease model.Lease,
 ) *checkpointer {
 	return &checkpointer{
 		commitEvery: config.commitEvery, callTimeout: config.fleet.callTimeout(), storesLoad: config.balanceByLoad,
-		store: store, member: member, notes: notes, events: events, shard: shard, lease: lease, storedAt: time.Now(),
+		store: store, member: member, writes: writes, events: events, shard: shard, lease: lease, storedAt: time.Now(),
 	}
 }
 
@@ -54,12 +52,12 @@ func (c *checkpointer) commitPeriodically(ctx context.Context) error {
 	backoff := retry.Backoff{Min: min(100*time.Millisecond, c.commitEvery), Max: c.commitEvery}
 	// Shards that were claimed together should not write together.
 	wait := c.commitEvery - retry.Jitter(c.commitEvery/2)
-	for retry.Sleep(ctx, wait) == nil {
+	for periods := 1; retry.Sleep(ctx, wait) == nil; periods++ {
 		began := time.Now()
-		c.shard.measureLoad()
+		c.shard.MeasureLoad()
 		var err error
-		if c.due() {
-			err = c.save(ctx, false, false)
+		if c.due() && c.writes.Allows(periods, began) {
+			periods, err = 0, c.save(ctx, false, false)
 		}
 		switch {
 		case c.fenced:
@@ -68,7 +66,7 @@ func (c *checkpointer) commitPeriodically(ctx context.Context) error {
 			backoff.Reset()
 			wait = c.commitEvery - time.Since(began)
 		case awscall.KindOf(err) == awscall.Throttled:
-			wait = c.commitEvery + retry.Jitter(c.commitEvery)
+			wait = c.commitEvery/2 + retry.Jitter(c.commitEvery)
 		default:
 			wait = backoff.Next()
 		}
@@ -77,14 +75,16 @@ func (c *checkpointer) commitPeriodically(ctx context.Context) error {
 }
 
 func (c *checkpointer) due() bool {
-	progress := c.shard.progress()
+	acked, awaited := c.shard.Progress(), c.shard.Hints().Awaited
 	switch {
-	case progress.Records > c.storedRecords, c.storesLoad && c.lease.Load > 0 && c.shard.load() == 0:
+	case !awaited.IsZero() && !c.lease.Reached(awaited) && !acked.ReadUntil.Before(awaited):
 		return true
-	case time.Since(c.storedAt) < noteAfter || !progress.ReadUntil.After(c.lease.ReadUntil):
+	case acked.Records > c.storedRecords, c.storesLoad && c.lease.Load > 0 && c.shard.Load() == 0:
+		return true
+	case time.Since(c.storedAt) < noteAfter || !acked.ReadUntil.After(c.lease.ReadUntil):
 		return false
 	case c.noteAt.IsZero():
-		c.noteAt = c.notes.reserve()
+		c.noteAt = c.writes.ReserveNote(time.Now())
 	}
 	return !time.Now().Before(c.noteAt)
 }
@@ -97,12 +97,17 @@ func (c *checkpointer) release(life *lifecycle, finished bool, deadline time.Tim
 		return model.ErrFenced
 	}
 	for backoff, began := retry.UntilAnswered(), time.Now(); ; time.Sleep(backoff.Next()) {
+		c.writes.MakeWay(time.Now())
 		if life.stopping.Err() != nil && c.member.lapseCause() != nil {
 			c.failures = 0 // keeps each attempt short
 		}
 		err := c.save(life.values, true, finished)
 		if err == nil || c.fenced {
+			c.shard.Wrote(nil)
 			return err
+		}
+		if c.shard.Wrote(err); awscall.KindOf(err) == awscall.Throttled {
+			backoff.Max = 250 * time.Millisecond // sooner than any other write
 		}
 		if life.stopping.Err() != nil && time.Since(began) >= c.callTimeout && (c.member.lapseCause() != nil || time.Now().After(deadline)) {
 			return err
@@ -112,40 +117,33 @@ func (c *checkpointer) release(life *lifecycle, finished bool, deadline time.Tim
 
 // save makes one attempt.
 func (c *checkpointer) save(ctx context.Context, release, finished bool) error {
-	progress := c.shard.progress()
+	acked := c.shard.Progress()
 	c.lease.Writes++
 	next := c.lease
-	next.Progress = model.Progress{Checkpoint: progress.Checkpoint, ReadUntil: progress.ReadUntil, Finished: finished, Load: c.shard.load()}
+	next.Progress = model.Progress{
+		Checkpoint: acked.Checkpoint, ReadUntil: model.Later(c.lease.ReadUntil, acked.ReadUntil), Finished: finished, Load: c.shard.Load(),
+		// Never from the stored ReadUntil, which an earlier release may have guessed.
+		ResumeAt: source.ResumePoint(acked.Checkpoint, c.lease.ResumeAt, acked.ReadUntil),
+	}
 	err := c.store.Save(ctx, next, release, c.failures)
 	// Nobody takes a lease from a trusted client, so an unanswered release of ours has landed.
 	if release && c.failures > 0 && errors.Is(err, model.ErrFenced) && c.member.trusted() {
 		err = nil
 	}
 	if c.fenced = errors.Is(err, model.ErrFenced); err == nil || !c.fenced && ctx.Err() == nil {
-		c.events.monitor.Observe(health.LeaseWrites, c.shard.describe(), err)
+		c.events.monitor.Observe(health.LeaseWrites, c.shard.Describe(), err)
+	}
+	if awscall.KindOf(err) == awscall.Throttled {
+		c.writes.Throttled(c.commitEvery, time.Now())
 	}
 	if err != nil {
 		c.failures++
 		return err
 	}
-	advance := progress.Records - c.storedRecords
-	c.lease, c.storedRecords, c.storedAt, c.noteAt, c.failures = next, progress.Records, time.Now(), time.Time{}, 0
-	if advance > 0 {
+	advance := acked.Records - c.storedRecords
+	c.lease, c.storedRecords, c.storedAt, c.noteAt, c.failures = next, acked.Records, time.Now(), time.Time{}, 0
+	if c.shard.Saved(next.Progress); advance > 0 {
 		c.events.checkpointed(c.shard, int(advance))
 	}
 	return nil
-}
-
-// noteSchedule spaces out the notes of one client's shards.
-type noteSchedule struct {
-	mu   sync.Mutex
-	last time.Time
-}
-
-// reserve returns when the caller may write its note.
-func (s *noteSchedule) reserve() time.Time {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.last = model.Later(s.last.Add(noteSpacing), time.Now())
-	return s.last
 }

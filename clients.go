@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	mathrand "math/rand/v2"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -15,6 +16,7 @@ import (
 	"github.com/kinlease/kinlease/internal/health"
 	"github.com/kinlease/kinlease/internal/liveness"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/plan"
 	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/syncx"
 )
@@ -39,6 +41,9 @@ type membership struct {
 	store   clientStore
 	life    *lifecycle
 	monitor *health.Monitor
+	summary func() model.ClientProgress
+	// fleetSize is what the leader row said as the client joined.
+	fleetSize int
 
 	// alive ends at a lapse, and is the parent of every handler's context.
 	// working ends at a lapse or a stop.
@@ -58,10 +63,12 @@ type membership struct {
 }
 
 // join registers a row under a new id. It returns nil if the run ends first.
-func join(row model.Client, config fleetConfig, store clientStore, life *lifecycle, monitor *health.Monitor) *membership {
+func join(row model.Client, config fleetConfig, store clientStore, life *lifecycle, monitor *health.Monitor,
+	summary func() model.ClientProgress,
+) *membership {
 	for backoff := retry.UntilAnswered(); ; {
 		row.ID = strings.ToLower(rand.Text()[:16])
-		m := &membership{id: row.ID, config: config, store: store, life: life, monitor: monitor, beatNow: syncx.NewSignal()}
+		m := &membership{id: row.ID, config: config, store: store, life: life, monitor: monitor, summary: summary, beatNow: syncx.NewSignal()}
 		err := m.register(row)
 		if err == nil || life.leaving.Err() == nil {
 			monitor.Observe(health.Joining, health.Subject{}, err)
@@ -77,10 +84,11 @@ func join(row model.Client, config fleetConfig, store clientStore, life *lifecyc
 
 func (m *membership) register(row model.Client) error {
 	// A client that could write but not read would be given shards and never learn of them.
-	if _, err := m.store.Leader(m.life.leaving); err != nil {
+	leader, err := m.store.Leader(m.life.leaving)
+	if err != nil {
 		return err
 	}
-	m.began = time.Now()
+	m.began, m.fleetSize = time.Now(), leader.FleetSize
 	ctx, cancel := context.WithTimeout(m.life.leaving, m.config.maxAge/2)
 	defer cancel()
 	if err := m.store.Register(ctx, row); err != nil {
@@ -197,7 +205,9 @@ func (m *membership) heartbeat(ctx context.Context) {
 		if now >= due {
 			due, lastSent = now+maxAge/12, now
 			beats.Go(func() {
-				err := m.store.Heartbeat(ctx, m.id, m.currentState(), maxAge/2)
+				state := m.currentState()
+				state.Progress = m.summary() // second, so that it covers every shard of the plan that has been seen
+				err := m.store.Heartbeat(ctx, m.id, state, maxAge/2)
 				select {
 				case outcomes <- outcome{now, err}:
 				case <-ctx.Done():
@@ -237,6 +247,10 @@ type fleetWatcher struct {
 	// watchAll is set when the leader is late, so that if others died with it
 	// their silence is being timed already.
 	watchAll bool
+	// rank is random, from 0 to 1. In a large fleet only the lowest few stand in for a late leader.
+	rank       float64
+	fleetSize  int
+	checkEvery time.Duration
 }
 
 // fleetView is the result of one reading.
@@ -244,30 +258,44 @@ type fleetView struct {
 	leader model.Leader
 	// clients are all the live ones for the leader. For a follower they may be only the leader.
 	clients      []model.Client
+	silence      map[string]time.Duration
 	nextEviction time.Time // zero if nobody is silent
+	// deference is how long this client leaves an eviction or an election to others.
+	deference time.Duration
 }
 
-func newFleetWatcher(self string, config fleetConfig, store clientStore, log *slog.Logger) *fleetWatcher {
+func newFleetWatcher(member *membership, config fleetConfig, store clientStore, log *slog.Logger) *fleetWatcher {
 	observer := liveness.Observer{MaxGap: config.checkEvery + max(config.checkEvery, config.maxAge/4)}
-	return &fleetWatcher{self: self, store: store, log: log, observer: observer, watchAll: true}
+	return &fleetWatcher{
+		self: member.id, store: store, log: log, observer: observer, watchAll: true,
+		rank: mathrand.Float64(), fleetSize: member.fleetSize, checkEvery: config.checkEvery,
+	}
+}
+
+// deference is 0 for the few that stand in. If all did, their reads and writes would throttle the heartbeats.
+func (w *fleetWatcher) deference(leading bool) time.Duration {
+	if leading || w.rank*float64(w.fleetSize) < plan.SmallFleet {
+		return 0
+	}
+	return time.Duration((2 + 2*w.rank) * float64(w.checkEvery))
 }
 
 // watch reads every client's row if this one leads, and otherwise as few as it can.
 func (w *fleetWatcher) watch(ctx context.Context, leading bool) (fleetView, error) {
-	sent, all := time.Now(), w.watchAll || leading
+	sent, all := time.Now(), leading || w.watchAll && w.deference(leading) == 0
 	leader, clients, err := w.read(ctx, all)
 	if err != nil {
 		w.observer.Failed()
 		return fleetView{}, err
 	}
 	w.observer.Read(sent, time.Now())
-	w.watchAll = false
-	view, present := fleetView{leader: leader}, map[string]bool{}
+	w.watchAll, w.fleetSize = false, leader.FleetSize
+	view := fleetView{leader: leader, silence: map[string]time.Duration{}, deference: w.deference(leading)}
 	for _, client := range clients {
-		present[client.ID] = true
 		silence := w.observer.Silence(client.ID, client.Beat)
+		view.silence[client.ID] = silence
 		w.watchAll = w.watchAll || client.ID == leader.Holder && silence >= client.MaxAge/3
-		left := client.MaxAge + client.CheckEvery - silence
+		left := client.MaxAge + client.CheckEvery + view.deference - silence
 		switch due := time.Now().Add(left); {
 		case client.ID == w.self:
 		case left <= 0:
@@ -283,7 +311,7 @@ func (w *fleetWatcher) watch(ctx context.Context, leading bool) (fleetView, erro
 		view.clients = append(view.clients, client)
 	}
 	if all {
-		w.observer.Keep(func(id string) bool { return present[id] })
+		w.observer.Keep(func(id string) bool { _, present := view.silence[id]; return present })
 	} else if leader.Holder == w.self { // an election whose reply was lost
 		return w.watch(ctx, true)
 	}

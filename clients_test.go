@@ -14,6 +14,7 @@ import (
 	"github.com/kinlease/kinlease/internal/catalog"
 	"github.com/kinlease/kinlease/internal/delivery"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/progress"
 	"github.com/kinlease/kinlease/internal/source"
 	"github.com/kinlease/kinlease/internal/syncx"
 )
@@ -40,7 +41,7 @@ func TestNoHandlerCallStartsOnceTheMembershipHasRunOut(t *testing.T) {
 				life := newLifecycle(t.Context(), time.Second)
 				defer life.stop()
 				events := newEvents(c, slog.New(slog.DiscardHandler), life)
-				member := join(model.Client{}, c.fleet, agreeingStore{}, life, events.monitor)
+				member := join(model.Client{}, c.fleet, agreeingStore{}, life, events.monitor, nil)
 
 				calls, deliver := 0, c.delivery
 				shape(&deliver)
@@ -55,8 +56,8 @@ func TestNoHandlerCallStartsOnceTheMembershipHasRunOut(t *testing.T) {
 					return nil
 				}
 				d := delivery.New(deliver, delivery.Lease[*Record]{
-					Held: member.alive, Wanted: member.working, Trusted: member.trusted,
-					App: &application{shard: &shardStatus{entry: &catalog.Entry{}}, events: events, life: life},
+					Held: member.alive, Wanted: member.working, Trusted: member.trusted, Stopping: life.toldToStop,
+					App: &application{shard: &progress.Shard{Entry: &catalog.Entry{}}, events: events, life: life},
 				})
 				go d.Offer(&source.Page{Count: 2, Ended: true, Records: func(yield func(*source.Record) bool) {
 					_ = yield(&source.Record{Key: "k", Checkpoint: model.Checkpoint{Sequence: "1"}}) &&

@@ -90,6 +90,8 @@ func newConfig(app, stream string, options []Option) (*config, error) {
 	c.checkNames()
 	c.checkFanOut()
 	c.require(c.delivery.Batch == nil || c.delivery.KeyConcurrency <= 1, "WithBatch and WithKeyConcurrency: %s", whyNoKeyedBatches)
+	c.require(c.reading.MaxInterval == 0 || c.reading.MaxInterval >= c.reading.Interval,
+		"WithMaxScanInterval: must be at least the scan interval (%s), not %s", c.reading.Interval, c.reading.MaxInterval)
 	start, stop := c.start.position, c.stop.position
 	c.require(start.Kind != catalog.AtTime || stop.Kind != catalog.AtTime || start.Time.Before(stop.Time),
 		"WithStopPosition: must be after WithStartPosition (%s), not %s", start.Time, stop.Time)

@@ -163,6 +163,7 @@ type lifecycle struct {
 	// values has the caller's values, and never ends. stopping ends when delivery
 	// must stop. leaving ends then too, or earlier at a Shutdown.
 	values, stopping, leaving context.Context
+	caller                    context.Context // given to Run
 	stop, leave               context.CancelFunc
 
 	mu  sync.Mutex
@@ -171,7 +172,7 @@ type lifecycle struct {
 
 // newLifecycle stops at most maxLeaving after it starts to leave. The caller must call stop.
 func newLifecycle(ctx context.Context, maxLeaving time.Duration) *lifecycle {
-	l := &lifecycle{values: context.WithoutCancel(ctx)}
+	l := &lifecycle{values: context.WithoutCancel(ctx), caller: ctx}
 	l.stopping, l.stop = context.WithCancel(ctx)
 	l.leaving, l.leave = context.WithCancel(l.stopping)
 	context.AfterFunc(l.leaving, func() {
@@ -180,6 +181,9 @@ func newLifecycle(ctx context.Context, maxLeaving time.Duration) *lifecycle {
 	})
 	return l
 }
+
+// toldToStop asks the caller's context too, since its other users may see its end before ours do.
+func (l *lifecycle) toldToStop() bool { return l.leaving.Err() != nil || l.caller.Err() != nil }
 
 // fail stops the run. The first error is the one that Run returns.
 func (l *lifecycle) fail(err error) {

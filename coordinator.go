@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/health"
@@ -75,7 +76,7 @@ func (c *coordinator) loop(ctx context.Context) {
 		case <-ctx.Done():
 			continue
 		case <-c.shards.ended:
-			c.follow(ctx)
+			c.shards.follow(ctx, c.plan)
 			continue
 		case <-leaving:
 			leaving, eagerUntil = nil, time.Now().Add(c.config.maxAge)
@@ -112,18 +113,25 @@ func (c *coordinator) pass(ctx context.Context) (nextEviction time.Time, err err
 	}
 	c.member.noteProgress()
 	var leadErr error
-	c.plan, leadErr = c.leader.lead(ctx, fleet.clients, c.plan)
-	c.follow(ctx)
+	c.plan, leadErr = c.leader.lead(ctx, fleet, c.plan)
+	c.shards.follow(ctx, c.plan)
 	successors, err := c.watcher.lookUp(ctx, c.shards.successors())
 	if err == nil {
 		c.shards.handOver(successors)
 	}
-	return fleet.nextEviction, cmp.Or(leadErr, err)
+	return fleet.nextEviction, cmp.Or(leadErr, err, c.stopIfReached(ctx))
 }
 
-// follow waits for no call.
-func (c *coordinator) follow(ctx context.Context) {
-	if c.shards.follow(ctx, c.plan); c.shards.reachedStop(c.plan) {
+// stopIfReached ends the run at its stop position. The plan says when to look, but
+// only the leases are proof: they may have been replaced since it was made.
+func (c *coordinator) stopIfReached(ctx context.Context) error {
+	stop, shards := c.shards.row.StopAt, c.shards.plannedToStop(c.plan)
+	if len(shards) == 0 || c.life.stopping.Err() != nil {
+		return nil
+	}
+	leases, err := c.leader.store.Leases(ctx)
+	if err == nil && !slices.ContainsFunc(shards, func(key model.LeaseKey) bool { return !leases[key].Reached(stop) }) {
 		c.life.stop()
 	}
+	return err
 }

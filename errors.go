@@ -21,6 +21,12 @@ var (
 	// been deleted with their stream, before they were read. Reading goes on.
 	ErrPossibleGap = model.ErrPossibleGap
 
+	// ErrStalled goes to the Error hook, and stands in [Status.Trouble], for a readable
+	// shard that has neither advanced nor been found caught up for the max age plus
+	// 30 s. The error matches its cause too, if one is known. A pause, a scan interval, a
+	// batch that is filling and a wait for an Ack do not count towards that time.
+	ErrStalled = model.ErrStalled
+
 	// ErrDrainTimeout means that a shard was given up before all its records were
 	// acknowledged and stored, so some will be delivered again. Run returns it if
 	// that happens during the stop; otherwise it is only an event. So is a stop

@@ -2,13 +2,8 @@ package kinlease
 
 import (
 	"context"
-	"fmt"
-	"log/slog"
-	"strconv"
 
-	"github.com/kinlease/kinlease/internal/delivery"
 	"github.com/kinlease/kinlease/internal/health"
-	"github.com/kinlease/kinlease/internal/source"
 )
 
 // Event is what a hook is told. Its Shard is empty, or names only the stream,
@@ -19,14 +14,49 @@ type Event struct {
 	// record. For Checkpointed, Records is how many the checkpoint advanced by.
 	Records, Bytes int
 	Err            error
+	// Reason is set for Draining, Released and Error, and in [Status.Trouble].
+	Reason Reason
+	// Record is the one retried, skipped or stalled on, if there is one. It is a
+	// copy that cannot be answered, and shares its Data with the handler's.
+	Record *Record `json:"-"`
 }
+
+// Reason says why an event happened. Values are stable, and the set may grow.
+// Logs, metrics and the command use the same words.
+type Reason string
+
+// The reasons of Draining and Released events. Error events and [Status.Trouble] may have them too.
+const (
+	ReasonHandedOver   = Reason(health.HandedOver)   // "handed_over": a rebalance, a stop or the stop position
+	ReasonShardEnded   = Reason(health.ShardEnded)   // "shard_ended": a closed shard was read to its end
+	ReasonLost         = Reason(health.Lost)         // "lost": see [ErrLeaseLost]
+	ReasonDrainTimeout = Reason(health.DrainTimeout) // "drain_timeout": see [ErrDrainTimeout]
+	ReasonDeclined     = Reason(health.Declined)     // "declined": the Acquired or Draining hook failed
+	ReasonParked       = Reason(health.Parked)       // "parked": reserved; no event has it yet
+)
+
+// The other reasons of Error events and [Status.Trouble].
+const (
+	ReasonRetried     = Reason(health.Retried)     // "retried": a handler failed, and is called again
+	ReasonSkipped     = Reason(health.Skipped)     // "skipped": a record failed, and the checkpoint passes it
+	ReasonStalled     = Reason(health.Stalled)     // "stalled": see [ErrStalled]
+	ReasonPossibleGap = Reason(health.PossibleGap) // "possible_gap": see [ErrPossibleGap]
+	ReasonNoRoom      = Reason(health.NoRoom)      // "no_room": [WithMaxShards] leaves shards unread
+	ReasonThrottled   = Reason(health.Throttled)   // "throttled": AWS refused a call for a quota
+	ReasonDenied      = Reason(health.Denied)      // "denied": a permission, a key or credentials
+	ReasonMissing     = Reason(health.Missing)     // "missing": a stream, table or consumer was not found
+	ReasonAWS         = Reason(health.AWS)         // "aws": any other failed call
+	ReasonOther       = Reason(health.Other)       // "other": anything else
+)
 
 // Hooks are told what a Consumer does. Any field may be nil. Hooks of different
 // shards run side by side, and any of them may call the Consumer's methods.
 //
 // Acquired and Draining take turns with the shard's handler calls and may block;
 // their context ends with the lease. The others run beside handler calls and
-// must return quickly.
+// should return quickly. After 5 s, or for Released the drain timeout if that is
+// longer, the call's context is cancelled and the Consumer goes on without it.
+// That, a panic or [runtime.Goexit] is reported like any other trouble.
 type Hooks struct {
 	// Acquired runs before a shard's first record. An error gives the shard back.
 	Acquired func(context.Context, Event) error
@@ -41,7 +71,7 @@ type Hooks struct {
 	// Checkpointed for each stored checkpoint.
 	Fetched, Checkpointed func(context.Context, Event)
 	// Error is told of trouble that does not stop Run: whatever is being retried,
-	// skipped records, shards that nobody has room for, and [ErrPossibleGap].
+	// skipped records, shards that nobody has room for, [ErrPossibleGap] and [ErrStalled].
 	Error func(context.Context, Event)
 }
 
@@ -62,111 +92,4 @@ func appendHook[F func(context.Context, Event) | func(context.Context, Event) er
 		return hooks
 	}
 	return append(hooks, hook)
-}
-
-// events tells the application what happens, through its hooks and its log.
-type events struct {
-	hooks   hookSet
-	ctx     context.Context // for the hooks that return no error
-	log     *slog.Logger
-	monitor *health.Monitor
-}
-
-func newEvents(c *config, log *slog.Logger, life *lifecycle) *events {
-	e := &events{hooks: c.hooks, ctx: life.values, log: log}
-	e.monitor = health.New(health.Config{
-		Log: log, Stopping: life.stopping, Fail: life.fail,
-		OutageLimit: c.outageLimit, StartWindow: c.fleet.maxAge + 4*c.fleet.checkEvery,
-		Notify: func(subject health.Subject, err error) {
-			e.notify(e.hooks.errors, Event{Shard: Shard(subject), Err: err})
-		},
-	})
-	return e
-}
-
-func (e *events) claimed(shard health.Subject) {
-	e.log.InfoContext(e.ctx, "kinlease: acquired a shard", shard.LogKeys()...)
-}
-
-func (e *events) released(shard health.Subject, reason error) {
-	keys := shard.LogKeys()
-	if reason != nil {
-		keys = append(keys, "reason", reason)
-	}
-	e.log.InfoContext(e.ctx, "kinlease: released a shard", keys...)
-	e.notify(e.hooks.released, Event{Shard: Shard(shard), Err: reason})
-}
-
-func (e *events) fetched(shard *shardStatus, page *source.Page) {
-	if len(e.hooks.fetched) > 0 {
-		e.notify(e.hooks.fetched, Event{Shard: Shard(shard.describe()), Records: page.Count, Bytes: page.Bytes})
-	}
-}
-
-func (e *events) checkpointed(shard *shardStatus, records int) {
-	e.notify(e.hooks.checkpointed, Event{Shard: Shard(shard.describe()), Records: records})
-}
-
-// notify runs hooks that return no error.
-func (e *events) notify(hooks []func(context.Context, Event), event Event) {
-	for _, hook := range hooks {
-		if err := delivery.Protect(func() error { hook(e.ctx, event); return nil }); err != nil {
-			e.monitor.Warn("a hook panicked", health.Subject(event.Shard), err)
-		}
-	}
-}
-
-// application is the application's side of one lease's delivery.
-type application struct {
-	shard  *shardStatus
-	epoch  int64
-	events *events
-	life   *lifecycle
-}
-
-func (a *application) NewRecord(page *source.Page, from *source.Record) *Record {
-	return &Record{
-		Data: from.Data, PartitionKey: from.Key, SequenceNumber: from.Sequence, SubSequenceNumber: from.Sub,
-		Stream: a.shard.stream.Name, StreamID: a.shard.key.StreamID, ShardID: a.shard.key.ShardID, LeaseEpoch: a.epoch,
-		ArrivalTime: from.Arrival, MillisBehindLatest: page.Lag.Milliseconds(),
-	}
-}
-
-func (a *application) SetTicket(r *Record, t ticket) { r.ticket = t }
-
-func (a *application) Acquired(ctx context.Context) error {
-	return a.runHooks(ctx, a.events.hooks.acquired, "Acquired", "a shard was given back")
-}
-
-func (a *application) Draining(ctx context.Context) error {
-	return a.runHooks(ctx, a.events.hooks.draining, "Draining", "a drain was cut short")
-}
-
-// runHooks stops at the first that fails, and reports that.
-func (a *application) runHooks(ctx context.Context, hooks []func(context.Context, Event) error, name, consequence string) error {
-	event := Event{Shard: Shard(a.shard.describe())}
-	for _, hook := range hooks {
-		if err := delivery.Protect(func() error { return hook(ctx, event) }); err != nil {
-			a.events.monitor.Report(consequence, a.shard.describe(), fmt.Errorf("the %s hook failed on %s: %w", name, event.ShardID, err))
-			return err
-		}
-	}
-	return nil
-}
-
-func (a *application) Report(message string, r *Record, err error) {
-	a.events.monitor.Report(message, a.shard.describe(), a.about(r, err))
-}
-
-func (a *application) Fail(r *Record, err error) {
-	a.life.fail(fmt.Errorf("kinlease: %w", a.about(r, err)))
-}
-
-// about says which record an error concerns, without its content.
-func (a *application) about(r *Record, err error) error {
-	place := r.SequenceNumber
-	if r.SubSequenceNumber > 0 {
-		place += "/" + strconv.Itoa(r.SubSequenceNumber)
-	}
-	return fmt.Errorf("record %s on %s: %w", place, a.shard, err)
 }

@@ -1,6 +1,7 @@
 package kinlease
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,16 +14,18 @@ import (
 	"github.com/kinlease/kinlease/internal/health"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/plan"
+	"github.com/kinlease/kinlease/internal/progress"
+	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/syncx"
 )
 
 // planStore is the leader row, the plan, and the leases that a plan is made from.
 type planStore interface {
-	Elect(ctx context.Context, id string, seen model.Leader) (model.Leader, error)
+	Elect(ctx context.Context, id string, seen model.Leader, aboveTerm int64) (model.Leader, error)
 	Resign(ctx context.Context, term int64) error
 	Plan(ctx context.Context) (model.Plan, error)
-	WritePlan(ctx context.Context, p model.Plan, seenVersion, term int64) error
-	Announce(ctx context.Context, seen model.Leader, version int64) error
+	WritePlan(ctx context.Context, p model.Plan, seenVersion int64) error
+	Announce(ctx context.Context, seen, next model.Leader) error
 	Leases(ctx context.Context) (map[model.LeaseKey]model.Lease, error)
 	DeleteLease(ctx context.Context, seen model.Lease) error
 }
@@ -36,6 +39,7 @@ type leader struct {
 	store   planStore
 	streams *catalog.Catalog
 	monitor *health.Monitor
+	watch   *progress.Watch
 	log     *slog.Logger
 	// wake asks for a pass before the next tick.
 	wake syncx.Signal
@@ -44,6 +48,9 @@ type leader struct {
 	vacantSince time.Time
 	resignedAt  time.Time
 	term        *term // nil while another client leads
+	// The plans up to putOffVersion change nothing for this client, and are read at readPlanAt.
+	putOffVersion int64
+	readPlanAt    time.Time
 }
 
 // term is the state of one term as leader.
@@ -51,17 +58,19 @@ type term struct {
 	number   int64
 	listers  map[string]*catalog.Lister // by stream name
 	changes  string                     // the clients' counters of changed leases, as last seen
-	planRead bool
+	coverage plan.Coverage
 	state    plan.LeaderState
 	planning health.Streak
 
-	reportedGaps   map[model.LeaseKey]bool
+	reported       map[plan.Finding]bool
 	noRoom         int
 	reportNoRoomAt time.Time
 }
 
-func newLeader(member *membership, config fleetConfig, store planStore, streams *catalog.Catalog, monitor *health.Monitor, log *slog.Logger) *leader {
-	return &leader{member: member, config: config, store: store, streams: streams, monitor: monitor, log: log, wake: syncx.NewSignal()}
+func newLeader(member *membership, config fleetConfig, store planStore, streams *catalog.Catalog,
+	monitor *health.Monitor, watch *progress.Watch, log *slog.Logger,
+) *leader {
+	return &leader{member: member, config: config, store: store, streams: streams, monitor: monitor, watch: watch, log: log, wake: syncx.NewSignal()}
 }
 
 func (l *leader) elected() bool { return l.row.Holder == l.member.id }
@@ -75,10 +84,13 @@ func (l *leader) elect(ctx context.Context, fleet fleetView) error {
 		l.vacantSince = time.Now()
 	}
 	// A client that has trouble with Kinesis lets the others go first.
-	troubled := !l.mayResign() || len(l.member.currentState().CannotRead) > 0
+	wait := fleet.deference
+	if !l.mayResign() || len(l.member.currentState().CannotRead) > 0 {
+		wait += 3 * l.config.checkEvery
+	}
 	justElected := false
-	if !l.vacantSince.IsZero() && !l.elected() && (!troubled || time.Since(l.vacantSince) >= 3*l.config.checkEvery) {
-		row, err := l.store.Elect(ctx, l.member.id, l.row)
+	if !l.vacantSince.IsZero() && !l.elected() && time.Since(l.vacantSince) >= wait {
+		row, err := l.store.Elect(ctx, l.member.id, l.row, 0)
 		if err != nil {
 			return err
 		}
@@ -93,7 +105,7 @@ func (l *leader) elect(ctx context.Context, fleet fleetView) error {
 	} else if l.elected() && l.term == nil {
 		l.log.DebugContext(ctx, "kinlease: leading", "term", l.row.Term)
 		l.member.leading.Store(true)
-		l.term = &term{number: l.row.Term, listers: map[string]*catalog.Lister{}, reportedGaps: map[model.LeaseKey]bool{}}
+		l.term = &term{number: l.row.Term, listers: map[string]*catalog.Lister{}, reported: map[plan.Finding]bool{}}
 	}
 	return nil
 }
@@ -111,32 +123,43 @@ func (l *leader) stepDown() {
 		lister.Close()
 	}
 	l.term = nil
+	l.watch.Lead(nil, 0, time.Now())
 	l.member.leading.Store(false)
 }
 
 // latestPlan reads the plan if a newer one has been announced.
 func (l *leader) latestPlan(ctx context.Context, current model.Plan) (model.Plan, error) {
-	if l.row.PlanVersion <= current.Version {
+	if l.row.PlanVersion <= current.Version || l.putsOff(current) {
 		return current, nil
 	}
-	return l.readPlan(ctx, current)
-}
-
-func (l *leader) readPlan(ctx context.Context, current model.Plan) (model.Plan, error) {
 	stored, err := l.store.Plan(ctx)
-	if err != nil {
+	if err != nil || stored.Version < current.Version { // the leader will write past a plan that went back
 		return current, err
 	}
 	return stored, nil
 }
 
+// putsOff spreads out a large fleet's reads of a plan, among the clients that it does not affect.
+func (l *leader) putsOff(current model.Plan) bool {
+	if version := l.row.PlanVersion; version != l.putOffVersion {
+		if len(l.row.Affected) == 0 || slices.Contains(l.row.Affected, l.member.id) || version != max(current.Version, l.putOffVersion)+1 {
+			return false
+		}
+		if l.putOffVersion <= current.Version {
+			l.readPlanAt = time.Now().Add(retry.Jitter(time.Duration(l.row.FleetSize) * l.config.checkEvery / 50))
+		}
+		l.putOffVersion = version
+	}
+	return time.Now().Before(l.readPlanAt) && !l.elected()
+}
+
 // lead does nothing for a follower. It returns the plan to follow, even with an error.
-func (l *leader) lead(ctx context.Context, clients []model.Client, current model.Plan) (_ model.Plan, err error) {
+func (l *leader) lead(ctx context.Context, fleet fleetView, current model.Plan) (_ model.Plan, err error) {
 	t := l.term
 	if t == nil {
 		return current, nil
 	}
-	snapshot := plan.Snapshot{Clients: l.usable(clients), CheckEvery: l.config.checkEvery}
+	snapshot := plan.Snapshot{Clients: l.usable(fleet.clients), Silence: fleet.silence, Plan: current, CheckEvery: l.config.checkEvery}
 	l.refreshListers(ctx, snapshot.Clients)
 	var unansweredFor time.Duration
 	snapshot.Listings, unansweredFor = t.listings()
@@ -146,31 +169,35 @@ func (l *leader) lead(ctx context.Context, clients []model.Client, current model
 		l.stepDown()
 		return current, l.store.Resign(ctx, t.number)
 	}
-	if !t.planRead {
-		if current, err = l.readPlan(ctx, current); err != nil {
-			return current, err
-		}
-		t.planRead = true
-	}
 
 	var due bool
-	snapshot.Plan = current
 	if due, t.state = plan.Review(snapshot, t.state, time.Now()); due {
-		if current, err = l.replan(ctx, snapshot); errors.Is(err, model.ErrPlanChanged) {
-			t.planRead = false
-			return current, nil
-		} else if err != nil {
-			t.planning.Failed(health.Began(err, time.Now()), time.Now())
-			return current, err
-		}
+		current, err = l.replan(ctx, snapshot)
+	}
+	l.reportUnread(current, snapshot.Clients)
+	switch {
+	case errors.Is(err, model.ErrPlanChanged): // the next pass starts from the stored plan
+		return current, nil
+	case err != nil:
+		t.planning.Failed(health.Began(err, time.Now()), time.Now())
+		return current, err
 	}
 	t.planning.Succeeded(time.Now())
-	if t.noRoom > 0 && !time.Now().Before(t.reportNoRoomAt) {
-		t.reportNoRoomAt = time.Now().Add(health.RepeatAfter)
-		l.monitor.Report("shards are going unread", health.Subject{},
-			fmt.Errorf("no client has room for %d shards: add clients, or raise WithMaxShards", t.noRoom))
+	return current, l.announce(ctx, current, current, len(snapshot.Clients))
+}
+
+func (l *leader) reportUnread(current model.Plan, clients []model.Client) {
+	t, now, maxAge := l.term, time.Now(), l.config.maxAge
+	for _, client := range clients {
+		maxAge = max(maxAge, client.MaxAge)
 	}
-	return current, l.announce(ctx, current)
+	// A client's word takes a check period to reach the leader.
+	l.watch.Lead(t.coverage.Waits(current, clients, progress.NoticeAfter, now), maxAge+health.StallMargin+l.config.checkEvery, now)
+	if t.noRoom > 0 && !now.Before(t.reportNoRoomAt) {
+		t.reportNoRoomAt = now.Add(health.RepeatAfter)
+		l.monitor.Report("shards are going unread", health.Subject{},
+			fmt.Errorf("%w for %d shards: add clients, or raise WithMaxShards", model.ErrNoRoom, t.noRoom))
+	}
 }
 
 // usable leaves out the clients whose rows this release cannot understand.
@@ -183,27 +210,41 @@ func (l *leader) usable(clients []model.Client) []model.Client {
 	})
 }
 
-// replan reads the leases, and carries out what the planner decides.
+// replan reads the plan and the leases, and carries out what the planner decides. It
+// takes neither from memory, since either may have been deleted or restored.
 func (l *leader) replan(ctx context.Context, snapshot plan.Snapshot) (current model.Plan, err error) {
 	t, current := l.term, snapshot.Plan
-	if snapshot.Leases, err = l.store.Leases(ctx); err != nil {
-		return current, err
+	var planErr error
+	planRead := syncx.Go(func() { snapshot.Plan, planErr = l.store.Plan(ctx) })
+	snapshot.Leases, err = l.store.Leases(ctx)
+	if <-planRead; cmp.Or(err, planErr) != nil {
+		return current, cmp.Or(err, planErr)
 	}
 	l.member.noteProgress()
+	stored := snapshot.Plan
+	if stored.Term > t.number { // this term is over, or the leader row has gone back
+		_, err := l.store.Elect(ctx, l.member.id, l.row, stored.Term)
+		l.wake.Notify()
+		return current, cmp.Or(err, model.ErrPlanChanged)
+	}
 	decision, state := plan.Next(snapshot, t.state, time.Now())
-	if decision.Changed {
-		decision.Plan.Version = max(current.Version, l.row.PlanVersion) + 1
-		if err := l.store.WritePlan(ctx, decision.Plan, current.Version, t.number); err != nil {
+	if highest := max(stored.Version, current.Version, l.row.PlanVersion, snapshot.HighestSeen()); decision.Changed || highest > stored.Version {
+		decision.Plan.Version, decision.Plan.Term = highest+1, t.number
+		if err := l.store.WritePlan(ctx, decision.Plan, stored.Version); err != nil {
 			return current, err
 		}
-		current = decision.Plan
 		l.member.noteProgress()
+	} else {
+		decision.Plan = stored
 	}
+	current = decision.Plan
+	t.coverage.Decided(decision, snapshot.Leases, time.Now())
 	if t.noRoom == 0 { // a fleet that is starting has too little room for a moment
 		t.reportNoRoomAt = time.Now().Add(2 * l.config.checkEvery)
 	}
-	t.noRoom = decision.NoRoom
-	if err := l.announce(ctx, current); err != nil {
+	t.noRoom = len(decision.NoRoom)
+	l.reportFindings(decision.Cleanup) // before a client can read, and so cover up, what was found
+	if err := l.announce(ctx, stored, current, len(snapshot.Clients)); err != nil {
 		return current, err
 	}
 	if err := l.cleanUp(ctx, decision.Cleanup); err != nil {
@@ -213,25 +254,37 @@ func (l *leader) replan(ctx context.Context, snapshot plan.Snapshot) (current mo
 	return current, nil
 }
 
-func (l *leader) announce(ctx context.Context, p model.Plan) error {
-	if l.row.PlanVersion >= p.Version {
+func (l *leader) announce(ctx context.Context, before, p model.Plan, clients int) error {
+	next := plan.Announcement(l.row, before, p, clients)
+	if p.Version < max(l.row.PlanVersion, 1) || next.PlanVersion == l.row.PlanVersion && next.FleetSize == l.row.FleetSize {
 		return nil
 	}
-	err := l.store.Announce(ctx, l.row, p.Version)
+	err := l.store.Announce(ctx, l.row, next)
 	if err == nil {
-		l.row.PlanVersion = p.Version // the next pass reads whether that is so
+		l.row = next // the next pass reads whether that is so
 	}
 	return err
 }
 
-func (l *leader) cleanUp(ctx context.Context, cleanup plan.Cleanup) error {
-	for _, gap := range cleanup.Gaps {
-		if !l.term.reportedGaps[gap.LeaseKey] {
-			l.term.reportedGaps[gap.LeaseKey] = true
-			l.monitor.Report("records may have expired unread", health.Subject{Stream: gap.Stream, StreamID: gap.StreamID, ShardID: gap.ShardID},
-				fmt.Errorf("%w: %s of stream %q %s; raise the retention, or read sooner", ErrPossibleGap, gap.ShardID, gap.Stream, gap.Why))
+func (l *leader) reportFindings(cleanup plan.Cleanup) {
+	report := func(findings []plan.Finding, message string, explain func(what string) error) {
+		for _, f := range findings {
+			if !l.term.reported[f] {
+				l.term.reported[f] = true
+				l.monitor.Report(message, health.Subject{Stream: f.Stream, StreamID: f.StreamID, ShardID: f.ShardID},
+					explain(fmt.Sprintf("%s of stream %q %s", f.ShardID, f.Stream, f.Why)))
+			}
 		}
 	}
+	report(cleanup.Gaps, "records may have expired unread", func(what string) error {
+		return fmt.Errorf("%w: %s; raise the retention, or read sooner", ErrPossibleGap, what)
+	})
+	report(cleanup.OutOfOrder, "a parent is read after its children", func(what string) error {
+		return fmt.Errorf("%s: its row was deleted, or a listing left it out; it is read now, so its records come late or again", what)
+	})
+}
+
+func (l *leader) cleanUp(ctx context.Context, cleanup plan.Cleanup) error {
 	for _, lease := range cleanup.Delete {
 		if err := l.store.DeleteLease(ctx, lease); err != nil {
 			return err
@@ -239,7 +292,7 @@ func (l *leader) cleanUp(ctx context.Context, cleanup plan.Cleanup) error {
 		l.member.noteProgress()
 	}
 	for name, lister := range l.term.listers {
-		lister.CheckUnlisted(cleanup.Unlisted[name])
+		lister.Check(cleanup.Check[name])
 	}
 	return nil
 }

@@ -96,6 +96,15 @@ func WithScanInterval(interval time.Duration) Option {
 	})
 }
 
+// WithMaxScanInterval scans a shard that is caught up and stays empty less and
+// less often, up to this. One record restores the scan interval. It saves CPU, and
+// the first record after a quiet spell may wait this long. The default is the scan interval.
+func WithMaxScanInterval(interval time.Duration) Option {
+	return option(func(c *config) {
+		c.reading.MaxInterval = c.atLeast("WithMaxScanInterval", interval, 200*time.Millisecond)
+	})
+}
+
 // WithImmediateRescan scans again, as fast as the shard's quota allows, while
 // MillisBehindLatest exceeds the scan interval.
 func WithImmediateRescan() Option {

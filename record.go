@@ -6,7 +6,10 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/bridge"
+	"github.com/kinlease/kinlease/internal/guard"
 	"github.com/kinlease/kinlease/internal/ledger"
+	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/source"
 )
 
 // Handler processes one record. Returning nil acknowledges it, unless
@@ -65,11 +68,26 @@ func init() {
 func (r *Record) Ack() { r.ticket.Ack() }
 
 // Fail answers the record with a failure, which is not retried: it goes to the
-// failure handler, or stops Run. If the shard is draining or lost, the record is
-// handed to the next owner instead.
+// failure handler, or stops Run. After a stop, or if the shard is draining or lost,
+// the record is handed to the next owner instead. If the handler's nil has already
+// acknowledged the record, the failure is only reported, with [ReasonSkipped].
 func (r *Record) Fail(err error) {
 	if err == nil {
 		err = errors.New("the error given to Fail was nil")
 	}
-	r.ticket.Fail(err)
+	r.ticket.Fail(guard.Vet(err))
+}
+
+func (r *Record) unanswerable() *Record {
+	c := *r
+	c.ticket = ticket{}
+	return &c
+}
+
+func newRecord(shard model.LeaseKey, stream string, epoch int64, lag time.Duration, from *source.Record) *Record {
+	return &Record{
+		Data: from.Data, PartitionKey: from.Key, SequenceNumber: from.Sequence, SubSequenceNumber: from.Sub,
+		Stream: stream, StreamID: shard.StreamID, ShardID: shard.ShardID, LeaseEpoch: epoch,
+		ArrivalTime: from.Arrival, MillisBehindLatest: lag.Milliseconds(),
+	}
 }

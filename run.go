@@ -15,9 +15,12 @@ import (
 	"github.com/kinlease/kinlease/internal/dynamo"
 	"github.com/kinlease/kinlease/internal/health"
 	"github.com/kinlease/kinlease/internal/kinesis"
+	"github.com/kinlease/kinlease/internal/liveness"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/progress"
 	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/source"
+	"github.com/kinlease/kinlease/internal/syncx"
 )
 
 // run connects the parts of a client. It checks the streams and tables, and then
@@ -28,7 +31,10 @@ func run(c *config, deliver delivery.Config[*Record], life *lifecycle, board *st
 		name, _ = os.Hostname() // the name is only for people
 	}
 	events := newEvents(c, cmp.Or(c.logger, slog.Default()).With("app", c.app, "client", name), life)
-	monitor := events.monitor
+	monitor, watch := events.monitor, progress.NewWatch(c.fleet.maxAge, c.streams)
+	watching, stopWatching := context.WithCancel(life.values)
+	watched := syncx.Go(func() { watchProgress(watching, watch, board, events, life, deliver.Pause) })
+	defer func() { stopWatching(); <-watched }()
 
 	clients, store, err := c.connect(life.leaving)
 	if err != nil {
@@ -38,7 +44,9 @@ func run(c *config, deliver delivery.Config[*Record], life *lifecycle, board *st
 		return fmt.Errorf("kinlease: %w", err)
 	}
 	defer clients.Close()
-	openSource := func(ref model.StreamRef) source.Source { return kinesis.New(clients.Kinesis, ref, c.reading) }
+	reading := c.reading
+	reading.GridOrigin = began.Add(-retry.Jitter(reading.Interval))
+	openSource := func(ref model.StreamRef) source.Source { return kinesis.New(clients.Kinesis, ref, reading) }
 	streams := catalog.New(openSource, store, monitor)
 	if err := start(life.leaving, c, began, streams, store, monitor); err != nil {
 		if life.leaving.Err() == nil {
@@ -48,7 +56,7 @@ func run(c *config, deliver delivery.Config[*Record], life *lifecycle, board *st
 	}
 
 	row := model.Client{
-		Name: name, MaxAge: c.fleet.maxAge, CheckEvery: c.fleet.checkEvery, MaxShards: c.maxShards,
+		Name: name, MaxAge: c.fleet.maxAge, CheckEvery: c.fleet.checkEvery, MaxShards: c.maxShards, DrainTimeout: deliver.DrainTimeout,
 		BalanceByLoad: c.balanceByLoad, StopAt: streams.Entries()[0].StopTime(life.leaving, c.stop.position),
 	}
 	for _, ref := range c.streams {
@@ -58,19 +66,22 @@ func run(c *config, deliver delivery.Config[*Record], life *lifecycle, board *st
 		fleet: c.fleet, commitEvery: c.commitEvery, balanceByLoad: c.balanceByLoad,
 		unpack: c.unpack, stopAt: row.StopAt, delivery: deliver,
 	}
-	stuck := stuckCalls{}
+	history := newShardHistory()
 	for life.leaving.Err() == nil {
-		member := join(row, c.fleet, store, life, monitor)
+		member := join(row, c.fleet, store, life, monitor, watch.Summary)
 		if member == nil {
 			break
 		}
 		events.log.DebugContext(life.values, "kinlease: joined", "id", member.id)
-		consumers := &shardConsumer{config: shardConfig, store: store, member: member, life: life, events: events, board: board}
+		consumers := &shardConsumer{
+			config: shardConfig, store: store, member: member, life: life, events: events, board: board,
+			owners: liveness.NewOwners(store.Client, c.fleet.checkEvery),
+		}
 		coordinator := &coordinator{
 			config: c.fleet, member: member, life: life, monitor: monitor,
-			watcher: newFleetWatcher(member.id, c.fleet, store, events.log),
-			leader:  newLeader(member, c.fleet, store, streams, monitor, events.log),
-			shards:  newShardSet(member, row, streams, consumers.consume, stuck, monitor),
+			watcher: newFleetWatcher(member, c.fleet, store, events.log),
+			leader:  newLeader(member, c.fleet, store, streams, monitor, watch, events.log),
+			shards:  newShardSet(member, row, streams, deliver.Budget, consumers.consume, history, monitor, watch),
 		}
 		board.setMember(member)
 		member.whileBeating(func() {
@@ -88,7 +99,7 @@ func (c *config) connect(ctx context.Context) (*awscall.Clients, *dynamo.Store, 
 	}
 	return clients, dynamo.New(dynamo.Config{
 		App: c.app, ClientsTable: c.clientsTable, LeaseTable: c.leaseTable,
-		Clients: clients.Members, Leases: clients.Leases, Timeout: c.fleet.callTimeout(),
+		Clients: clients.Members, Heartbeats: clients.Heartbeats, Leases: clients.Leases, Timeout: c.fleet.callTimeout(),
 	}), nil
 }
 
@@ -129,11 +140,18 @@ func start(ctx context.Context, c *config, began time.Time, streams *catalog.Cat
 	return nil
 }
 
+// doubtLimit is how long the start outlasts an error that may or may not pass, such as missing credentials.
+const doubtLimit = time.Minute
+
 // retryUntilDone repeats a step of the start until it succeeds, fails permanently or ctx ends.
 func retryUntilDone(ctx context.Context, monitor *health.Monitor, step func(context.Context) error) error {
+	var doubtedSince time.Time
 	for backoff := retry.UntilAnswered(); ; {
 		err := step(ctx)
-		if ctx.Err() != nil || isPermanent(err) {
+		if awscall.Doubtful(err) {
+			doubtedSince = cmp.Or(doubtedSince, time.Now())
+		}
+		if ctx.Err() != nil || isPermanent(err) || awscall.Doubtful(err) && time.Since(doubtedSince) >= doubtLimit {
 			return cmp.Or(ctx.Err(), err)
 		}
 		if monitor.Observe(health.Starting, health.Subject{}, err); err == nil {
@@ -148,5 +166,6 @@ func retryUntilDone(ctx context.Context, monitor *health.Monitor, step func(cont
 // isPermanent reports whether an error at the start would only be met again.
 func isPermanent(err error) bool {
 	kind := awscall.KindOf(err)
-	return kind == awscall.Denied || kind == awscall.Missing || kind == awscall.Invalid || errors.Is(err, model.ErrIncompatible)
+	return kind == awscall.Denied || kind == awscall.Missing && !awscall.Doubtful(err) ||
+		kind == awscall.Invalid || errors.Is(err, model.ErrIncompatible)
 }

@@ -1,15 +1,20 @@
 package kinlease
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
 
+	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/delivery"
 	"github.com/kinlease/kinlease/internal/health"
+	"github.com/kinlease/kinlease/internal/liveness"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/pace"
+	"github.com/kinlease/kinlease/internal/progress"
 	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/source"
 	"github.com/kinlease/kinlease/internal/syncx"
@@ -21,7 +26,6 @@ type leaseStore interface {
 	Lease(ctx context.Context, key model.LeaseKey) (model.Lease, error)
 	Claim(ctx context.Context, seen model.Lease, owner string, failures int) (model.Lease, error)
 	Save(ctx context.Context, held model.Lease, release bool, failures int) error
-	Client(ctx context.Context, id string) (c model.Client, present bool, err error)
 }
 
 // shardConsumer takes shards through their leases: claim, scan, drain, release.
@@ -33,9 +37,10 @@ type shardConsumer struct {
 	life   *lifecycle
 	events *events
 	board  *statusBoard
+	owners *liveness.Owners
 
 	waiting atomic.Int64 // shards that wait for their lease
-	notes   noteSchedule
+	writes  pace.Writes
 }
 
 // shardResult is how a shard's goroutine ended.
@@ -46,101 +51,143 @@ type shardResult struct {
 }
 
 // consume takes one shard through one lease. It gives the shard up when wanted ends.
-func (c *shardConsumer) consume(wanted context.Context, shard *shardStatus) shardResult {
+// again says that the last attempt did not get as far as a claim.
+func (c *shardConsumer) consume(wanted context.Context, shard *progress.Shard, again bool) shardResult {
+	defer shard.End()
 	c.waiting.Add(1)
-	lease, err := c.acquire(wanted, shard)
+	lease, err := c.acquire(wanted, shard, again)
 	c.waiting.Add(-1)
-	if errors.Is(err, errNothingToRead) {
+	switch {
+	case errors.Is(err, errNothingToRead):
+		shard.SetCause(doneCause(shard))
 		return shardResult{ending: ending{next: claimLater, replan: true}}
-	} else if err != nil {
+	case errors.Is(err, errNotReleased):
+		// Its owner may not know that it has the lease, as after a restore. Given the shard, it will claim that.
+		shard.Failed(err)
+		c.events.monitor.Report("a lease is not being released", shard.Describe(), err)
+		return shardResult{ending: ending{next: leaveToOthers, replan: true}}
+	case err != nil:
 		return shardResult{}
 	}
 	result := c.hold(wanted, shard, lease)
-	c.events.released(shard.describe(), result.ending.err)
+	c.events.released(shard.Describe(), result.ending)
 	return result
 }
 
-var errNothingToRead = errors.New("the shard has been read to its end, or to the stop position")
+var (
+	errNothingToRead = errors.New("the shard has been read to its end, or to the stop position")
+	errNotReleased   = errors.New("another client has not released the lease")
+)
+
+func doneCause(shard *progress.Shard) progress.Cause {
+	return progress.Cause{Done: true, Err: fmt.Errorf("%s has no more to deliver, and the leader has not planned what follows", shard.Key.ShardID)}
+}
 
 // watchCost lengthens the watch period when many leases are watched at once, to
 // keep a client to about 250 reads a second.
 const watchCost = 4 * time.Millisecond
 
 // acquire watches the lease until it can be claimed, and claims it.
-func (c *shardConsumer) acquire(wanted context.Context, shard *shardStatus) (model.Lease, error) {
-	fleet, began, backoff := c.config.fleet, time.Now(), retry.UntilAnswered()
-	var ownerCheckedAt time.Time
+func (c *shardConsumer) acquire(wanted context.Context, shard *progress.Shard, again bool) (model.Lease, error) {
+	fleet, backoff := c.config.fleet, retry.UntilAnswered()
+	var waitedEpoch int64
+	var waitedSince time.Time
 	for wanted.Err() == nil {
-		lease, err := c.store.Lease(wanted, shard.key)
+		c.writes.MakeWay(time.Now())
+		lease, err := c.store.Lease(wanted, shard.Key)
 		if err == nil && (lease.Finished || lease.Reached(c.config.stopAt)) {
 			return model.Lease{}, errNothingToRead
 		}
-		free := lease.Owner == "" || lease.Owner == c.member.id
-		if err == nil && !free && time.Since(ownerCheckedAt) >= fleet.checkEvery {
-			// Only in this order: an owner that is absent after its lease was read can never be back.
-			var present bool
-			if _, present, err = c.store.Client(wanted, lease.Owner); err == nil {
-				free, ownerCheckedAt = !present, time.Now()
-			}
+		var owner model.Client
+		taken := err == nil && lease.Owner != "" && lease.Owner != c.member.id
+		if taken {
+			owner, taken, err = c.owners.Find(wanted, lease.Owner)
 		}
 		if wanted.Err() != nil {
 			break
 		}
-		c.events.monitor.Observe(health.LeaseReads, shard.describe(), err)
+		c.events.monitor.Observe(health.LeaseReads, shard.Describe(), err)
 		wait := min(max(fleet.watchEvery(), time.Duration(c.waiting.Load())*watchCost), fleet.checkEvery)
 		switch {
 		case err != nil:
+			shard.Failed(err)
 			wait = backoff.Next()
-		case free:
-			if held, ok := c.claim(shard, lease); ok {
+		case !taken:
+			shard.ExcuseUntil(time.Time{})
+			if held, ok := c.claim(wanted, shard, lease); ok {
 				return held, nil
 			}
-			ownerCheckedAt = time.Time{}
-		case time.Since(began) > c.config.delivery.DrainTimeout+4*fleet.checkEvery: // no handover takes this long
-			wait = fleet.checkEvery
+		default:
+			if lease.Epoch != waitedEpoch {
+				waitedEpoch, waitedSince = lease.Epoch, time.Now()
+			}
+			// By then the owner has drained, or has been evicted.
+			limit := cmp.Or(owner.DrainTimeout, c.config.delivery.DrainTimeout) + owner.MaxAge + 4*(owner.CheckEvery+fleet.checkEvery)
+			if time.Since(waitedSince) > limit {
+				return model.Lease{}, fmt.Errorf("%w of %s within %s: see the log of client %q", errNotReleased, shard, limit, owner.Name)
+			} else if !again {
+				shard.ExcuseUntil(waitedSince.Add(limit))
+			}
 		}
 		_ = retry.Sleep(wanted, wait)
 	}
 	return model.Lease{}, wanted.Err()
 }
 
-// claim is repeated until it is answered, even if the shard is no longer wanted: a
+// claim is repeated until its outcome is known, even if the shard is no longer wanted: a
 // claim that landed unknown to us would leave the lease with a live client that does
 // not read it. When the membership is ending, deleting its row frees such a lease.
-func (c *shardConsumer) claim(shard *shardStatus, seen model.Lease) (model.Lease, bool) {
+func (c *shardConsumer) claim(wanted context.Context, shard *progress.Shard, seen model.Lease) (model.Lease, bool) {
 	for backoff, failures := retry.UntilAnswered(), 0; c.member.trusted(); failures++ {
+		c.writes.MakeWay(time.Now())
 		held, err := c.store.Claim(c.member.alive, seen, c.member.id, failures)
 		if err == nil || errors.Is(err, model.ErrFenced) {
-			c.events.monitor.Observe(health.LeaseWrites, shard.describe(), nil)
+			shard.Wrote(nil)
+			c.events.monitor.Observe(health.LeaseWrites, shard.Describe(), nil)
 			return held, err == nil
 		}
 		if c.member.alive.Err() == nil {
-			c.events.monitor.Observe(health.LeaseWrites, shard.describe(), err)
+			shard.Wrote(err)
+			c.events.monitor.Observe(health.LeaseWrites, shard.Describe(), err)
 		}
-		if retry.Sleep(c.member.working, backoff.Next()) != nil {
+		wait := backoff.Next()
+		if awscall.KindOf(err) == awscall.Throttled { // releases come first, since a stop waits for them
+			c.writes.Throttled(c.config.commitEvery, time.Now())
+			wait = max(wait, 250*time.Millisecond+retry.Jitter(time.Second/2))
+		}
+		if retry.Sleep(c.member.working, wait) != nil || wanted.Err() != nil && c.claimIsMoot(shard, seen) {
 			break
 		}
 	}
 	return model.Lease{}, false
 }
 
+// claimIsMoot reports whether another client has claimed the lease, so that an unanswered claim can no longer land.
+func (c *shardConsumer) claimIsMoot(shard *progress.Shard, seen model.Lease) bool {
+	now, err := c.store.Lease(c.member.working, seen.LeaseKey)
+	if err == nil && now.Owner == c.member.id && shard.BlockedFor() >= c.config.fleet.maxAge+health.StallMargin {
+		c.member.lapse(fmt.Errorf("the lease of %s can be neither used nor released, and another client waits for it", shard))
+	}
+	return err == nil && now.Epoch != seen.Epoch && now.Owner != c.member.id
+}
+
 // hold reads a claimed shard until it has been released. Scanning, delivering and
 // checkpointing run side by side, so that fetches overlap handler calls and neither
 // a stuck handler nor a slow write holds up the rest.
-func (c *shardConsumer) hold(wanted context.Context, shard *shardStatus, lease model.Lease) shardResult {
+func (c *shardConsumer) hold(wanted context.Context, shard *progress.Shard, lease model.Lease) shardResult {
 	wanted, drain := context.WithCancel(wanted)
 	defer drain()
 	held, endLease := context.WithCancelCause(c.member.alive)
 	deliveries := delivery.New(c.config.delivery, delivery.Lease[*Record]{
-		Held: held, Wanted: wanted, Trusted: c.member.trusted, Stored: lease.Progress,
+		Held: held, Wanted: wanted, Trusted: c.member.trusted, Stopping: c.life.toldToStop, Stored: lease.Checkpoint,
 		App: &application{shard: shard, epoch: lease.Epoch, events: c.events, life: c.life},
 	})
-	shard.begin(lease, deliveries.Progress)
+	shard.Begin(lease, deliveries)
 	c.board.add(shard)
 	defer c.board.remove(shard)
-	c.events.claimed(shard.describe())
+	c.events.claimed(shard.Describe())
 
-	saver := newCheckpointer(c.config, c.store, c.member, &c.notes, c.events, shard, lease)
+	saver := newCheckpointer(c.config, c.store, c.member, &c.writes, c.events, shard, lease)
 	committed := syncx.Go(func() {
 		if errors.Is(saver.commitPeriodically(held), model.ErrFenced) {
 			drain()
@@ -163,21 +210,33 @@ func (c *shardConsumer) hold(wanted context.Context, shard *shardStatus, lease m
 	advanced := deliveries.Close().Records > 0
 	<-scanned
 
-	facts.end, facts.handedBack, facts.finished = result.End, result.HandedBack, finished
+	facts.end, facts.handedBack, facts.leftAtStop, facts.finished = result.End, result.HandedBack != nil, result.LeftAtStop, finished
 	facts.releaseErr, facts.lapsed = releaseErr, c.member.lapseCause() != nil
 	ending := whyEnded(facts)
 	if errors.Is(ending.err, ErrDrainTimeout) && result.End != delivery.DrainTimedOut {
 		c.drainTimedOut(shard, fmt.Errorf("its last checkpoint could not be stored: %w", releaseErr))
 	}
+	switch {
+	case len(result.Stuck) > 0:
+		shard.SetCause(progress.Cause{Err: errors.New("a handler or hook of an earlier lease has not returned"), Reason: health.Reason(ending.reason)})
+	case result.HandedBack != nil:
+		shard.SetCause(progress.Cause{Err: fmt.Errorf("the handler hands its record back: %w", result.HandedBack), Reason: health.Lost})
+	case facts.shardGone:
+		shard.Failed(fmt.Errorf("%w, yet the leader goes on planning it", source.ErrGone))
+	case finished, result.End == delivery.StopReached:
+		shard.SetCause(doneCause(shard))
+	case ending.err != nil:
+		shard.Failed(ending.err)
+	}
 	return shardResult{ending: ending, advanced: advanced, stuck: result.Stuck}
 }
 
-func (c *shardConsumer) drainTimedOut(shard *shardStatus, detail error) {
+func (c *shardConsumer) drainTimedOut(shard *progress.Shard, detail error) {
 	err := fmt.Errorf("%w on %s, whose next owner will repeat records: %w", ErrDrainTimeout, shard, detail)
 	if c.life.leaving.Err() != nil {
 		c.life.fail(err)
 	} else {
-		c.events.monitor.Report("a drain timed out", shard.describe(), err)
+		c.events.monitor.Report("a drain timed out", shard.Describe(), err)
 	}
 }
 
@@ -185,6 +244,7 @@ func (c *shardConsumer) drainTimedOut(shard *shardStatus, detail error) {
 type leaseFacts struct {
 	end        delivery.End
 	handedBack bool // the application returned ErrLeaseLost
+	leftAtStop bool // a failed record was left to the next owner because of a stop
 	shardGone  bool
 	finished   bool // the shard is acknowledged to its end
 	lapsed     bool
@@ -194,6 +254,7 @@ type leaseFacts struct {
 // ending is why a lease ended, and what follows from that.
 type ending struct {
 	err    error // for the Released hook
+	reason Reason
 	next   nextClaim
 	replan bool // the leader should read the leases
 }
@@ -208,58 +269,68 @@ const (
 )
 
 func whyEnded(f leaseFacts) ending {
-	e := ending{replan: f.finished || f.end == delivery.StopReached || f.shardGone}
+	fenced := errors.Is(f.releaseErr, model.ErrFenced)
+	e := ending{reason: ReasonHandedOver, replan: f.finished || f.end == delivery.StopReached || f.shardGone}
 	switch {
 	case f.finished && f.releaseErr == nil:
-		e.err = ErrShardEnded
+		e.err, e.reason = ErrShardEnded, ReasonShardEnded
 	case f.end == delivery.DrainTimedOut:
-		e.err = ErrDrainTimeout
-	case f.end == delivery.LeaseLost, f.lapsed, f.handedBack, errors.Is(f.releaseErr, model.ErrFenced):
-		e.err = ErrLeaseLost
+		e.err, e.reason = ErrDrainTimeout, ReasonDrainTimeout
+	case f.end == delivery.LeaseLost, f.lapsed, f.handedBack, fenced:
+		e.err, e.reason = ErrLeaseLost, ReasonLost
 	case f.releaseErr != nil:
-		e.err = ErrDrainTimeout
+		e.err, e.reason = ErrDrainTimeout, ReasonDrainTimeout
+	case f.end == delivery.AcquiredFailed, f.end == delivery.DrainingFailed:
+		e.reason = ReasonDeclined
 	}
 	switch {
 	case f.end == delivery.AcquiredFailed:
 		e.next = leaveToOthers
-	case e.replan, f.handedBack, f.end == delivery.ShardEnded, f.end == delivery.DrainingFailed:
+	case e.replan, f.handedBack, f.leftAtStop, f.end == delivery.ShardEnded, f.end == delivery.DrainingFailed:
 		e.next = claimLater
 	}
+	e.replan = e.replan || fenced && !f.lapsed // the row may have been deleted or restored
 	return e
 }
 
 // scan fetches pages, one ahead of the handler, until the last or until no more are
 // wanted. It returns ErrGone if the shard has expired or its stream was recreated.
-func scan(config shardConfig, lease model.Lease, shard *shardStatus, to *delivery.Delivery[*Record], events *events) error {
+func scan(config shardConfig, lease model.Lease, shard *progress.Shard, to *delivery.Delivery[*Record], events *events) error {
 	ctx := to.Ready()
 	if ctx.Err() != nil {
 		return nil
 	}
 	spec := source.ReadSpec{
-		ShardID: shard.key.ShardID, Checkpoint: lease.Checkpoint, ReadUntil: lease.ReadUntil, Start: lease.StartIn(shard.stream),
-		Stop: config.stopAt, Unpack: config.unpack, Budget: config.delivery.Budget, Pause: config.delivery.Pause,
+		ShardID: shard.Key.ShardID, Checkpoint: lease.Checkpoint, ReadUntil: lease.ReadUntil, ResumeAt: lease.ResumeAt,
+		Start: lease.StartIn(shard.Stream), OwedSince: lease.OwedSince(shard.Stream),
+		Stop: config.stopAt, Unpack: config.unpack, Budget: shard.Budget, Pause: config.delivery.Pause,
 	}
 	if config.delivery.Batch == nil { // a batch's time says little about a record's
 		spec.Handlers = config.delivery.KeyConcurrency
 	}
-	reader := shard.entry.Source.Open(spec)
+	reader := shard.Entry.Source.Open(spec)
 	defer reader.Close()
+	// Each rejection costs a description of the stream, from a quota that the whole account shares.
+	rejected := retry.Backoff{Min: 10 * time.Millisecond, Max: 10 * time.Second}
 	for last := false; !last && ctx.Err() == nil; {
-		page, err := reader.Next(ctx, source.Hints{PerRecord: to.PerRecord(), Retention: shard.entry.Stream().Retention})
+		hints := shard.Hints()
+		hints.PerRecord = to.PerRecord()
+		page, err := reader.Next(ctx, hints)
 		switch {
 		case err == nil:
 			last = page.Ended || page.Stopped
-			shard.fetched(page)
-			events.monitor.ObserveRead(health.Subject{Stream: shard.stream.Name}, nil)
+			rejected.Reset()
+			shard.Fetched(page)
+			events.monitor.ObserveRead(health.Subject{Stream: shard.Stream.Name}, nil)
 			events.fetched(shard, page)
-			shard.setOffering(true)
+			shard.SetOffering(true)
 			to.Offer(page)
-			shard.setOffering(false)
+			shard.SetOffering(false)
 		case ctx.Err() != nil:
 		case errors.Is(err, source.ErrPaused):
-			events.monitor.ReadsPaused(shard.stream.Name)
+			events.monitor.ReadsPaused(shard.Stream.Name)
 			_ = spec.Pause.Wait(ctx)
-		case errors.Is(err, source.ErrGone) || !recoverFrom(ctx, err, shard, events.monitor):
+		case errors.Is(err, source.ErrGone) || !recoverFrom(ctx, err, shard, events.monitor, &rejected):
 			to.NoMorePages()
 			return source.ErrGone
 		}
@@ -268,25 +339,28 @@ func scan(config shardConfig, lease model.Lease, shard *shardStatus, to *deliver
 }
 
 // recoverFrom reports a reader's error. It returns false if the stream has been recreated.
-func recoverFrom(ctx context.Context, err error, shard *shardStatus, monitor *health.Monitor) bool {
+func recoverFrom(ctx context.Context, err error, shard *progress.Shard, monitor *health.Monitor, rejected *retry.Backoff) bool {
 	if gap, ok := errors.AsType[*source.GapError](err); ok {
-		monitor.Report("records may have expired unread", shard.describe(), fmt.Errorf(
-			"%w: %s was last read up to %s, beyond its retention of %s; it goes on from its oldest record",
-			ErrPossibleGap, shard, gap.Since.UTC().Format(time.RFC3339), shard.entry.Stream().Retention))
+		monitor.Report("records may have expired unread", shard.Describe(), fmt.Errorf(
+			"%w: %s %w; it goes on from its oldest record", ErrPossibleGap, shard, gap))
 		return true
 	}
 	recheck, ok := errors.AsType[*source.RecheckError](err)
 	if !ok || recheck.Rejected {
-		monitor.ObserveRead(shard.describe(), err)
+		shard.Failed(err)
+		monitor.ObserveRead(shard.Describe(), err)
 	}
 	if !ok {
 		return true
 	}
+	if recheck.Rejected {
+		_ = retry.Sleep(ctx, rejected.Next())
+	}
 	for since, backoff := time.Now(), retry.UntilAnswered(); ; _ = retry.Sleep(ctx, backoff.Next()) {
-		err := shard.entry.Refresh(ctx, since)
+		err := shard.Entry.Refresh(ctx, since)
 		if err == nil || !recheck.Rejected || ctx.Err() != nil {
-			return shard.entry.Stream().ID() == shard.key.StreamID
+			return shard.Entry.Stream().ID() == shard.Key.StreamID
 		}
-		monitor.ObserveRead(shard.describe(), err)
+		monitor.ObserveRead(shard.Describe(), err)
 	}
 }

@@ -1,35 +1,44 @@
 package kinlease
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/kinlease/kinlease/internal/budget"
 	"github.com/kinlease/kinlease/internal/catalog"
 	"github.com/kinlease/kinlease/internal/health"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/plan"
+	"github.com/kinlease/kinlease/internal/progress"
 	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/syncx"
 )
 
-// longestDelay is the most that a client waits before it claims a shard again.
-const longestDelay = 30 * time.Second
+const (
+	// longestDelay is the most that a client waits before it claims a shard again.
+	longestDelay = 30 * time.Second
+	// longestDecline is the most that it asks for another client to take the shard instead.
+	longestDecline = 10 * time.Minute
+)
 
 // shardSet starts and ends one membership's shard goroutines as the plan says.
 type shardSet struct {
 	member  *membership
 	row     model.Client
 	streams *catalog.Catalog
-	consume func(wanted context.Context, shard *shardStatus) shardResult
+	consume func(wanted context.Context, shard *progress.Shard, again bool) shardResult
 	monitor *health.Monitor
+	watch   *progress.Watch
+	budget  *budget.Budget
+	history *shardHistory
 
 	running map[model.LeaseKey]*runningShard
-	delays  map[model.LeaseKey]*claimDelay
-	stuck   stuckCalls
 	probes  map[string]probe // by stream name
 	changes int64            // how often the leader has been asked to read the leases
 
@@ -41,33 +50,50 @@ type shardSet struct {
 }
 
 type runningShard struct {
-	status *shardStatus
+	status *progress.Shard
 	wanted context.Context
 	drain  context.CancelFunc
 	move   plan.Move
-	result atomic.Pointer[shardResult]
+	// wantedElsewhere says that some plan has given the shard to another client.
+	wantedElsewhere bool
+	countedClaim    bool
+	reached         time.Time // the awaited stop position that the leader was last told of
+	result          atomic.Pointer[shardResult]
 }
 
 // claimDelay keeps a shard that was given up from being claimed again at once.
 type claimDelay struct {
 	plan.Delay
-	backoff retry.Backoff
+	backoff, declining retry.Backoff
+	last               *progress.Shard
 }
 
-// stuckCalls has the calls of the application's code that outlived their lease. It outlasts a membership.
-type stuckCalls map[model.LeaseKey][]syncx.Done
+// shardHistory is what a client remembers of its failures. It outlasts a membership.
+type shardHistory struct {
+	// stuck has the calls of the application's code that outlived their lease.
+	stuck    map[model.LeaseKey][]syncx.Done
+	delays   map[model.LeaseKey]*claimDelay
+	reading  map[string]*health.Refusal // by stream name
+	claiming health.Refusal
+}
+
+func newShardHistory() *shardHistory {
+	return &shardHistory{
+		stuck: map[model.LeaseKey][]syncx.Done{}, delays: map[model.LeaseKey]*claimDelay{}, reading: map[string]*health.Refusal{},
+	}
+}
 
 type probe struct {
 	began time.Time
 	done  syncx.Done
 }
 
-func newShardSet(member *membership, row model.Client, streams *catalog.Catalog,
-	consume func(context.Context, *shardStatus) shardResult, stuck stuckCalls, monitor *health.Monitor,
+func newShardSet(member *membership, row model.Client, streams *catalog.Catalog, budget *budget.Budget,
+	consume func(context.Context, *progress.Shard, bool) shardResult, history *shardHistory, monitor *health.Monitor, watch *progress.Watch,
 ) *shardSet {
 	return &shardSet{
-		member: member, row: row, streams: streams, consume: consume, stuck: stuck, monitor: monitor,
-		running: map[model.LeaseKey]*runningShard{}, delays: map[model.LeaseKey]*claimDelay{}, probes: map[string]probe{},
+		member: member, row: row, streams: streams, budget: budget, consume: consume, history: history, monitor: monitor, watch: watch,
+		running: map[model.LeaseKey]*runningShard{}, probes: map[string]probe{},
 		ended: syncx.NewSignal(), emptied: syncx.NewSignal(),
 	}
 }
@@ -93,20 +119,80 @@ func (s *shardSet) follow(ctx context.Context, p model.Plan) {
 		s.running[key].drain()
 	}
 	for key, name := range actions.Start {
-		s.start(key, s.streams.Find(name), p.Streams[name].Stream)
+		s.start(key, s.streams.Find(name), p.Streams[name])
 	}
 	for _, name := range held.Unreadable {
 		s.probe(ctx, s.streams.Find(name), p.Streams[name])
 	}
-	state := model.ClientState{PlanSeen: p.Version, Declined: actions.Declined, CannotRead: actions.CannotRead, Changes: s.changes}
+	state := model.ClientState{PlanSeen: p.Version, Declined: actions.Declined, CannotRead: actions.CannotRead, CannotClaim: s.cannotClaim()}
 	for key, shard := range s.running {
 		shard.move = actions.Moves[key]
-		state.Load += shard.status.load()
+		state.Load += shard.status.Load()
+		s.followShard(shard, p.Streams[shard.status.Stream.Name])
+	}
+	state.Changes = s.changes
+	if s.member.working.Err() == nil {
+		s.watch.Follow(s.assignments(p, held))
 	}
 	// The owner of a shard that we gain waits to hear that we have seen the plan.
 	before := s.member.currentState()
 	s.member.publish(state, actions.Gained && before.PlanSeen != state.PlanSeen || before.Changes != state.Changes ||
-		!slices.Equal(before.Declined, state.Declined) || !slices.Equal(before.CannotRead, state.CannotRead))
+		before.CannotClaim != state.CannotClaim || !slices.Equal(before.Declined, state.Declined) || !slices.Equal(before.CannotRead, state.CannotRead))
+}
+
+func (s *shardSet) followShard(shard *runningShard, planned model.StreamPlan) {
+	shard.status.Follow(planned)
+	if shard.status.Stored().Reached(planned.Awaited) && !shard.reached.Equal(planned.Awaited) {
+		shard.reached = planned.Awaited
+		s.changes++
+	}
+	holder := planned.Shards[shard.status.Key.ShardID]
+	shard.wantedElsewhere = shard.wantedElsewhere || holder != "" && holder != s.member.id
+	// A lease that its owner cannot release is freed only by the end of that owner's membership.
+	if shard.wantedElsewhere && shard.status.Claimed() && shard.status.BlockedFor() >= s.watch.StallAfter() {
+		s.member.lapse(fmt.Errorf("the lease of %s could not be released for %s, and another client waits for it", shard.status, s.watch.StallAfter()))
+	}
+}
+
+func (s *shardSet) cannotClaim() bool {
+	var failing, succeeded bool
+	for _, shard := range s.running {
+		failing = failing || !shard.status.Claimed() && shard.status.BlockedFor() >= s.row.MaxAge
+		succeeded = succeeded || shard.status.Claimed() && !shard.countedClaim
+		shard.countedClaim = shard.status.Claimed()
+	}
+	return s.history.claiming.Refuses(failing, succeeded, time.Now())
+}
+
+func (s *shardSet) cannotRead(stream string) bool {
+	reading := false
+	for _, shard := range s.running {
+		reading = reading || shard.status.Stream.Name == stream && time.Since(shard.status.LastFetch()) < s.row.MaxAge
+	}
+	s.history.reading[stream] = cmp.Or(s.history.reading[stream], &health.Refusal{})
+	return s.history.reading[stream].Refuses(s.monitor.ReadsFailingFor(stream) >= s.row.MaxAge, reading, time.Now())
+}
+
+// assignments returns what this client answers for.
+func (s *shardSet) assignments(p model.Plan, held plan.Held) map[model.LeaseKey]progress.Assignment {
+	assignments := make(map[model.LeaseKey]progress.Assignment, len(s.running))
+	for name, id := range held.Streams {
+		if p.Streams[name].ID() != id {
+			assignments[model.LeaseKey{StreamID: name}] = progress.Assignment{Stream: name}
+			continue
+		}
+		for shardID, holder := range p.Streams[name].Shards {
+			if key := (model.LeaseKey{StreamID: id, ShardID: shardID}); holder == s.member.id {
+				assignments[key] = progress.Assignment{Stream: name, Shard: cmp.Or(s.history.delays[key], &claimDelay{}).last}
+			}
+		}
+	}
+	for key, shard := range s.running {
+		if _, planned := assignments[key]; planned || shard.status.Claimed() {
+			assignments[key] = progress.Assignment{Stream: shard.status.Stream.Name, Shard: shard.status}
+		}
+	}
+	return assignments
 }
 
 func (s *shardSet) held(p model.Plan) plan.Held {
@@ -119,40 +205,39 @@ func (s *shardSet) held(p model.Plan) plan.Held {
 		if planned, ok := p.Streams[name]; ok {
 			entry.Learn(planned.Stream)
 		}
-		if held.Streams[name] = entry.Stream().ID(); s.monitor.ReadsFailingFor(name) >= s.row.MaxAge {
+		if held.Streams[name] = entry.Stream().ID(); s.cannotRead(name) {
 			held.Unreadable = append(held.Unreadable, name)
 		}
 	}
 	for key, shard := range s.running {
 		held.Running[key] = plan.Running{
-			Stream: shard.status.stream.Name, Claimed: shard.status.claimed(), Draining: shard.wanted.Err() != nil, Move: shard.move,
+			Stream: shard.status.Stream.Name, Claimed: shard.status.Claimed(), Draining: shard.wanted.Err() != nil, Move: shard.move,
+			Blocked: shard.status.BlockedFor() >= s.row.MaxAge,
 		}
 	}
-	for key, delay := range s.delays {
+	for key, delay := range s.history.delays {
 		held.Delayed[key] = delay.Delay
 	}
-	for key := range s.stuck {
+	for key := range s.history.stuck {
 		held.Delayed[key] = plan.Delay{Stuck: true}
 	}
 	return held
 }
 
-func (s *shardSet) start(key model.LeaseKey, entry *catalog.Entry, stream model.Stream) {
-	shard := &runningShard{status: &shardStatus{key: key, stream: stream, entry: entry}}
+func (s *shardSet) start(key model.LeaseKey, entry *catalog.Entry, planned model.StreamPlan) {
+	shard := &runningShard{status: &progress.Shard{Key: key, Stream: planned.Stream, Entry: entry, Budget: s.budget.Account()}}
+	shard.status.Follow(planned)
 	shard.wanted, shard.drain = context.WithCancel(s.member.working)
+	again := s.history.delays[key] != nil && !s.history.delays[key].last.Claimed()
 	s.running[key] = shard
 	s.active.Add(1)
 	s.goroutines.Go(func() {
-		var result shardResult
-		defer func() { // even if a hook ends the goroutine
-			shard.drain()
-			shard.result.Store(&result)
-			if s.active.Add(-1) == 0 {
-				s.emptied.Notify()
-			}
-			s.ended.Notify()
-		}()
-		result = s.consume(shard.wanted, shard.status)
+		shard.result.Store(new(s.consume(shard.wanted, shard.status, again)))
+		shard.drain()
+		if s.active.Add(-1) == 0 {
+			s.emptied.Notify()
+		}
+		s.ended.Notify()
 	})
 }
 
@@ -164,26 +249,45 @@ func (s *shardSet) collect() {
 			continue
 		}
 		delete(s.running, key)
-		if s.stuck[key] = result.stuck; result.ending.replan {
+		if s.history.stuck[key] = result.stuck; result.ending.replan {
 			s.changes++
 		}
-		if result.ending.next == claimAtOnce {
-			delete(s.delays, key)
-			continue
-		}
-		delay := s.delays[key]
-		if delay == nil || result.advanced {
-			delay = &claimDelay{backoff: retry.Backoff{Min: 2 * s.row.CheckEvery, Max: max(longestDelay, s.row.CheckEvery)}}
-			s.delays[key] = delay
-		}
-		delay.Delay = plan.Delay{Until: time.Now().Add(delay.backoff.Next()), Declined: result.ending.next == leaveToOthers}
+		s.history.delay(shard.status, result, s.row.CheckEvery)
 	}
-	maps.DeleteFunc(s.delays, func(_ model.LeaseKey, d *claimDelay) bool { return time.Since(d.Until) > 2*longestDelay })
-	for key, calls := range s.stuck {
-		if s.stuck[key] = slices.DeleteFunc(calls, syncx.Done.Ended); len(s.stuck[key]) == 0 {
-			delete(s.stuck, key)
+	s.history.forget()
+}
+
+func (h *shardHistory) delay(shard *progress.Shard, result *shardResult, checkEvery time.Duration) {
+	delay := h.delays[shard.Key]
+	if delay == nil || result.advanced {
+		delay = &claimDelay{
+			backoff:   retry.Backoff{Min: 2 * checkEvery, Max: max(longestDelay, checkEvery)},
+			declining: retry.Backoff{Min: 2 * checkEvery, Max: max(longestDecline, checkEvery)},
+		}
+		h.delays[shard.Key] = delay
+	}
+	switch delay.last, delay.Until = shard, time.Now(); result.ending.next {
+	case leaveToOthers:
+		delay.Until = delay.Until.Add(delay.backoff.Next())
+		delay.DeclinedUntil = model.Later(delay.Until, time.Now().Add(delay.declining.Next()))
+	case claimLater:
+		delay.Until = delay.Until.Add(delay.backoff.Next())
+	case claimAtOnce:
+		if len(result.stuck) == 0 && (shard.Claimed() || delay.DeclinedUntil.IsZero()) {
+			delete(h.delays, shard.Key)
 		}
 	}
+}
+
+func (h *shardHistory) forget() {
+	for key, calls := range h.stuck {
+		if h.stuck[key] = slices.DeleteFunc(calls, syncx.Done.Ended); len(h.stuck[key]) == 0 {
+			delete(h.stuck, key)
+		}
+	}
+	maps.DeleteFunc(h.delays, func(key model.LeaseKey, d *claimDelay) bool {
+		return h.stuck[key] == nil && time.Since(model.Later(d.Until, d.DeclinedUntil)) > 2*longestDelay
+	})
 }
 
 // successors returns the clients that are to get shards from this one.
@@ -207,12 +311,18 @@ func (s *shardSet) handOver(successors map[string]model.Client) {
 	}
 }
 
-// reachedStop reports whether the fleet has acknowledged everything before this client's stop position.
-func (s *shardSet) reachedStop(p model.Plan) bool {
-	return !s.row.StopAt.IsZero() && !slices.ContainsFunc(s.streams.Entries(), func(entry *catalog.Entry) bool {
+// plannedToStop returns the readable shards of this client's streams, if the plan says that all have reached its stop position.
+func (s *shardSet) plannedToStop(p model.Plan) (shards []model.LeaseKey) {
+	for _, entry := range s.streams.Entries() {
 		planned := p.Streams[entry.Ref.Name]
-		return planned.ID() != entry.Stream().ID() || planned.ReadUntil.Before(s.row.StopAt)
-	})
+		if s.row.StopAt.IsZero() || planned.ID() != entry.Stream().ID() || planned.ReadUntil.Before(s.row.StopAt) || len(planned.Shards) == 0 {
+			return nil
+		}
+		for shardID := range planned.Shards {
+			shards = append(shards, model.LeaseKey{StreamID: planned.ID(), ShardID: shardID})
+		}
+	}
+	return shards
 }
 
 // probe keeps trying a stream that this client could not read, once it has no
@@ -223,7 +333,7 @@ func (s *shardSet) probe(ctx context.Context, entry *catalog.Entry, planned mode
 		return
 	}
 	for _, shard := range s.running {
-		if shard.status.entry == entry && shard.status.claimed() {
+		if shard.status.Entry == entry && shard.status.Claimed() {
 			return
 		}
 	}

@@ -2,18 +2,15 @@ package kinlease
 
 import (
 	"cmp"
-	"fmt"
+	"context"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/kinlease/kinlease/internal/catalog"
-	"github.com/kinlease/kinlease/internal/health"
-	"github.com/kinlease/kinlease/internal/ledger"
-	"github.com/kinlease/kinlease/internal/model"
-	"github.com/kinlease/kinlease/internal/plan"
-	"github.com/kinlease/kinlease/internal/source"
+	"github.com/kinlease/kinlease/internal/progress"
+	"github.com/kinlease/kinlease/internal/retry"
+	"github.com/kinlease/kinlease/internal/syncx"
 )
 
 // Status is a snapshot of one Consumer.
@@ -25,6 +22,9 @@ type Status struct {
 	Shards []Shard
 	// BufferedBytes is the part of [WithMaxBufferedBytes] in use.
 	BufferedBytes int64
+	// Trouble is what is wrong now, one for each shard or cause, with stalls first. Err
+	// is never nil. A failure is listed once it has lasted for 5 s, and until it ends.
+	Trouble []Event
 }
 
 // Shard describes a shard that a Consumer holds.
@@ -44,11 +44,17 @@ func (c *Consumer) Status() Status {
 	status := Status{Stopping: c.shutdownAsked || c.life != nil && c.life.leaving.Err() != nil, BufferedBytes: c.budget.Used()}
 	c.mu.Unlock()
 
-	member, held := c.board.read()
-	status.Joined = member != nil && member.trusted()
-	status.Leader = status.Joined && member.leading.Load()
-	for _, shard := range held {
-		status.Shards = append(status.Shards, Shard(shard.describe()))
+	shown := c.board.read()
+	status.Joined = shown.member != nil && shown.member.trusted()
+	status.Leader = status.Joined && shown.member.leading.Load()
+	for _, shard := range c.board.shards() {
+		status.Shards = append(status.Shards, Shard(shard.Describe()))
+	}
+	if shown.watch != nil {
+		for _, trouble := range shown.watch.Trouble() {
+			status.Trouble = append(status.Trouble, troubleEvent(trouble))
+		}
+		status.Trouble = append(status.Trouble, shown.events.blockedHooks()...)
 	}
 	slices.SortFunc(status.Shards, func(a, b Shard) int {
 		return cmp.Or(cmp.Compare(a.StreamID, b.StreamID), cmp.Compare(a.ShardID, b.ShardID))
@@ -56,109 +62,77 @@ func (c *Consumer) Status() Status {
 	return status
 }
 
-// statusBoard is where a run shows Status its membership and the shards that it holds.
+// statusBoard is where a run shows itself to Status.
 type statusBoard struct {
-	mu     sync.Mutex
-	member *membership
-	held   map[*shardStatus]bool
+	mu    sync.Mutex
+	shown shownRun
+	held  map[*progress.Shard]bool
 }
 
-func (b *statusBoard) read() (*membership, []*shardStatus) {
+// shownRun has nil for what does not exist just now.
+type shownRun struct {
+	member *membership
+	watch  *progress.Watch
+	events *events
+}
+
+func (b *statusBoard) read() shownRun {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.member, slices.Collect(maps.Keys(b.held))
+	return b.shown
+}
+
+func (b *statusBoard) shards() []*progress.Shard {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.Collect(maps.Keys(b.held))
+}
+
+func (b *statusBoard) setRun(watch *progress.Watch, events *events) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.shown.watch, b.shown.events = watch, events
 }
 
 // setMember is called while no shard is held.
 func (b *statusBoard) setMember(m *membership) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.member, b.held = m, map[*shardStatus]bool{}
+	b.shown.member, b.held = m, map[*progress.Shard]bool{}
 }
 
-func (b *statusBoard) add(shard *shardStatus) {
+func (b *statusBoard) add(shard *progress.Shard) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.held[shard] = true
 }
 
-func (b *statusBoard) remove(shard *shardStatus) {
+func (b *statusBoard) remove(shard *progress.Shard) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	delete(b.held, shard)
 }
 
-// shardStatus is what any goroutine may know of a shard that has a goroutine.
-type shardStatus struct {
-	key    model.LeaseKey
-	stream model.Stream // as planned
-	entry  *catalog.Entry
-
-	mu        sync.Mutex
-	epoch     int64                  // 0 until the lease is claimed
-	progress  func() ledger.Progress // set with epoch
-	meter     plan.LoadMeter
-	lag       time.Duration // of the last page
-	lastFetch time.Time
-	offering  bool // a page waits for the handler
-}
-
-// String is for errors.
-func (s *shardStatus) String() string {
-	return fmt.Sprintf("%s of stream %q", s.key.ShardID, s.stream.Name)
-}
-
-func (s *shardStatus) begin(lease model.Lease, progress func() ledger.Progress) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.epoch, s.progress, s.meter = lease.Epoch, progress, plan.NewLoadMeter(lease.Load, time.Now())
-}
-
-func (s *shardStatus) claimed() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.epoch > 0
-}
-
-func (s *shardStatus) fetched(page *source.Page) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.lag, s.lastFetch = page.Lag, time.Now()
-	s.meter.Add(page.Bytes)
-}
-
-func (s *shardStatus) setOffering(offering bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.offering = offering
-}
-
-func (s *shardStatus) measureLoad() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.meter.Measure(time.Now())
-}
-
-func (s *shardStatus) load() int64 {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.meter.Load()
-}
-
-func (s *shardStatus) describe() health.Subject {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	shard := health.Subject{
-		Stream: s.stream.Name, StreamID: s.key.StreamID, ShardID: s.key.ShardID,
-		LeaseEpoch: s.epoch, Lag: s.lag, LastFetch: s.lastFetch,
+// watchProgress reports stalls until ctx ends. It has a goroutine of its own, since any other may be what is stuck.
+func watchProgress(ctx context.Context, watch *progress.Watch, board *statusBoard, events *events, life *lifecycle, pause *syncx.Gate) {
+	board.setRun(watch, events)
+	defer board.setRun(nil, nil)
+	defer events.flush(true)
+	period := max(watch.StallAfter()/60, time.Second)
+	for retry.Sleep(ctx, period) == nil {
+		member := board.read().member
+		stalls, news := watch.Look(progress.Surroundings{
+			Paused: pause.IsClosed(), Joined: member != nil && member.lapseCause() == nil,
+			Failing: events.monitor.Failing(progress.NoticeAfter, watch.StallAfter()),
+		}, period, time.Now())
+		if news && member != nil {
+			member.beatNow.Notify()
+		}
+		for _, stall := range stalls {
+			if life.stopping.Err() == nil {
+				events.report("reading has stalled", troubleEvent(stall))
+			}
+		}
+		events.flush(false)
 	}
-	if s.epoch == 0 {
-		return shard
-	}
-	if progress := s.progress(); !progress.OldestArrival.IsZero() {
-		shard.Lag = max(shard.Lag, s.entry.Source.Clock().Now().Sub(progress.OldestArrival))
-	} else if progress.Outstanding || s.offering { // a call may hang on a record that has its answer
-		shard.Lag += time.Since(shard.LastFetch)
-	}
-	return shard
 }

@@ -14,6 +14,12 @@ import (
 
 const scope = "github.com/kinlease/kinlease/otelmetrics"
 
+// troubleReasons have a series even while there is no such trouble.
+var troubleReasons = []kinlease.Reason{
+	kinlease.ReasonStalled, kinlease.ReasonRetried, kinlease.ReasonDeclined, kinlease.ReasonLost, kinlease.ReasonDrainTimeout,
+	kinlease.ReasonNoRoom, kinlease.ReasonThrottled, kinlease.ReasonDenied, kinlease.ReasonMissing, kinlease.ReasonAWS, kinlease.ReasonOther,
+}
+
 // Register reports the counts, and the Status of the Consumer that was given the
 // Hooks, at each of provider's collections until Unregister is called.
 func (m *Metrics) Register(provider metric.MeterProvider, consumer *kinlease.Consumer) (metric.Registration, error) {
@@ -40,7 +46,7 @@ func (m *Metrics) Register(provider metric.MeterProvider, consumer *kinlease.Con
 
 // instruments are all observable, since the SDK never forgets a series of any other kind.
 type instruments struct {
-	joined, leader, shards, buffered           metric.Int64Observable
+	joined, leader, shards, buffered, trouble  metric.Int64Observable
 	records, bytes, checkpoints                metric.Int64Observable
 	gained, released, throttles, errors        metric.Int64Observable
 	shardLag, shardFetchAge                    metric.Float64Observable
@@ -54,6 +60,7 @@ func newInstruments(m *maker) *instruments {
 		leader:      m.gauge("kinlease.leader", "", "1 while the consumer leads its fleet."),
 		shards:      m.gauge("kinlease.shards", "{shard}", "Shards held."),
 		buffered:    m.gauge("kinlease.buffered", "By", "The part of the memory budget in use."),
+		trouble:     m.gauge("kinlease.trouble", "{trouble}", "What is wrong now, by reason."),
 		records:     m.counter("kinlease.records", "{record}", "Records fetched."),
 		bytes:       m.counter("kinlease.fetched", "By", "Size of the records fetched."),
 		checkpoints: m.counter("kinlease.checkpoints", "{checkpoint}", "Checkpoints stored."),
@@ -88,6 +95,14 @@ func (m *Metrics) observeConsumer(o metric.Observer, in *instruments, status kin
 			o.ObserveInt64(instrument, count, metric.WithAttributes(consumer, attribute.String(key, label)))
 		}
 	}
+	trouble := map[string]int64{}
+	for _, reason := range troubleReasons {
+		trouble[string(reason)] = 0
+	}
+	for _, e := range status.Trouble {
+		trouble[string(e.Reason)]++
+	}
+	observeBy("reason", in.trouble, trouble)
 	observeBy("reason", in.released, m.released)
 	observeBy("service", in.throttles, m.throttles)
 	observeBy("kind", in.errors, m.errors)

@@ -119,6 +119,8 @@ func (m *Metrics) countError(e kinlease.Event) {
 	// Only the library's own calls have this type: a handler's throttle is not ours.
 	call, isCall := errors.AsType[*awscall.Error](e.Err)
 	switch {
+	case e.Reason == kinlease.ReasonStalled: // its cause has been counted already
+		m.errors["other"]++
 	case errors.Is(e.Err, kinlease.ErrPossibleGap):
 		m.errors["possible_gap"]++
 	case !isCall:

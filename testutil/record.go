@@ -8,6 +8,7 @@ import (
 	"github.com/kinlease/kinlease/internal/bridge"
 	"github.com/kinlease/kinlease/internal/ledger"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/source"
 )
 
 // Receipt shows how a Record was answered. It is safe for concurrent use.
@@ -20,8 +21,8 @@ type Receipt struct {
 // Consumer. Call it on a Record literal, before the handler sees it.
 func Track(r *kinlease.Record) *Receipt {
 	ctx := context.Background()
-	l := ledger.New[*kinlease.Record](ledger.Config{Context: ctx, Drain: ctx, Manual: true, Timeout: math.MaxInt64}, ledger.Progress{})
-	ticket := l.Add(&model.Checkpoint{}, r)
+	l := ledger.New(ledger.Config[*kinlease.Record]{Context: ctx, Drain: ctx, Manual: true, Timeout: math.MaxInt64}, model.Checkpoint{})
+	ticket := l.Add(&source.Record{}, r)
 	l.Start([]ledger.Ticket[*kinlease.Record]{ticket}, 0, false)
 	bridge.SetTicket(r, ticket)
 	return &Receipt{l}

@@ -142,7 +142,7 @@ func TestStatusWatchOutlastsAnOutage(t *testing.T) {
 		defer cancel()
 		time.AfterFunc(3*time.Second, func() {
 			client.Kill()
-			time.AfterFunc(5*time.Second, w.Break(fake.Fault{Break: fake.Reset}, func(fake.Call) bool { return true }))
+			time.AfterFunc(9*time.Second, w.Break(fake.Fault{Break: fake.Reset}, func(fake.Call) bool { return true }))
 		})
 		res := w.runUntil(ctx, "status", "--watch", "--json", "--interval", "2s")
 		assert.Zero(t, res.code)

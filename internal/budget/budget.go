@@ -2,9 +2,11 @@
 package budget
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 )
 
 // Budget grants bytes in the order asked for. One hold larger than half of the
@@ -23,9 +25,10 @@ type Budget struct {
 
 // Hold is some of a Budget's bytes.
 type Hold struct {
-	budget  *Budget
-	size    int64
-	granted chan struct{}
+	budget            *Budget
+	size              int64
+	spare             bool // it waits until half of the limit can take it
+	granted, released chan struct{}
 }
 
 // New returns a Budget of limit bytes.
@@ -67,9 +70,30 @@ func (b *Budget) Pressure() <-chan struct{} {
 	return b.pressure
 }
 
+// Account is one shard's way to a Budget.
+type Account struct {
+	*Budget
+	waiting atomic.Bool
+}
+
+// Account returns a new one.
+func (b *Budget) Account() *Account { return &Account{Budget: b} }
+
+// Waiting reports whether the shard is waiting for bytes.
+func (a *Account) Waiting() bool { return a.waiting.Load() }
+
 // Reserve waits for size bytes.
-func (b *Budget) Reserve(ctx context.Context, size int64) (*Hold, error) {
-	h := &Hold{budget: b, size: size}
+func (a *Account) Reserve(ctx context.Context, size int64) (*Hold, error) {
+	return a.reserve(ctx, &Hold{budget: a.Budget, size: size})
+}
+
+// ReserveSpare is for more than a shard's share. It leaves half of the limit to the others, and holds up none of them.
+func (a *Account) ReserveSpare(ctx context.Context, size int64) (*Hold, error) {
+	return a.reserve(ctx, &Hold{budget: a.Budget, size: size, spare: true})
+}
+
+func (a *Account) reserve(ctx context.Context, h *Hold) (*Hold, error) {
+	b := a.Budget
 	b.mu.Lock()
 	if !slices.ContainsFunc(b.waiting, b.blocksQueue) && b.admit(h) {
 		b.mu.Unlock()
@@ -81,6 +105,8 @@ func (b *Budget) Reserve(ctx context.Context, size int64) (*Hold, error) {
 	h.granted = make(chan struct{})
 	b.waiting = append(b.waiting, h)
 	b.mu.Unlock()
+	a.waiting.Store(true)
+	defer a.waiting.Store(false)
 
 	select {
 	case <-h.granted:
@@ -89,11 +115,11 @@ func (b *Budget) Reserve(ctx context.Context, size int64) (*Hold, error) {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if i := slices.Index(b.waiting, h); i < 0 {
-		b.withdraw(h)
-	} else {
-		b.dequeue(i)
+	i := slices.Index(b.waiting, h)
+	if i < 0 { // granted meanwhile
+		return h, nil
 	}
+	b.dequeue(i)
 	b.grantWaiting()
 	return nil, ctx.Err()
 }
@@ -119,7 +145,39 @@ func (h *Hold) Resize(size int64) bool {
 		b.used += before
 	}
 	b.grantWaiting()
+	if size == 0 && h.released != nil {
+		close(h.released)
+		h.released = nil
+	}
 	return ok
+}
+
+// Empty returns a Hold of no bytes.
+func (b *Budget) Empty() *Hold { return &Hold{budget: b} }
+
+// Grow adds bytes to the hold if that leaves a quarter of the limit free.
+func (h *Hold) Grow(by int64) bool {
+	b := h.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	ok := b.used+by <= b.limit/4*3
+	if ok {
+		h.size, b.used = h.size+by, b.used+by
+	}
+	return ok
+}
+
+// Released returns a channel that is closed once the hold has no bytes.
+func (h *Hold) Released() <-chan struct{} {
+	h.budget.mu.Lock()
+	defer h.budget.mu.Unlock()
+	released := cmp.Or(h.released, make(chan struct{}))
+	if h.size == 0 {
+		close(released)
+	} else {
+		h.released = released
+	}
+	return released
 }
 
 // Release gives the bytes back. It may be repeated.
@@ -127,6 +185,8 @@ func (h *Hold) Release() { h.Resize(0) }
 
 func (b *Budget) admit(h *Hold) bool {
 	switch {
+	case h.spare && b.used+h.size > b.limit/2 && (b.used > 0 || b.oversize != nil):
+		return false
 	case b.used+h.size <= b.limit:
 		b.used += h.size
 	case b.oversize == nil && h.size > b.limit/2:
@@ -134,6 +194,7 @@ func (b *Budget) admit(h *Hold) bool {
 	default:
 		return false
 	}
+	h.spare = false
 	return true
 }
 
@@ -147,7 +208,7 @@ func (b *Budget) withdraw(h *Hold) {
 
 // blocksQueue is false for an oversized request, which may be waiting for another
 // oversized hold whose handler is stuck.
-func (b *Budget) blocksQueue(h *Hold) bool { return h.size <= b.limit/2 }
+func (b *Budget) blocksQueue(h *Hold) bool { return h.size <= b.limit/2 && !h.spare }
 
 func (b *Budget) grantWaiting() {
 	for i := 0; i < len(b.waiting); {

@@ -12,7 +12,7 @@ import (
 func ask(ctx context.Context, b *Budget, size int64) chan *Hold {
 	granted := make(chan *Hold, 1)
 	go func() {
-		hold, _ := b.Reserve(ctx, size)
+		hold, _ := b.Account().Reserve(ctx, size)
 		granted <- hold
 	}()
 	synctest.Wait()

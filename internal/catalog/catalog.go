@@ -17,7 +17,7 @@ import (
 // Store keeps the streams' rows.
 type Store interface {
 	Stream(ctx context.Context, name string) (stream model.Stream, present bool, err error)
-	EnsureStream(ctx context.Context, want model.Stream) (stored model.Stream, recreated bool, err error)
+	EnsureStream(ctx context.Context, want model.Stream, recreated func()) (model.Stream, error)
 }
 
 // Catalog is safe for concurrent use.

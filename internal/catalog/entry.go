@@ -30,6 +30,7 @@ type Entry struct {
 	describing chan struct{}
 	refusedAt  time.Time
 	refusal    error
+	warned     bool // that the stream ignores partition keys
 
 	mu          sync.Mutex
 	stream      model.Stream
@@ -96,22 +97,38 @@ func (e *Entry) Refresh(ctx context.Context, since time.Time) error {
 		return e.refusal
 	}
 	asked := time.Now()
-	description, err := e.Source.Describe(ctx)
+	var description source.Description
+	var err error
+	if awscall.KindOf(e.refusal) == awscall.Missing {
+		err = e.Source.Ping(ctx) // its quota is the stream's own, so wait with that for the stream to be back
+	}
+	if err == nil {
+		description, err = e.Source.Describe(ctx)
+	}
 	if err != nil {
 		if awscall.KindOf(err) != awscall.Transient {
 			e.refusedAt, e.refusal = asked, err
 		}
 		return err
 	}
+	e.refusal, e.refusedAt = nil, time.Time{}
 	return e.record(ctx, description, asked)
 }
 
 // record brings the stream's row into line with a description.
 func (e *Entry) record(ctx context.Context, d source.Description, asked time.Time) error {
 	earliest, latest := e.Source.Clock().At(e.runBegan)
-	stored, recreated, err := e.store.EnsureStream(ctx, model.Stream{
+	want := model.Stream{
 		Name: e.Ref.Name, ARN: d.ARN, Created: d.Created, Retention: d.Retention,
-		Start: startTime(e.start, e.runBegan, earliest, latest),
+		Start: startTime(e.start, e.runBegan, earliest, latest), Began: e.Source.Clock().Now(),
+	}
+	if known := e.Stream(); known.ID() == want.ID() { // in case the row has been lost
+		want.Start, want.Began = known.Start, known.Began
+	}
+	subject := health.Subject{Stream: want.Name, StreamID: want.ID()}
+	stored, err := e.store.EnsureStream(ctx, want, func() {
+		e.monitor.Report("the stream was recreated", subject, fmt.Errorf(
+			"%w: stream %q was deleted and recreated; the new one is read from its oldest record", model.ErrPossibleGap, e.Ref.Name))
 	})
 	if err != nil {
 		return err
@@ -119,9 +136,10 @@ func (e *Entry) record(ctx context.Context, d source.Description, asked time.Tim
 	e.mu.Lock()
 	e.stream, e.describedAt, e.openShards = stored, asked, d.OpenShards
 	e.mu.Unlock()
-	if recreated {
-		e.monitor.Report("the stream was recreated", health.Subject{Stream: e.Ref.Name, StreamID: stored.ID()}, fmt.Errorf(
-			"%w: stream %q was deleted and recreated; the new one is read from its oldest record", model.ErrPossibleGap, e.Ref.Name))
+	if d.Unordered && !e.warned {
+		e.warned = true
+		e.monitor.Report("the stream keeps no order", subject, fmt.Errorf("stream %q distributes records without regard to "+
+			"their partition keys (RecordDistributionStrategy AUTO), so a key's records may be handled in any order", e.Ref.Name))
 	}
 	return nil
 }

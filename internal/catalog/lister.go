@@ -1,7 +1,6 @@
 package catalog
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -11,12 +10,10 @@ import (
 
 	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/health"
+	"github.com/kinlease/kinlease/internal/lineage"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/syncx"
 )
-
-// Kinesis is asked about this many unlisted shards at once, and in one refresh.
-const parallelChecks, maxChecks = 16, 256
 
 // Lister refreshes one stream's shards for the leader. It has a goroutine of its
 // own, so that a silent Kinesis delays neither evictions nor other streams.
@@ -30,11 +27,13 @@ type Lister struct {
 
 	// recreatedAt is set while listings may be of a new stream of the same name.
 	recreatedAt time.Time
+	// unsureSince is when Kinesis first failed to deny each unlisted shard.
+	unsureSince map[string]time.Time
 
 	mu         sync.Mutex
 	listing    model.Listing
 	answeredAt time.Time
-	unlisted   []string  // shards that the tables name and no listing has
+	doubted    []string  // shards that the planner wants to know about
 	recheckAt  time.Time // descriptions from before this are too old
 }
 
@@ -71,11 +70,11 @@ func (l *Lister) Latest() (model.Listing, time.Time) {
 	return l.listing, l.answeredAt
 }
 
-// CheckUnlisted has Kinesis asked whether these shards exist.
-func (l *Lister) CheckUnlisted(shardIDs []string) {
+// Check has Kinesis asked whether these shards exist.
+func (l *Lister) Check(shardIDs []string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.unlisted = shardIDs
+	l.doubted = shardIDs
 }
 
 // Recheck has the stream described again.
@@ -107,6 +106,7 @@ func (l *Lister) refresh(ctx context.Context) error {
 
 func samePlanInput(a, b model.Listing) bool {
 	return a.Stream.ID() == b.Stream.ID() && a.Stream.Retention == b.Stream.Retention && maps.Equal(a.Missing, b.Missing) &&
+		maps.Equal(a.Present, b.Present) && maps.Equal(a.BeforeStart, b.BeforeStart) &&
 		maps.EqualFunc(a.Shards, b.Shards, func(a, b model.Shard) bool { return slices.Equal(a.Parents, b.Parents) })
 }
 
@@ -136,14 +136,34 @@ func (l *Lister) list(ctx context.Context, last model.Listing) (model.Listing, e
 	}
 	l.recreatedAt = time.Time{}
 
-	unlisted := l.unlistedShards(last, next)
-	next.Missing = l.findMissing(ctx, unlisted, last.Missing)
-	for id := range unlisted { // a shard that was listed stays so until it is proved missing
-		if shard, ok := last.Shards[id]; ok && !next.Missing[id] {
-			next.Shards[id] = shard
+	if next.BeforeStart = last.BeforeStart; next.BeforeStart == nil || !next.Stream.Start.Equal(last.Stream.Start) {
+		if next.BeforeStart, err = l.closedBeforeStart(ctx, next); err != nil {
+			return model.Listing{}, err
 		}
 	}
+	l.checkShards(ctx, last, &next)
 	return next, nil
+}
+
+// startMargin allows for arrival times, which are approximate.
+const startMargin = time.Minute
+
+// closedBeforeStart spares a start at a late time from reading its way through every
+// earlier generation of shards. It returns nil if it cannot tell yet.
+func (l *Lister) closedBeforeStart(ctx context.Context, listing model.Listing) (map[string]bool, error) {
+	start := listing.Stream.Start
+	if start.IsZero() || !lineage.HasHistory(listing.Shards) {
+		return nil, nil
+	} else if start.After(listing.At) {
+		start = listing.At
+	}
+	open, err := l.entry.Source.OpenAt(ctx, start.Add(-startMargin))
+	if awscall.KindOf(err) == awscall.Invalid { // not every server knows the filter
+		return map[string]bool{}, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return lineage.ClosedBefore(listing.Shards, open), nil
 }
 
 // describe refreshes the description when that is due. The account's quota may be
@@ -164,60 +184,4 @@ func (l *Lister) describe(ctx context.Context) error {
 		l.monitor.Report(health.Retrying, l.subject(), err)
 	}
 	return nil
-}
-
-// unlistedShards returns the shards that are known of but are not in the next listing.
-func (l *Lister) unlistedShards(last, next model.Listing) map[string]bool {
-	unlisted := map[string]bool{}
-	note := func(shardIDs ...string) {
-		for _, id := range shardIDs {
-			if _, listed := next.Shards[id]; !listed {
-				unlisted[id] = true
-			}
-		}
-	}
-	for _, shard := range next.Shards {
-		note(shard.Parents...)
-	}
-	for id, shard := range last.Shards {
-		note(id)
-		note(shard.Parents...)
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	note(l.unlisted...)
-	return unlisted
-}
-
-// findMissing returns those of the shards that Kinesis says do not exist, or has said so before.
-func (l *Lister) findMissing(ctx context.Context, shardIDs, before map[string]bool) map[string]bool {
-	missing := map[string]bool{}
-	var ask []string
-	for id := range shardIDs {
-		if before[id] {
-			missing[id] = true
-		} else if len(ask) < maxChecks {
-			ask = append(ask, id)
-		}
-	}
-	for batch := range slices.Chunk(ask, parallelChecks) {
-		exists, errs := make([]bool, len(batch)), make([]error, len(batch))
-		var checks sync.WaitGroup
-		for i, id := range batch {
-			checks.Go(func() { exists[i], errs[i] = l.entry.Source.Exists(ctx, id) })
-		}
-		checks.Wait()
-		for i, id := range batch {
-			if !exists[i] && errs[i] == nil {
-				missing[id] = true
-			}
-		}
-		if err := cmp.Or(errs...); err != nil {
-			if ctx.Err() == nil {
-				l.monitor.Report(health.Retrying, l.subject(), err)
-			}
-			break
-		}
-	}
-	return missing
 }

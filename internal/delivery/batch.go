@@ -7,6 +7,13 @@ import (
 	"github.com/kinlease/kinlease/internal/ledger"
 )
 
+const (
+	// recordOverhead is what a record in a batch takes beside its data: the Record, and its place in the ledger.
+	recordOverhead = 480
+	// overheadStep is how much of that is taken from the budget at once. A shard's first is free.
+	overheadStep = 64 << 10
+)
+
 // BatchLimits say when a batch is delivered: as soon as it reaches any of them.
 type BatchLimits struct {
 	Records, Bytes int
@@ -19,6 +26,8 @@ type batcher[R any] struct {
 	caller *caller[R]
 	limits BatchLimits
 	budget *budget.Budget
+	hold   *budget.Hold // for what the pages' own holds do not cover
+	extra  int64
 
 	records []R
 	tickets []ledger.Ticket[R]
@@ -54,22 +63,37 @@ func (b *batcher[R]) dispatch(p *page) bool {
 }
 
 func (b *batcher[R]) add(e entry[R]) bool {
-	if e.size > b.limits.Bytes-b.bytes && !b.flush() || b.intake.wanted.Err() != nil {
+	extra := int64(recordOverhead)
+	if e.unpacked {
+		extra += int64(e.size)
+	}
+	if (e.size > b.limits.Bytes-b.bytes || !b.makeRoom(extra)) && !b.flush() || b.intake.wanted.Err() != nil {
 		return false
 	}
+	b.extra += extra
 	if len(b.records) == 0 {
 		b.began = time.Now()
+		b.intake.gathering.Store(true)
 	}
 	b.records, b.tickets, b.bytes = append(b.records, e.record), append(b.tickets, e.ticket), b.bytes+e.size
 	return len(b.records) < b.limits.Records && b.bytes < b.limits.Bytes || b.flush()
 }
 
+func (b *batcher[R]) makeRoom(extra int64) bool {
+	missing := b.extra + extra - overheadStep - b.hold.Size()
+	return missing <= 0 || b.hold.Grow(max(missing, overheadStep))
+}
+
 func (b *batcher[R]) flush() bool {
+	b.intake.gathering.Store(false)
 	defer func() {
 		for _, p := range b.pages {
 			p.release()
 		}
-		b.records, b.tickets, b.bytes, b.pages = nil, nil, 0, nil
+		if b.hold.Size() > 0 {
+			b.hold.Release()
+		}
+		b.records, b.tickets, b.bytes, b.extra, b.pages = nil, nil, 0, 0, nil
 	}()
 	return len(b.records) == 0 || b.caller.call(b.records, b.tickets, true)
 }

@@ -3,14 +3,18 @@ package delivery
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
+	"github.com/kinlease/kinlease/internal/guard"
 	"github.com/kinlease/kinlease/internal/ledger"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/syncx"
 )
+
+var errHandlerExited = fmt.Errorf("the handler failed: %w", guard.ErrGoexit)
 
 // Retries says how often a handler that failed is called again.
 type Retries struct {
@@ -42,7 +46,7 @@ func (c *caller[R]) mayCall() bool { return c.trusted() && c.held.Err() == nil }
 func (c *caller[R]) call(records []R, tickets []ledger.Ticket[R], isBatch bool) bool {
 	call, ok := c.admit(tickets, isBatch)
 	if ok {
-		err := errGoexit
+		err := errHandlerExited
 		defer func() { c.ledger.Finish(call, tickets, err) }()
 		err = c.handle(call.Context(), records, tickets, isBatch)
 	}
@@ -77,18 +81,18 @@ func (c *caller[R]) handle(ctx context.Context, records []R, tickets []ledger.Ti
 		if isBatch && left > 0 { // the handler may change its slice
 			given = slices.Clone(records)
 		}
-		err := Protect(func() error { return c.handler(ctx, given) })
+		err := guard.Call(func() error { return c.handler(ctx, given) })
 		if err == nil || errors.Is(err, model.ErrLeaseLost) || ctx.Err() != nil || c.wanted.Err() != nil {
 			return err
 		}
-		if !c.ledger.Unanswered(tickets) {
-			c.app.Report("the handler failed after its record was answered", first, err)
+		if !c.ledger.AttemptFailed(tickets, err) {
+			c.app.Report(AlreadyAnswered, first, err)
 			return err
 		}
 		if left == 0 {
 			return err
 		}
-		c.app.Report("the handler failed and will be retried", first, err)
+		c.app.Report(Retried, first, err)
 		if !c.awaitRetry(ctx) {
 			return err
 		}
@@ -99,5 +103,23 @@ func (c *caller[R]) awaitRetry(call context.Context) bool {
 	ctx, cancel := context.WithCancel(c.wanted)
 	defer cancel()
 	defer context.AfterFunc(call, cancel)()
-	return retry.Sleep(ctx, c.retries.Backoff) == nil && c.pause.Wait(ctx) == nil && call.Err() == nil && c.mayCall()
+	_ = retry.Sleep(ctx, c.retries.Backoff)
+	for c.pause.Wait(ctx) == nil && ctx.Err() == nil {
+		decided := c.ledger.Deciding()
+		if decided == nil {
+			return call.Err() == nil && c.mayCall()
+		}
+		select {
+		case <-decided:
+		case <-ctx.Done():
+		}
+	}
+	return false
+}
+
+// reportLeft is silent about a failure that the end of the lease has caused.
+func (c *caller[R]) reportLeft(f ledger.Failure[R]) {
+	if !errors.Is(f.Err, model.ErrLeaseLost) && !errors.Is(f.Err, context.Canceled) {
+		c.app.Report(LeftToNextOwner, f.Item, f.Err)
+	}
 }

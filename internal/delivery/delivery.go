@@ -12,14 +12,13 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/budget"
+	"github.com/kinlease/kinlease/internal/guard"
 	"github.com/kinlease/kinlease/internal/ledger"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/source"
 	"github.com/kinlease/kinlease/internal/syncx"
 )
-
-// cancelGrace is how long a handler gets to notice that its context was cancelled.
-const cancelGrace = 100 * time.Millisecond
 
 // Config is the same for all of a Consumer's shards.
 type Config[R any] struct {
@@ -43,8 +42,10 @@ type Lease[R any] struct {
 	Held, Wanted context.Context
 	// Trusted reports whether nobody else can own the shard yet.
 	Trusted func() bool
-	Stored  model.Progress
-	App     Application[R]
+	// Stopping reports whether the run has been told to stop. Wanted may end later.
+	Stopping func() bool
+	Stored   model.Checkpoint
+	App      Application[R]
 }
 
 // Application is the application's side of one lease.
@@ -54,11 +55,24 @@ type Application[R any] interface {
 	SetTicket(R, ledger.Ticket[R])
 	// Acquired runs before the first handler call, and Draining after the last.
 	Acquired(context.Context) error
-	Draining(context.Context) error
+	Draining(context.Context, End) error
 	// Report is for a failure that the run outlasts, and Fail for one that ends it.
-	Report(message string, record R, err error)
-	Fail(record R, err error)
+	Report(Outcome, R, error)
+	Fail(R, error)
+	// FailedTooLate must not block.
+	FailedTooLate(R, error)
 }
+
+// Outcome is what came of a failure.
+type Outcome int
+
+// The outcomes that the run outlasts.
+const (
+	Retried Outcome = iota
+	Skipped
+	AlreadyAnswered
+	LeftToNextOwner
+)
 
 // End is how a delivery ended.
 type End int
@@ -77,8 +91,10 @@ const (
 // Result is what Run returns.
 type Result struct {
 	End End
-	// HandedBack says that a failed record was left to the next owner with ErrLeaseLost.
-	HandedBack bool
+	// HandedBack is the failure that was left to the next owner with ErrLeaseLost, if there was one.
+	HandedBack error
+	// LeftAtStop says that one was left to it because of a stop.
+	LeftAtStop bool
 	// Deadline is when the drain times out.
 	Deadline time.Time
 	// Stuck has the goroutines that are still in the application's code.
@@ -101,17 +117,20 @@ type Delivery[R any] struct {
 	intake     *intake[R]
 	acquired   chan struct{} // closed when the Acquired hook has agreed
 	end        End           // set by deliver
-	handedBack atomic.Bool
+	stopping   func() bool
+	inHook     atomic.Pointer[string]
+	handedBack atomic.Pointer[error]
+	leftAtStop atomic.Bool
 }
 
 // New returns a Delivery. Run must be called.
 func New[R any](config Config[R], lease Lease[R]) *Delivery[R] {
-	d := &Delivery[R]{config: config, app: lease.App, trusted: lease.Trusted, acquired: make(chan struct{})}
+	d := &Delivery[R]{config: config, app: lease.App, trusted: lease.Trusted, stopping: lease.Stopping, acquired: make(chan struct{})}
 	d.calls, d.endCalls = context.WithCancelCause(lease.Held)
 	d.wanted, d.drain = context.WithCancel(lease.Wanted)
-	d.ledger = ledger.New[R](
-		ledger.Config{Context: d.calls, Drain: d.wanted, Manual: config.Manual, Timeout: config.AckTimeout},
-		ledger.Progress{Checkpoint: lease.Stored.Checkpoint, ReadUntil: lease.Stored.ReadUntil})
+	d.ledger = ledger.New(ledger.Config[R]{
+		Context: d.calls, Drain: d.wanted, Manual: config.Manual, Timeout: config.AckTimeout, TooLate: lease.App.FailedTooLate,
+	}, lease.Stored)
 	d.intake = &intake[R]{pages: make(chan *source.Page), wanted: d.wanted, ledger: d.ledger, app: d.app}
 	d.caller = &caller[R]{
 		handler: config.Handler, retries: config.Retries, pause: config.Pause,
@@ -163,14 +182,16 @@ func (d *Delivery[R]) Run() Result {
 		d.ledger.Close()
 		cause = model.ErrDrainTimeout
 	default:
-		if f := d.ledger.Undecided(); f.Err != nil && !errors.Is(f.Err, model.ErrLeaseLost) && !errors.Is(f.Err, context.Canceled) {
-			d.app.Report("a record failed during a drain and is left to the next owner", f.Item, f.Err)
+		if f := d.ledger.Undecided(); f.Err != nil {
+			d.caller.reportLeft(f)
 		}
 	}
 	d.drain()
 	d.endCalls(cause)
-	result.Stuck = stillRunningAfter(cancelGrace, delivering, deciding)
-	result.HandedBack = d.handedBack.Load()
+	result.Stuck = stillRunningAfter(guard.Grace, delivering, deciding)
+	if result.LeftAtStop = d.leftAtStop.Load(); d.handedBack.Load() != nil {
+		result.HandedBack = *d.handedBack.Load()
+	}
 	return result
 }
 
@@ -181,7 +202,7 @@ func (d *Delivery[R]) supervise(delivering syncx.Done) (result Result, deciding 
 	defer ackTimer.Stop()
 	var drainTimer <-chan time.Time
 	draining := d.wanted.Done()
-	decider := &decider[R]{policy: d.config.Failures, timeout: d.config.AckTimeout, caller: d.caller}
+	decider := &decider[R]{policy: d.config.Failures, timeout: d.config.AckTimeout, caller: d.caller, stopping: d.stopping}
 	for {
 		select {
 		case <-d.calls.Done():
@@ -213,18 +234,28 @@ func (d *Delivery[R]) supervise(delivering syncx.Done) (result Result, deciding 
 	}
 }
 
-// decideFailures skips each failed record, hands it back or ends the run.
+// decideFailures skips each failed record, leaves it to the next owner or ends the run.
 func (d *Delivery[R]) decideFailures(decider *decider[R]) {
-	for failure, ok := d.ledger.NextFailure(); ok; failure, ok = d.ledger.NextFailure() {
-		decider.decide(failure, func(verdict error) {
-			if errors.Is(verdict, model.ErrLeaseLost) {
-				d.handedBack.Store(true)
-				d.drain()
-			} else if verdict != nil {
-				d.app.Fail(failure.Item, verdict)
-			}
-			d.ledger.Decide(verdict == nil)
-		})
+	failure, ok := d.ledger.NextFailure()
+	if errors.Is(failure.Err, context.Canceled) {
+		// The handler may have seen a stop that has yet to reach Run's context.
+		_ = retry.Sleep(d.wanted, guard.Grace)
+	}
+	for ; ok; failure, ok = d.ledger.NextFailure() {
+		verdict := decider.verdict(failure)
+		switch {
+		case verdict == nil:
+		case errors.Is(verdict, errLeftAtStop):
+			d.leftAtStop.Store(true)
+			d.drain()
+			d.caller.reportLeft(failure)
+		case errors.Is(verdict, model.ErrLeaseLost):
+			d.handedBack.Store(&verdict)
+			d.drain()
+		default:
+			d.app.Fail(failure.Item, verdict)
+		}
+		d.ledger.Decide(verdict == nil)
 	}
 }
 
@@ -233,59 +264,30 @@ func (d *Delivery[R]) deliver() {
 	if !d.trusted() {
 		return
 	}
-	if d.app.Acquired(d.calls) != nil {
+	if d.runHook("Acquired", func() error { return d.app.Acquired(d.calls) }) != nil {
 		d.end = AcquiredFailed
 		return
 	}
 	close(d.acquired)
-	end := d.deliverPages()
+	end := Drained
+	<-syncx.Go(func() { end = d.deliverPages() }) // a handler may end its goroutine
 	if !d.trusted() || d.calls.Err() != nil {
 		return
 	}
-	if d.app.Draining(d.calls) != nil {
+	why := end
+	if d.handedBack.Load() != nil {
+		why = LeaseLost
+	}
+	if d.runHook("Draining", func() error { return d.app.Draining(d.calls, why) }) != nil {
 		end = DrainingFailed
 	}
 	d.end = end
 }
 
-// dispatcher is a way of grouping records into handler calls.
-type dispatcher interface {
-	// next waits for a page; nil means that there are no more to deliver.
-	next() *page
-	// dispatch reports whether it admitted all the page's records.
-	dispatch(*page) bool
-	// finish completes the calls that are still due.
-	finish()
-}
-
-func (d *Delivery[R]) newDispatcher() dispatcher {
-	switch c := d.config; {
-	case c.Batch != nil:
-		return &batcher[R]{intake: d.intake, caller: d.caller, limits: *c.Batch, budget: c.Budget}
-	case c.KeyConcurrency > 1:
-		return newKeyed(d.intake, d.caller, c.KeyConcurrency, c.DrainTimeout)
-	}
-	return &sequential[R]{intake: d.intake, caller: d.caller}
-}
-
-func (d *Delivery[R]) deliverPages() End {
-	calls := d.newDispatcher()
-	defer calls.finish()
-	dispatch := func(p *page) bool {
-		defer p.release()
-		return calls.dispatch(p)
-	}
-	for p := calls.next(); p != nil && dispatch(p); p = calls.next() {
-		if !p.ReadUntil.IsZero() {
-			d.ledger.Note(p.ReadUntil)
-		}
-		if p.Ended {
-			return ShardEnded
-		} else if p.Stopped {
-			return StopReached
-		}
-	}
-	return Drained
+func (d *Delivery[R]) runHook(name string, hook func() error) error {
+	d.inHook.Store(&name)
+	defer d.inHook.Store(nil)
+	return hook()
 }
 
 // stillRunningAfter waits for goroutines, of which any may be nil, and returns those that outlast the grace.

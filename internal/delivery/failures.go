@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/kinlease/kinlease/internal/guard"
 	"github.com/kinlease/kinlease/internal/ledger"
 	"github.com/kinlease/kinlease/internal/model"
 )
@@ -18,24 +19,25 @@ type FailurePolicy[R any] struct {
 
 // decider applies a FailurePolicy to one lease's failures, one at a time.
 type decider[R any] struct {
-	policy  FailurePolicy[R]
-	timeout time.Duration // for the policy's handler
-	caller  *caller[R]
+	policy   FailurePolicy[R]
+	timeout  time.Duration // for the policy's handler
+	caller   *caller[R]
+	stopping func() bool
 }
 
-// decide passes on the verdict even if the failure handler ends the goroutine.
-func (d *decider[R]) decide(failure ledger.Failure[R], apply func(verdict error)) {
-	verdict := errGoexit
-	defer func() { apply(verdict) }()
-	verdict = d.verdict(failure)
-}
+var errLeftAtStop = errors.New("the record is left to the next owner")
 
-// verdict is nil to skip the record, ErrLeaseLost to hand it back, or why the run must end.
+// verdict is nil to skip the record, errLeftAtStop or ErrLeaseLost to leave it to the
+// next owner, or why the run must end.
 func (d *decider[R]) verdict(failure ledger.Failure[R]) error {
 	tolerance := &d.policy.Tolerance
 	switch {
-	case errors.Is(failure.Err, model.ErrLeaseLost), !d.caller.mayCall():
+	case errors.Is(failure.Err, model.ErrLeaseLost):
+		return failure.Err
+	case !d.caller.mayCall():
 		return model.ErrLeaseLost
+	case d.ending():
+		return errLeftAtStop
 	case tolerance.Window > 0 && !tolerance.Admit(failure.Ordinal(), d.caller.ledger.Progress().Records):
 		return fmt.Errorf("%w (more than %d of the shard's last %d records have failed)",
 			failure.Err, tolerance.Failed, tolerance.Window)
@@ -46,17 +48,22 @@ func (d *decider[R]) verdict(failure ledger.Failure[R]) error {
 	case tolerance.Window == 0:
 		return fmt.Errorf("%w (it will be delivered again; to go past it, see WithFailureHandler)", failure.Err)
 	}
-	d.caller.app.Report("a failed record was skipped", failure.Item, failure.Err)
+	d.caller.app.Report(Skipped, failure.Item, failure.Err)
 	return nil
 }
+
+// ending reports whether a failure may be the effect of a stop, or would prolong a drain.
+func (d *decider[R]) ending() bool { return d.stopping() || d.caller.wanted.Err() != nil }
 
 func (d *decider[R]) askHandler(failure ledger.Failure[R]) error {
 	ctx, cancel := context.WithTimeoutCause(d.caller.held, d.timeout, model.ErrAckTimeout)
 	defer cancel()
-	err := Protect(func() error { return d.policy.Handler(ctx, failure.Item, failure.Err) })
+	err := guard.Isolate(func() error { return d.policy.Handler(ctx, failure.Item, failure.Err) })
 	switch {
 	case err != nil && d.caller.held.Err() != nil:
 		return model.ErrLeaseLost
+	case errors.Is(err, context.Canceled) && d.ending():
+		return errLeftAtStop
 	case err != nil && !errors.Is(err, failure.Err):
 		return fmt.Errorf("%w; then the failure handler: %w", failure.Err, err)
 	}

@@ -16,14 +16,16 @@ type intake[R any] struct {
 	ledger    *ledger.Ledger[R]
 	app       Application[R]
 	perRecord atomic.Int64 // nanoseconds
+	gathering atomic.Bool  // records wait for their batch to fill
 }
 
 // entry is a record that is in the ledger.
 type entry[R any] struct {
-	record R
-	ticket ledger.Ticket[R]
-	key    string
-	size   int
+	record   R
+	ticket   ledger.Ticket[R]
+	key      string
+	size     int
+	unpacked bool // its data is a copy, out of an aggregate
 }
 
 // next returns nil once there are no more pages to deliver.
@@ -49,9 +51,9 @@ func (in *intake[R]) open(from *source.Page) *page {
 func (in *intake[R]) each(p *page, visit func(entry[R]) bool) bool {
 	for from := range p.Records {
 		record := in.app.NewRecord(p.Page, from)
-		ticket := in.ledger.Add(&from.Checkpoint, record)
+		ticket := in.ledger.Add(from, record)
 		in.app.SetTicket(record, ticket)
-		if !visit(entry[R]{record, ticket, from.Key, len(from.Data)}) {
+		if !visit(entry[R]{record, ticket, from.Key, len(from.Data), from.Partial || from.Sub > 0}) {
 			return false
 		}
 	}

@@ -20,9 +20,22 @@ type keyed[R any] struct {
 	dequeued     syncx.Signal
 	workers      sync.WaitGroup
 
-	mu       sync.Mutex
-	queues   map[string][]job[R] // a key is present while it has a slot
-	callTime time.Duration       // smoothed; 0 until a call has returned
+	mu     sync.Mutex
+	queues map[string]*keyQueue[R] // a key is present while it has a slot
+}
+
+type keyQueue[R any] struct {
+	jobs      []job[R]
+	callBegan time.Time
+	callTime  time.Duration // of this key, smoothed; 0 until a call has returned
+}
+
+// hasRoom keeps the queue short enough for a drain to empty it.
+func (q *keyQueue[R]) hasRoom(drainTimeout time.Duration) bool {
+	if len(q.jobs) == 0 || q.callTime == 0 {
+		return len(q.jobs) == 0
+	}
+	return len(q.jobs) < int(min(drainTimeout/8/max(q.callTime, time.Since(q.callBegan)), maxKeyQueue))
 }
 
 type job[R any] struct {
@@ -33,7 +46,7 @@ type job[R any] struct {
 func newKeyed[R any](in *intake[R], c *caller[R], concurrency int, drainTimeout time.Duration) *keyed[R] {
 	return &keyed[R]{
 		intake: in, caller: c, drainTimeout: drainTimeout,
-		slots: make(chan struct{}, concurrency), dequeued: syncx.NewSignal(), queues: map[string][]job[R]{},
+		slots: make(chan struct{}, concurrency), dequeued: syncx.NewSignal(), queues: map[string]*keyQueue[R]{},
 	}
 }
 
@@ -55,9 +68,9 @@ func (k *keyed[R]) place(j job[R]) bool {
 	for k.intake.wanted.Err() == nil {
 		k.mu.Lock()
 		queue, busy := k.queues[j.key]
-		fits := busy && len(queue) < k.queueLimit()
+		fits := busy && queue.hasRoom(k.drainTimeout)
 		if fits {
-			k.queues[j.key] = append(queue, j)
+			queue.jobs = append(queue.jobs, j)
 		}
 		k.mu.Unlock()
 		if fits {
@@ -71,7 +84,7 @@ func (k *keyed[R]) place(j job[R]) bool {
 		case slots <- struct{}{}:
 			if j.key != "" { // records without a key have no order to keep
 				k.mu.Lock()
-				k.queues[j.key] = nil
+				k.queues[j.key] = &keyQueue[R]{callBegan: time.Now()}
 				k.mu.Unlock()
 			}
 			k.workers.Go(func() { k.work(j) })
@@ -83,21 +96,12 @@ func (k *keyed[R]) place(j job[R]) bool {
 	return false
 }
 
-// queueLimit keeps a key's queue short enough for a drain to empty it.
-func (k *keyed[R]) queueLimit() int {
-	if k.callTime == 0 {
-		return 1
-	}
-	return int(min(max(k.drainTimeout/8/k.callTime, 1), maxKeyQueue))
-}
-
 // work handles one job. What follows is deferred, so that the key's queue goes on
 // even if the handler ends the goroutine.
 func (k *keyed[R]) work(j job[R]) {
-	began := time.Now()
 	defer func() {
 		j.page.release()
-		if next, ok := k.dequeue(j.key, time.Since(began)); ok {
+		if next, ok := k.dequeue(j.key); ok {
 			k.workers.Go(func() { k.work(next) })
 		} else {
 			<-k.slots
@@ -106,18 +110,20 @@ func (k *keyed[R]) work(j job[R]) {
 	k.caller.call([]R{j.record}, []ledger.Ticket[R]{j.ticket}, false)
 }
 
-func (k *keyed[R]) dequeue(key string, took time.Duration) (next job[R], ok bool) {
+func (k *keyed[R]) dequeue(key string) (next job[R], ok bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	defer k.dequeued.Notify()
-	k.callTime = max(1, took, k.callTime-k.callTime/16) // slow calls are what a drain must allow for
 	queue := k.queues[key]
-	if len(queue) == 0 {
+	if queue == nil || len(queue.jobs) == 0 {
 		delete(k.queues, key)
 		return next, false
 	}
-	next, queue[0] = queue[0], job[R]{}
-	k.queues[key] = queue[1:]
+	// Slow calls are what a drain must allow for, so the time rises at once and falls slowly.
+	now := time.Now()
+	queue.callTime, queue.callBegan = max(1, now.Sub(queue.callBegan), queue.callTime-queue.callTime/16), now
+	next, queue.jobs[0] = queue.jobs[0], job[R]{}
+	queue.jobs = queue.jobs[1:]
 	return next, true
 }
 

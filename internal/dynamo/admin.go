@@ -72,7 +72,7 @@ func (s *Store) Reposition(ctx context.Context, next model.Lease, overwrite bool
 	e.set("epoch", number(next.Epoch+1))
 	e.remove("owner", "writes")
 	e.setIf(next.HasStart, "start", start(next.Start))
-	e.setProgress(next.Progress)
+	e.setProgress(next)
 	e.requireCounter("epoch", next.Epoch)
 	if !overwrite {
 		e.requireAbsent("sequence")

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
+
 	"github.com/kinlease/kinlease/internal/model"
 )
 
@@ -23,9 +25,17 @@ func stateAttributes(r model.ClientState) item {
 	} else if len(r.CannotRead) > 0 {
 		state = "cannot read"
 	}
+	stalls := item{}
+	for name, why := range r.Progress.Stalls {
+		stalls[name] = text(why)
+	}
 	return item{
 		"state": text(state), "cannot_read": texts(r.CannotRead), "declined": texts(r.Declined),
 		"plan_seen": number(r.PlanSeen), "changes": number(r.Changes), "load": number(r.Load),
+		"cannot_claim": optional(r.CannotClaim, flag(true)),
+		"unproven":     optional(len(r.Progress.Unproven) > 0, texts(r.Progress.Unproven)),
+		"stalled":      optional(len(stalls) > 0, number(int64(r.Progress.Stalled))),
+		"stalls":       optional(len(stalls) > 0, &types.AttributeValueMemberM{Value: stalls}),
 	}
 }
 
@@ -34,7 +44,7 @@ func stateAttributes(r model.ClientState) item {
 func (s *Store) Register(ctx context.Context, c model.Client) error {
 	row := stateAttributes(c.ClientState)
 	row["beat"], row["max_age_ms"], row["check_ms"] = number(0), millis(c.MaxAge), millis(c.CheckEvery)
-	row["name"], row["streams"] = text(c.Name), texts(c.Streams)
+	row["name"], row["streams"], row["drain_ms"] = text(c.Name), texts(c.Streams), millis(c.DrainTimeout)
 	row["max_shards"], row["balance_by_load"] = number(int64(c.MaxShards)), flag(c.BalanceByLoad)
 	if !c.StopAt.IsZero() {
 		row["stop_at"] = moment(c.StopAt)
@@ -52,10 +62,10 @@ func (s *Store) Heartbeat(ctx context.Context, id string, r model.ClientState, t
 	var e expression
 	e.increment("beat")
 	for name, value := range stateAttributes(r) {
-		e.set(name, value)
+		e.setIf(value != nil, name, value)
 	}
 	e.requirePresent(SortKey)
-	t := s.clients.once()
+	t := s.heartbeats.once()
 	t.effort.Timeout = timeout
 	_, err := t.update(ctx, clientPrefix+id, &e)
 	if refused(err) {
@@ -116,11 +126,15 @@ func (s *Store) decodeClient(row item) model.Client {
 		ID:   strings.TrimPrefix(f.text(SortKey), clientPrefix),
 		Beat: f.number("beat"), MaxAge: f.millis("max_age_ms"), CheckEvery: f.millis("check_ms"),
 		Name: f.text("name"), Streams: f.texts("streams"), MaxShards: int(f.number("max_shards")),
-		BalanceByLoad: f.flag("balance_by_load"), StopAt: f.moment("stop_at"),
+		BalanceByLoad: f.flag("balance_by_load"), StopAt: f.moment("stop_at"), DrainTimeout: f.millis("drain_ms"),
 		ClientState: model.ClientState{
 			Leaving: f.text("state") == "leaving", CannotRead: f.texts("cannot_read"), Declined: f.texts("declined"),
-			PlanSeen: f.number("plan_seen"), Changes: f.number("changes"), Load: f.number("load"),
+			PlanSeen: f.number("plan_seen"), Changes: f.number("changes"), Load: f.number("load"), CannotClaim: f.flag("cannot_claim"),
+			Progress: model.ClientProgress{Unproven: f.texts("unproven"), Stalled: int(f.number("stalled")), Stalls: map[string]string{}},
 		},
+	}
+	for name := range f.nested("stalls").row {
+		c.Progress.Stalls[name] = f.nested("stalls").text(name)
 	}
 	c.Unusable = *f.err
 	return c

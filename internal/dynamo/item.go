@@ -55,6 +55,14 @@ func texts(values []string) types.AttributeValue {
 	return &types.AttributeValueMemberL{Value: list}
 }
 
+// optional returns nil, which leaves an attribute out of the row, unless it is wanted.
+func optional(wanted bool, v types.AttributeValue) types.AttributeValue {
+	if !wanted {
+		return nil
+	}
+	return v
+}
+
 // fields decodes a row. An absent attribute is its zero value. One of the wrong
 // type is an error, since guessing at a checkpoint could lose records.
 type fields struct {

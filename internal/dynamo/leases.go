@@ -57,20 +57,24 @@ func (s *Store) Claim(ctx context.Context, seen model.Lease, owner string, failu
 	e.requireCounter("epoch", seen.Epoch)
 	e.requireAbsent("finished")
 	row, err := s.leases.afterFailures(failures).update(ctx, leaseID(seen.LeaseKey), &e)
-	if err == nil {
-		return s.decodeLease(row)
-	} else if !refused(err) {
+	if refused(err) {
+		if row, err = s.leases.get(ctx, leaseID(seen.LeaseKey)); err != nil {
+			// Not wrapped: whatever the read's fault, the claim's outcome is unknown.
+			err = fmt.Errorf("settle a refused claim: %s", err.Error())
+		}
+	}
+	if err != nil {
 		return model.Lease{}, err
 	}
-	now, err := s.Lease(ctx, seen.LeaseKey)
-	if err != nil {
-		// Not wrapped: whatever the read's fault, the claim's outcome is unknown.
-		return model.Lease{}, fmt.Errorf("settle a refused claim: %s", err.Error())
-	}
-	if now.Owner != owner || now.Epoch != seen.Epoch+1 {
+	held, err := s.decodeLease(row)
+	if err == nil && (held.Owner != owner || held.Epoch != seen.Epoch+1) {
 		return model.Lease{}, model.ErrFenced
 	}
-	return now, nil
+	// An earlier release, or an operator, may move the checkpoint back and leave the resume point as it is.
+	if f := s.leases.fields(row); f.number("resume_epoch") == seen.Epoch && f.text("resume_after") == held.Checkpoint.Sequence {
+		held.ResumeAt = f.moment("resume_at")
+	}
+	return held, err
 }
 
 // Save makes one attempt to store a held lease's Progress, and with release to
@@ -79,7 +83,7 @@ func (s *Store) Claim(ctx context.Context, seen model.Lease, owner string, failu
 func (s *Store) Save(ctx context.Context, held model.Lease, release bool, failures int) error {
 	var e expression
 	e.set("writes", number(held.Writes))
-	e.setProgress(held.Progress)
+	e.setProgress(held)
 	if release {
 		e.remove("owner")
 		e.set("released_epoch", number(held.Epoch))
@@ -112,13 +116,16 @@ func (s *Store) DeleteLease(ctx context.Context, seen model.Lease) error {
 	return unlessRefused(s.leases.delete(ctx, leaseID(seen.LeaseKey), &e))
 }
 
-func (e *expression) setProgress(p model.Progress) {
+func (e *expression) setProgress(p model.Lease) {
 	at := p.Checkpoint
 	e.setIf(!at.IsZero(), "sequence", text(at.Sequence))
 	e.setIf(at.Partial || at.Sub > 0, "sub_sequence", number(int64(at.Sub)))
 	e.setIf(at.Partial, "inside_aggregate", flag(true))
 	e.setIf(!at.Arrival.IsZero(), "arrival", moment(at.Arrival))
 	e.setIf(!p.ReadUntil.IsZero(), "read_until", moment(p.ReadUntil))
+	e.setIf(!p.ResumeAt.IsZero(), "resume_at", moment(p.ResumeAt))
+	e.setIf(!p.ResumeAt.IsZero(), "resume_epoch", number(p.Epoch))
+	e.setIf(!p.ResumeAt.IsZero() && !at.IsZero(), "resume_after", text(at.Sequence))
 	e.setIf(p.Finished, "finished", flag(true))
 	e.setIf(p.Load > 0, "load", number(p.Load))
 }

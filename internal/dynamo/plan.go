@@ -32,11 +32,17 @@ func (s *Store) Plan(ctx context.Context) (model.Plan, error) {
 		return model.Plan{}, err
 	}
 	f := s.clients.fields(row)
-	p := model.Plan{Version: f.number("version"), Streams: map[string]model.StreamPlan{}}
+	p := model.Plan{Version: f.number("version"), Term: f.number("term"), Streams: map[string]model.StreamPlan{}}
 	streams := f.nested("streams")
 	for name := range streams.row {
 		stream := streams.nested(name)
-		planned := model.StreamPlan{Stream: decodeStream(stream), ReadUntil: stream.moment("read_until"), Shards: map[string]string{}}
+		planned := model.StreamPlan{
+			Stream: decodeStream(stream), ReadUntil: stream.moment("read_until"), Awaited: stream.moment("awaited"),
+			Shards: map[string]string{}, Closed: map[string]bool{},
+		}
+		for short := range strings.FieldsSeq(stream.text("closed")) {
+			planned.Closed[expandShardID(short)] = true
+		}
 		holders := stream.nested("shards")
 		for holder := range holders.row {
 			for short := range strings.FieldsSeq(holders.text(holder)) {
@@ -49,13 +55,18 @@ func (s *Store) Plan(ctx context.Context) (model.Plan, error) {
 }
 
 // WritePlan replaces the plan of version seen, unless a later term wrote that.
-func (s *Store) WritePlan(ctx context.Context, p model.Plan, seen, term int64) error {
+func (s *Store) WritePlan(ctx context.Context, p model.Plan, seen int64) error {
 	streams, size := item{}, 0
 	for name, planned := range p.Streams {
 		byHolder := map[string][]string{}
+		var closed []string
 		for _, shard := range slices.Sorted(maps.Keys(planned.Shards)) {
 			holder := cmp.Or(planned.Shards[shard], nobody)
 			byHolder[holder] = append(byHolder[holder], shortenShardID(shard))
+			if planned.Closed[shard] {
+				closed = append(closed, shortenShardID(shard))
+				size += len(shortenShardID(shard)) + 1
+			}
 		}
 		holders := item{}
 		for holder, shards := range byHolder {
@@ -68,8 +79,14 @@ func (s *Store) WritePlan(ctx context.Context, p model.Plan, seen, term int64) e
 		if !planned.ReadUntil.IsZero() {
 			stream["read_until"] = moment(planned.ReadUntil)
 		}
+		if !planned.Awaited.IsZero() {
+			stream["awaited"] = moment(planned.Awaited)
+		}
+		if len(closed) > 0 {
+			stream["closed"] = text(strings.Join(closed, " "))
+		}
 		streams[name] = &types.AttributeValueMemberM{Value: stream}
-		size += 2*len(name) + len(planned.ARN) + 200
+		size += 2*len(name) + len(planned.ARN) + 270
 	}
 	if size > maxPlanBytes {
 		return fmt.Errorf("the plan needs %d bytes and a DynamoDB item allows %d: "+
@@ -78,10 +95,10 @@ func (s *Store) WritePlan(ctx context.Context, p model.Plan, seen, term int64) e
 	var e expression
 	e.requireCounter("version", seen)
 	if seen != 0 {
-		e.require("term", "<=", number(term))
+		e.require("term", "<=", number(p.Term))
 	}
 	err := s.clients.put(ctx, planID, "plan", item{
-		"version": number(p.Version), "term": number(term), "streams": &types.AttributeValueMemberM{Value: streams},
+		"version": number(p.Version), "term": number(p.Term), "streams": &types.AttributeValueMemberM{Value: streams},
 	}, &e)
 	if !refused(err) {
 		return err

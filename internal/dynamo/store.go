@@ -7,8 +7,10 @@
 package dynamo
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"regexp"
 	"time"
 
@@ -24,13 +26,15 @@ type Config struct {
 	App                      string
 	ClientsTable, LeaseTable string
 	Clients, Leases          *dynamodb.Client
+	// Heartbeats, if set, takes the place of Clients for heartbeats.
+	Heartbeats *dynamodb.Client
 	// Timeout bounds one attempt at a call.
 	Timeout time.Duration
 }
 
 // Store reads and writes one application's rows.
 type Store struct {
-	clients, leases table
+	clients, heartbeats, leases table
 }
 
 // New returns a Store. It does no I/O.
@@ -41,7 +45,10 @@ func New(c Config) *Store {
 			name: name, app: c.App, effort: awscall.Effort{Attempts: 3, Timeout: c.Timeout},
 		}
 	}
-	return &Store{clients: open(c.Clients, c.ClientsTable), leases: open(c.Leases, c.LeaseTable)}
+	return &Store{
+		clients: open(c.Clients, c.ClientsTable), heartbeats: open(cmp.Or(c.Heartbeats, c.Clients), c.ClientsTable),
+		leases: open(c.Leases, c.LeaseTable),
+	}
 }
 
 // DefaultTables returns the table names of an application that chose none.
@@ -128,6 +135,7 @@ func (t table) query(ctx context.Context, prefix string) ([]item, error) {
 }
 
 func (t table) put(ctx context.Context, id, kind string, row item, e *expression) error {
+	maps.DeleteFunc(row, func(_ string, v types.AttributeValue) bool { return v == nil })
 	row[PartitionKey], row[SortKey], row["kind"], row["format"] = text(t.app), text(id), text(kind), number(Format)
 	_, err := call(ctx, t, "PutItem", &dynamodb.PutItemInput{
 		TableName: &t.name, Item: row, ConditionExpression: e.conditionText(),

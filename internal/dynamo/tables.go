@@ -16,6 +16,9 @@ import (
 	"github.com/kinlease/kinlease/internal/retry"
 )
 
+// slowTable is longer than DynamoDB usually takes to create a table.
+const slowTable = 2 * time.Minute
+
 // EnsureTables waits until both tables are usable, creating missing ones if
 // asked to. Any number of clients may do so at once.
 func (s *Store) EnsureTables(ctx context.Context, create bool) error {
@@ -29,7 +32,7 @@ func (s *Store) EnsureTables(ctx context.Context, create bool) error {
 
 func (t table) ensure(ctx context.Context, create bool) error {
 	backoff := retry.Backoff{Min: 20 * time.Millisecond, Max: 250 * time.Millisecond}
-	for {
+	for began := time.Now(); ; {
 		out, err := call(ctx, t, "DescribeTable", &dynamodb.DescribeTableInput{TableName: &t.name}, t.db.DescribeTable)
 		switch {
 		case err == nil && out.Table != nil:
@@ -44,6 +47,9 @@ func (t table) ensure(ctx context.Context, create bool) error {
 			return fmt.Errorf("%w; CreateTables or `kinlease create-tables` makes it", err)
 		case err != nil:
 			return err
+		}
+		if time.Since(began) > slowTable {
+			return t.target("DescribeTable").Failed(began, fmt.Errorf("%w after %s", awscall.ErrNotReady, slowTable))
 		}
 		if err := retry.Sleep(ctx, backoff.Next()); err != nil {
 			return fmt.Errorf("wait for %s to become active: %w", t, err)
@@ -77,6 +83,13 @@ func (t table) check(d *types.TableDescription) (usable bool, err error) {
 	default:
 		return false, fmt.Errorf("%w: %s is %s: restore it, or name another (WithTables, or the table flags)",
 			model.ErrIncompatible, t, d.TableStatus)
+	}
+	for _, replica := range d.Replicas {
+		if region := aws.ToString(replica.RegionName); region != t.db.Options().Region && d.MultiRegionConsistency != types.MultiRegionConsistencyStrong {
+			return false, fmt.Errorf("%w: %s is a global table whose replica in %s is only eventually consistent, so a lease "+
+				"could have an owner in each region: remove the replica, or name another table (WithTables, or the table flags)",
+				model.ErrIncompatible, t, region)
+		}
 	}
 	typeOf := map[string]types.ScalarAttributeType{}
 	for _, a := range d.AttributeDefinitions {

@@ -5,17 +5,20 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/model"
 )
 
 // RepeatAfter is how long the same trouble stays out of the log.
 const RepeatAfter = 30 * time.Second
 
 // logKey says which warnings count as the same.
-type logKey struct{ message, stream, action, code string }
+type logKey struct{ message, stream, shard, action, code string }
 
 func logKeyOf(message string, subject Subject, err error) logKey {
 	key := logKey{message: message, stream: subject.Stream}
-	if call, ok := errors.AsType[*awscall.Error](err); ok {
+	if errors.Is(err, model.ErrPossibleGap) || errors.Is(err, model.ErrStalled) { // too grave to go unnamed
+		key.shard = subject.ShardID
+	} else if call, ok := errors.AsType[*awscall.Error](err); ok {
 		key.action, key.code = call.Action, awscall.Code(err)
 	}
 	return key

@@ -37,6 +37,7 @@ const (
 	LeaseReads
 	LeaseWrites
 	Listing
+	ShardChecks
 	reading
 	kindsOfCall
 )
@@ -54,7 +55,7 @@ type Config struct {
 	// StartWindow is how long after joining a denied call that has never worked ends the run.
 	StartWindow time.Duration
 	// Notify is told of trouble that the run outlasts, and Fail of trouble that ends it.
-	Notify func(Subject, error)
+	Notify func(message string, subject Subject, err error)
 	Fail   func(error)
 }
 
@@ -64,8 +65,9 @@ type Monitor struct {
 
 	mu      sync.Mutex
 	calls   [kindsOfCall]Streak
-	reads   map[string]Streak // by stream name
-	joined  time.Time         // for the first time
+	latest  [kindsOfCall]Failure // of each kind
+	reads   map[string]Streak    // by stream name
+	joined  time.Time            // for the first time
 	limiter logLimiter
 }
 
@@ -88,6 +90,7 @@ func (m *Monitor) Observe(calls Calls, subject Subject, err error) {
 		return
 	}
 	m.calls[calls].Failed(Began(err, now), now)
+	m.latest[calls] = Failure{subject, err}
 	streak, neverAllowed := m.calls[calls], m.neverAllowed(m.calls[calls], err, now)
 	m.mu.Unlock()
 
@@ -96,9 +99,37 @@ func (m *Monitor) Observe(calls Calls, subject Subject, err error) {
 		m.config.Fail(fmt.Errorf("kinlease: %w", err))
 	case m.config.OutageLimit > 0 && span >= m.config.OutageLimit && m.config.Stopping.Err() == nil:
 		m.config.Fail(fmt.Errorf("%w after %s: %w", model.ErrOutage, span.Round(time.Millisecond), err))
+	case calls == reading && busy(err):
+		m.Report("a shard is shared with another reader", subject, err)
 	default:
 		m.Report(Retrying, subject, err)
 	}
+}
+
+// busy is true of an error which shows that this client can reach a shard, so that another client would do no better.
+func busy(err error) bool {
+	kind := awscall.KindOf(err)
+	return kind == awscall.Throttled || kind == awscall.InUse
+}
+
+// Failure is a call that failed.
+type Failure struct {
+	Subject Subject
+	Err     error
+}
+
+// Failing returns the latest failure of each kind of call, other than reads of shards, that has
+// done nothing but fail for atLeast. It leaves out a kind that has not been tried within forget.
+func (m *Monitor) Failing(atLeast, forget time.Duration) (failures []Failure) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	now := time.Now()
+	for calls, streak := range m.calls[:reading] {
+		if streak.FailingFor(streak.latest) >= atLeast && now.Sub(streak.latest) < forget {
+			failures = append(failures, m.latest[calls])
+		}
+	}
+	return failures
 }
 
 // ObserveRead is Observe for reading the subject's stream.
@@ -107,16 +138,11 @@ func (m *Monitor) ObserveRead(subject Subject, err error) {
 		m.Report(Retrying, subject, err)
 		return
 	}
-	// A busy shard shows that this client can reach it, so another client would do no better.
-	kind := awscall.KindOf(err)
-	reached := err == nil || kind == awscall.Throttled || kind == awscall.InUse
-
 	now := time.Now()
 	m.mu.Lock()
 	streak := m.reads[subject.Stream]
-	if reached {
+	if err == nil || busy(err) {
 		streak.Succeeded(now)
-		m.calls[reading].Succeeded(now)
 	} else {
 		streak.Failed(Began(err, now), now)
 	}
@@ -124,13 +150,9 @@ func (m *Monitor) ObserveRead(subject Subject, err error) {
 	neverAllowed := m.neverAllowed(streak, err, now)
 	m.mu.Unlock()
 
-	switch {
-	case err == nil:
-	case reached:
-		m.Report("a shard is shared with another reader", subject, err)
-	case neverAllowed:
+	if neverAllowed {
 		m.config.Fail(fmt.Errorf("kinlease: %w", err))
-	default:
+	} else {
 		m.Observe(reading, subject, err)
 	}
 }
@@ -161,19 +183,18 @@ func (m *Monitor) neverAllowed(streak Streak, err error, now time.Time) bool {
 
 // Report passes on trouble that does not stop the run.
 func (m *Monitor) Report(message string, subject Subject, err error) {
-	m.Warn(message, subject, err)
-	m.config.Notify(subject, err)
+	m.config.Notify(message, subject, err)
 }
 
-// Warn is Report for the log alone.
-func (m *Monitor) Warn(message string, subject Subject, err error) {
+// Warn writes trouble to the log, unless the same kind was there lately.
+func (m *Monitor) Warn(message string, reason Reason, subject Subject, err error) {
 	key := logKeyOf(message, subject, err)
 	m.mu.Lock()
 	suppressed, ok := m.limiter.admit(key, time.Now())
 	m.mu.Unlock()
 	if ok {
 		m.config.Log.WarnContext(context.WithoutCancel(m.config.Stopping), "kinlease: "+message,
-			append(subject.LogKeys(), "error", err, "suppressed", suppressed)...)
+			append(subject.LogKeys(), "reason", string(reason), "error", err, "suppressed", suppressed)...)
 	}
 }
 

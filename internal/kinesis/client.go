@@ -42,11 +42,9 @@ func (c *client) target(operation, shardID string) awscall.Target {
 	return awscall.Target{Action: "kinesis:" + operation, Resource: resource}
 }
 
-// timeAt returns a time that Kinesis's clock had reached at a moment of the host's. Zero stays zero.
-func (c *client) timeAt(local time.Time) (earliest time.Time) {
-	if !local.IsZero() {
-		earliest, _ = c.clock.At(local)
-	}
+// timeAt returns a time that Kinesis's clock had reached at a moment of the host's.
+func (c *client) timeAt(local time.Time) time.Time {
+	earliest, _ := c.clock.At(local)
 	return earliest
 }
 
@@ -59,6 +57,8 @@ func call[In, Out any](ctx context.Context, c *client, target awscall.Target, in
 		func(ctx context.Context) (Out, error) { return method(ctx, in, options...) })
 }
 
+var errNoIterator = errors.New("the reply holds no iterator")
+
 func (c *client) iterator(ctx context.Context, shardID string, from types.StartingPosition) (string, error) {
 	target, began := c.target("GetShardIterator", shardID), time.Now()
 	out, err := call(ctx, c, target, &sdk.GetShardIteratorInput{
@@ -69,7 +69,7 @@ func (c *client) iterator(ctx context.Context, shardID string, from types.Starti
 		return "", err
 	}
 	if aws.ToString(out.ShardIterator) == "" {
-		return "", target.Failed(began, errors.New("the reply holds no iterator"))
+		return "", target.Failed(began, errNoIterator)
 	}
 	return *out.ShardIterator, nil
 }

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -27,6 +28,9 @@ func ParseConsumer(nameOrARN string) (streamARN string, err error) {
 	return parts[1], nil
 }
 
+// slowActivation is longer than a new consumer usually takes to become active.
+const slowActivation = 30 * time.Second
+
 // consumer finds, or registers, one stream's enhanced fan-out consumer.
 // Nothing here deregisters it: other clients may be using it.
 type consumer struct {
@@ -36,6 +40,9 @@ type consumer struct {
 	lookingUp chan struct{} // held during a look-up, which serves all shards; it guards the next two
 	failedAt  time.Time
 	failure   error // is returned for a second, in place of a new look-up
+
+	// slowToAnswer is set once a subscription's first byte has been given up on.
+	slowToAnswer atomic.Bool
 
 	mu  sync.Mutex
 	arn string
@@ -59,9 +66,12 @@ func (c *consumer) activeARN(ctx context.Context) (string, error) {
 	if arn == "" && time.Since(c.failedAt) < time.Second {
 		return "", c.failure
 	}
-	for backoff := (retry.Backoff{Min: 100 * time.Millisecond, Max: time.Second}); arn == ""; {
+	for backoff, began := (retry.Backoff{Min: 100 * time.Millisecond, Max: time.Second}), time.Now(); arn == ""; {
 		var err error
-		if arn, err = c.find(ctx); err == nil && arn == "" {
+		if arn, err = c.find(ctx); err == nil && arn == "" && time.Since(began) > slowActivation {
+			err = c.target("DescribeStreamConsumer").Failed(began, fmt.Errorf(
+				"%w after %s: deregister it, or use another name", awscall.ErrNotReady, slowActivation))
+		} else if err == nil && arn == "" {
 			err = retry.Sleep(ctx, backoff.Next())
 		}
 		if err != nil {
@@ -86,25 +96,26 @@ func (c *consumer) forget(arn string) {
 	}
 }
 
+func (c *consumer) target(operation string) awscall.Target {
+	return awscall.Target{Action: "kinesis:" + operation, Resource: fmt.Sprintf("consumer %q of stream %q", c.nameOrARN, c.client.ref)}
+}
+
 // find looks the consumer up once, registering it if need be. It returns ""
 // while the consumer is not active.
 func (c *consumer) find(ctx context.Context) (string, error) {
-	target := func(operation string) awscall.Target {
-		return awscall.Target{Action: "kinesis:" + operation, Resource: fmt.Sprintf("consumer %q of stream %q", c.nameOrARN, c.client.ref)}
-	}
 	in := &sdk.DescribeStreamConsumerInput{StreamARN: &c.streamARN, ConsumerName: &c.nameOrARN}
 	byARN := strings.HasPrefix(c.nameOrARN, "arn:")
 	if byARN {
 		in = &sdk.DescribeStreamConsumerInput{ConsumerARN: &c.nameOrARN}
 	}
-	out, err := call(ctx, c.client, target("DescribeStreamConsumer"), in, c.client.sdk.DescribeStreamConsumer)
+	out, err := call(ctx, c.client, c.target("DescribeStreamConsumer"), in, c.client.sdk.DescribeStreamConsumer)
 	if err == nil && out.ConsumerDescription != nil && out.ConsumerDescription.ConsumerStatus == types.ConsumerStatusActive {
 		return aws.ToString(out.ConsumerDescription.ConsumerARN), nil
 	}
 	if awscall.KindOf(err) != awscall.Missing || byARN {
 		return "", err
 	}
-	_, err = call(ctx, c.client, target("RegisterStreamConsumer"),
+	_, err = call(ctx, c.client, c.target("RegisterStreamConsumer"),
 		&sdk.RegisterStreamConsumerInput{StreamARN: &c.streamARN, ConsumerName: &c.nameOrARN}, c.client.sdk.RegisterStreamConsumer)
 	if awscall.KindOf(err) == awscall.InUse { // another client was first
 		return "", nil
@@ -112,18 +123,21 @@ func (c *consumer) find(ctx context.Context) (string, error) {
 	return "", err
 }
 
-// probe learns whether this client could subscribe. It asks for a shard that does
-// not exist, since subscribing to a real one would take that from its owner.
+// probe learns whether this client could subscribe. It is a dry run, and names a shard that does
+// not exist as well, since a server that ignored that would take a real one from its owner.
 func (c *consumer) probe(ctx context.Context) error {
-	arn, err := c.find(ctx)
-	if arn == "" {
+	arn, err := c.activeARN(ctx)
+	if err != nil {
 		return err
 	}
-	in := &sdk.SubscribeToShardInput{ConsumerARN: &arn, ShardId: aws.String("shardId-999999999999"), StartingPosition: &fromOldest}
+	in := &sdk.SubscribeToShardInput{ConsumerARN: &arn, ShardId: new("shardId-999999999999"), StartingPosition: &fromOldest, DryRun: new(true)}
 	out, err := call(ctx, c.client, c.client.target("SubscribeToShard", ""), in, c.client.sdk.SubscribeToShard, ownCodec)
-	if err == nil {
+	switch {
+	case err == nil:
 		_ = out.GetStream().Close() // it has been cancelled already
-	} else if awscall.Code(err) == "" || awscall.KindOf(err) == awscall.Denied {
+	case rejectsPosition(err):
+		c.forget(arn) // it may be the consumer that was not found
+	case awscall.Code(err) != "DryRunOperationException":
 		return err
 	}
 	return nil

@@ -38,6 +38,16 @@ func lastReplyOf(records ...types.Record) reply.Reply {
 	return reply.Reply{Records: reply.AppendSDK(nil, records), HasLag: true, HasChildren: true}
 }
 
+// cursorAt returns an opened cursor, on a stream that keeps records for a day.
+func cursorAt(spec source.ReadSpec) *cursor {
+	c := newCursor(spec, now)
+	c.hints.Retention = day
+	c.open(now)
+	return c
+}
+
+var justNow = arrival{madeAfter: now, now: now}
+
 func dataOf(page *source.Page) (data []string) {
 	for r := range page.Records {
 		data = append(data, string(r.Data))
@@ -60,9 +70,15 @@ func TestWhereReadingResumes(t *testing.T) {
 		"an expired checkpoint":     {cursor{checkpoint: checkpoint("5", 2*day)}, fromOldest},
 		"rejected once":             {cursor{checkpoint: checkpoint("5", 0), rejections: 1}, afterSequence("5")},
 		"rejected twice":            {cursor{checkpoint: checkpoint("5", 0), rejections: 2}, fromOldest},
+		"a resume point":            {cursor{checkpoint: checkpoint("5", 2*day), resumeAt: ago(time.Hour)}, atTime(ago(time.Hour))},
+		"a resume point alone":      {cursor{start: ago(day), resumeAt: ago(time.Hour)}, atTime(ago(time.Hour))},
+		"a rejected resume point":   {cursor{checkpoint: checkpoint("5", 9*time.Hour), resumeAt: ago(time.Hour), rejections: 1}, afterSequence("5")},
+		"a rejected time":           {cursor{start: now, rejections: 1}, atTime(ago(arrivalSlack))},
+		"a time rejected for good":  {cursor{start: now, rejections: 3}, fromOldest},
+		"an undated checkpoint":     {cursor{checkpoint: model.Checkpoint{Sequence: "5"}, gaps: gapFinder{unverified: true}}, atSequence("5")},
 		"read until is no position": {cursor{checkpoint: checkpoint("5", time.Hour), readUntil: now}, afterSequence("5")},
 	} {
-		c.cursor.retention = day
+		c.cursor.hints.Retention = day
 		assert.Equal(t, c.want, c.cursor.open(now), name)
 	}
 }
@@ -89,7 +105,7 @@ func TestWhatAPageHolds(t *testing.T) {
 		"empty and behind":         {cursor: cursor{stop: ago(time.Hour)}, reply: replyOf(time.Minute)},
 	} {
 		c.cursor.open(now)
-		page, err := c.cursor.advance(c.reply, now, now)
+		page, _, err := c.cursor.advance(c.reply, justNow)
 		require.NoError(t, err, name)
 		assert.Equal(t, c.want, dataOf(page), name)
 		assert.Equal(t, []bool{c.ended, c.stopped}, []bool{page.Ended, page.Stopped}, name)
@@ -97,19 +113,104 @@ func TestWhatAPageHolds(t *testing.T) {
 }
 
 func TestWhichPositionsAreAGap(t *testing.T) {
+	undated := model.Checkpoint{Sequence: "5"}
 	for name, c := range map[string]struct {
-		cursor cursor
-		want   *source.GapError
+		spec  source.ReadSpec
+		after time.Duration
+		reply reply.Reply
+		gap   bool
 	}{
-		"a recent checkpoint":   {cursor{checkpoint: checkpoint("5", time.Hour)}, nil},
-		"an expired checkpoint": {cursor{checkpoint: checkpoint("5", 2*day)}, &source.GapError{Since: ago(2 * day)}},
-		"idle, and noted":       {cursor{checkpoint: checkpoint("5", 2*day), readUntil: ago(time.Hour)}, nil},
-		"an expired note":       {cursor{readUntil: ago(2 * day)}, &source.GapError{Since: ago(2 * day)}},
+		"a recent checkpoint":     {spec: source.ReadSpec{Checkpoint: checkpoint("5", time.Hour)}, reply: replyOf(0)},
+		"an expired checkpoint":   {spec: source.ReadSpec{Checkpoint: checkpoint("5", 2*day)}, reply: replyOf(0), gap: true},
+		"idle, and noted":         {spec: source.ReadSpec{Checkpoint: checkpoint("5", 2*day), ReadUntil: ago(time.Hour)}, reply: replyOf(0)},
+		"an expired note":         {spec: source.ReadSpec{ReadUntil: ago(2 * day)}, reply: replyOf(0), gap: true},
+		"expired while open":      {spec: source.ReadSpec{Checkpoint: checkpoint("5", time.Hour)}, after: day, reply: replyOf(0), gap: true},
+		"undated, and there":      {spec: source.ReadSpec{Checkpoint: undated}, reply: replyOf(0, record("5", time.Hour))},
+		"undated, and gone":       {spec: source.ReadSpec{Checkpoint: undated}, reply: replyOf(0, record("7", time.Hour)), gap: true},
+		"undated, and all gone":   {spec: source.ReadSpec{Checkpoint: undated}, reply: replyOf(0), gap: true},
+		"a first read":            {spec: source.ReadSpec{OwedSince: ago(9 * day)}, after: time.Hour, reply: replyOf(day)},
+		"a first read, a day on":  {spec: source.ReadSpec{OwedSince: ago(9 * day)}, after: day + 1, reply: replyOf(0), gap: true},
+		"a start that slips away": {spec: source.ReadSpec{OwedSince: ago(23 * time.Hour)}, after: 2 * time.Hour, reply: replyOf(0), gap: true},
 	} {
-		c.cursor.retention = day
-		c.cursor.open(now)
-		assert.Equal(t, c.want, c.cursor.takeGap(), name)
-		c.cursor.open(now.Add(time.Minute))
-		assert.Nil(t, c.cursor.takeGap(), "%s, again", name)
+		at, then := cursorAt(c.spec), now.Add(c.after)
+		for _, want := range []bool{c.gap, false} {
+			_, _, err := at.advance(c.reply, arrival{madeAfter: then, now: then})
+			require.NoError(t, err, name)
+			assert.Equal(t, want, at.gaps.take() != nil, name)
+		}
 	}
+}
+
+func TestWhatProvesThatAShardHasEnded(t *testing.T) {
+	bare, empty := reply.Reply{HasLag: true}, reply.Reply{}
+	named := reply.Reply{HasLag: true, HasChildren: true, NextIterator: "next"}
+	for name, c := range map[string]struct {
+		replies       []reply.Reply
+		closed, ended bool
+	}{
+		"children and no iterator":         {[]reply.Reply{lastReplyOf()}, false, true},
+		"no iterator, once":                {[]reply.Reply{bare}, true, false},
+		"no iterator, twice":               {[]reply.Reply{bare, bare}, true, true},
+		"no iterator, on an open shard":    {[]reply.Reply{bare, bare, bare}, false, false},
+		"no iterator, but not in a row":    {[]reply.Reply{bare, replyOf(0), bare}, true, false},
+		"replies with nothing in them":     {[]reply.Reply{empty, empty, empty}, true, false},
+		"children, beside a next iterator": {[]reply.Reply{named, named, named}, true, false},
+	} {
+		at, ended := cursorAt(source.ReadSpec{}), false
+		at.hints.Closed = c.closed
+		for _, r := range c.replies {
+			page, _, err := at.advance(r, justNow)
+			ended = err == nil && page.Ended
+		}
+		assert.Equal(t, c.ended, ended, name)
+	}
+}
+
+func TestWhatProvesThatATimeHasBeenReached(t *testing.T) {
+	for name, c := range map[string]struct {
+		first, second   reply.Reply
+		closed, reached bool
+	}{
+		"two replies at the tip":  {replyOf(0), replyOf(0), false, true},
+		"only one":                {replyOf(time.Minute), replyOf(0), false, false},
+		"no word of the lag":      {reply.Reply{NextIterator: "next"}, reply.Reply{NextIterator: "next"}, false, false},
+		"a shard that has closed": {replyOf(0), replyOf(0), true, false},
+	} {
+		at := cursorAt(source.ReadSpec{Stop: ago(time.Hour)})
+		at.hints.Closed = c.closed
+		_, _, err := at.advance(c.first, justNow)
+		require.NoError(t, err, name)
+		page, _, err := at.advance(c.second, justNow)
+		require.NoError(t, err, name)
+		assert.Equal(t, c.reached, page.Stopped, name)
+	}
+}
+
+func TestRecordsBelowTheCheckpointAreDroppedOnlyIfItIsTheShardsOwn(t *testing.T) {
+	for name, c := range map[string]struct {
+		rejections int
+		age        time.Duration
+		dropped    bool
+	}{
+		"older than the checkpoint": {0, 2 * time.Hour, true},
+		"newer than the checkpoint": {0, time.Minute, false},
+		"after Kinesis rejected it": {maxRejections, 2 * time.Hour, false},
+	} {
+		at := cursorAt(source.ReadSpec{Checkpoint: checkpoint("50", time.Hour)})
+		at.rejections = c.rejections
+		at.open(now)
+		_, _, err := at.advance(replyOf(0, record("7", c.age)), justNow)
+		assert.Equal(t, c.dropped, err == nil, "%s: %v", name, err)
+		assert.Equal(t, "50", at.checkpoint.Sequence, name)
+	}
+}
+
+func TestACutReplyProvesNothingAndKeepsANewRecord(t *testing.T) {
+	at := cursorAt(source.ReadSpec{Checkpoint: checkpoint("1", 0)})
+	page, cut, err := at.advance(lastReplyOf(record("1", 0), record("2", 0), record("3", 0)), arrival{madeAfter: now, now: now, maxBytes: 1})
+	require.NoError(t, err)
+	assert.True(t, cut)
+	assert.False(t, page.Ended)
+	assert.Equal(t, []string{"2"}, dataOf(page))
+	assert.Equal(t, afterSequence("2"), at.position(now))
 }

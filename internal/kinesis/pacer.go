@@ -1,7 +1,6 @@
 package kinesis
 
 import (
-	"hash/crc32"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/model"
@@ -13,46 +12,43 @@ const (
 	quotaCalls          = 5
 	quotaBytesPerSecond = 2 << 20
 	callSpacing         = 205 * time.Millisecond
+	// longestReply is the quota's time for the 10 MiB that one reply can hold.
+	longestReply = 5 * time.Second
 )
 
-// A reader at the full quota is never throttled itself, so it would never learn
-// of another that it starves. So throttled readers retry at fixed ticks, and a busy
-// reader now and then pauses around a tick, so that such a retry succeeds.
-// Ticks are by the host's clock: if clocks disagree, that takes more tries.
+// A reader at the full quota is never throttled itself, so it would never learn of
+// another that it starves. So it pauses now and then, for long enough that a reader
+// which calls twice a second gets in. That throttles us, and we take turns for a while.
 const (
-	tick       = 250 * time.Millisecond
-	pauseLead  = 4 * time.Millisecond
-	pauseTail  = 25 * time.Millisecond
-	pauseShare = 100 // pauses take at most one part in this many of the quota
-	// sharingMemory is how long one throttle makes us take turns.
-	sharingMemory = 10 * time.Second
+	pause           = 505 * time.Millisecond
+	firstPauseAfter = 10 * time.Second
+	pauseEvery      = 28 * time.Second
+
+	turn, pauseAfterTurn = 2 * time.Second, 1100 * time.Millisecond
+	sharedFor            = 25 * time.Second
+	// briefly is for a throttle that the shard's last owner may have caused, or that was only for calls.
+	briefly = 10 * time.Second
 )
 
 // pacer says when a shard's quota allows the next call. It does no I/O.
 type pacer struct {
 	began     time.Time
-	phase     time.Duration         // of the tick, so that shards do not retry together
 	calls     [quotaCalls]time.Time // the latest, oldest first
 	allowedAt time.Time             // when the last reply is paid for, or a backoff ends
 	spaced    time.Time             // when the next call would be evenly spaced
 	fastest   time.Duration         // round trip
 	replies   int
-	cost      time.Duration // the last reply's bytes, as time of the quota
 	backoff   retry.Backoff
 
-	pauseAllowance time.Duration
-	firstPause     int // the value of replies at the first pause since a throttle
-	sharedUntil    time.Time
-	callsShared    bool // the call quota is shared too
-	throttles      int  // in a row
+	pauseAt                       time.Time // zero while the shard is not behind
+	sharedUntil, callsSharedUntil time.Time
+	throttles                     int // in a row
+	throttledSince                time.Time
 }
 
-func newPacer(shardID string, now time.Time) pacer {
-	return pacer{
-		began: now, phase: time.Duration(crc32.ChecksumIEEE([]byte(shardID))) % tick, pauseAllowance: 2 * pauseTail,
-		// The first six failures in a row may be bad luck, and wait no longer than the quota asks.
-		backoff: retry.Backoff{Min: 5 * time.Millisecond, Max: time.Second},
-	}
+func newPacer(now time.Time) pacer {
+	// The first six failures in a row may be bad luck, and wait no longer than the quota asks.
+	return pacer{began: now, backoff: retry.Backoff{Min: 5 * time.Millisecond, Max: time.Second}}
 }
 
 // next returns when to call. Unless it is urgent, calls are evenly spaced too.
@@ -69,26 +65,21 @@ func (p *pacer) called(at time.Time) {
 	p.calls[quotaCalls-1], p.spaced = at, at.Add(callSpacing)
 }
 
-func (p *pacer) untilTick(t time.Time) time.Duration {
-	return tick - (time.Duration(t.UnixNano())+p.phase)%tick
-}
-
-// onlyReader reports whether a pause has passed without another reader showing up, and none has lately.
-func (p *pacer) onlyReader(now time.Time) bool {
-	return p.firstPause > 0 && p.replies > p.firstPause && now.After(p.sharedUntil)
-}
-
-// shorten lowers the cost of a call made now so that it is paid just before a tick, if a pause is due.
-func (p *pacer) shorten(now time.Time, cost time.Duration) time.Duration {
-	shorter := cost + p.untilTick(now.Add(cost)) - tick - pauseLead
-	if p.pauseAllowance+shorter/pauseShare < pauseLead+pauseTail || shorter < tick || now.Before(p.sharedUntil) {
-		return cost
+// replyWorth is how much of the quota's time the next reply should use. Large replies cost the least CPU.
+func (p *pacer) replyWorth(now time.Time) time.Duration {
+	switch {
+	case p.throttles > 0: // take as much as the other reader did
+		return min(max(now.Sub(p.throttledSince), turn), longestReply)
+	case now.Before(p.sharedUntil):
+		return turn
+	case p.pauseAt.IsZero():
+		return longestReply
 	}
-	return shorter
+	return min(max(p.pauseAt.Sub(now), 2*callSpacing), longestReply)
 }
 
 // replied accounts for a reply whose headers came at answered.
-func (p *pacer) replied(sent, answered time.Time, bytes int) {
+func (p *pacer) replied(sent, answered time.Time, bytes int, behind bool) {
 	// Kinesis counts from when it served the call. Counting from our send alone
 	// would be early whenever that call had been delayed on its way.
 	served := answered
@@ -98,45 +89,45 @@ func (p *pacer) replied(sent, answered time.Time, bytes int) {
 		p.fastest = min(p.fastest, answered.Sub(sent))
 		served = answered.Add(-p.fastest)
 	}
+	idle, cost := served.Sub(p.allowedAt), time.Duration(bytes)*time.Second/quotaBytesPerSecond
 	p.called(served)
 	p.backoff.Reset()
-	p.throttles, p.cost = 0, time.Duration(bytes)*time.Second/quotaBytesPerSecond
-	p.allowedAt = served.Add(p.cost + time.Millisecond)
-	p.pauseAllowance = min(p.pauseAllowance+p.cost/pauseShare, tick+pauseTail)
+	p.throttles, p.allowedAt = 0, served.Add(cost+time.Millisecond)
 
-	shared := served.Before(p.sharedUntil)
-	if shared && p.callsShared {
+	large := cost > callSpacing/4
+	if !large && served.Before(p.callsSharedUntil) {
 		p.spaced = p.spaced.Add(callSpacing + retry.Jitter(callSpacing/4))
 	}
-	switch pause := p.untilTick(p.allowedAt) + pauseTail; {
-	case p.replies == 1 || !p.lastWasLarge(): // too small to starve anyone, or for anyone to have noticed
-	case shared: // expect the other reader to take as much as we did, if that is not long
-		p.allowedAt = p.allowedAt.Add(max(pause, min(p.cost, time.Second)+pauseTail))
-	case p.cost > callSpacing && pause <= p.pauseAllowance: // a smaller cost leaves gaps by itself
-		p.allowedAt, p.pauseAllowance = p.allowedAt.Add(pause), p.pauseAllowance-pause
-		if p.firstPause == 0 {
-			p.firstPause = p.replies
-		}
+	switch {
+	case !behind:
+		p.pauseAt = time.Time{}
+	case p.pauseAt.IsZero():
+		p.pauseAt = served.Add(firstPauseAfter)
+	case large && served.Before(p.sharedUntil):
+		p.allowedAt = p.allowedAt.Add(min(cost, pauseAfterTurn))
+		p.pauseAt = p.allowedAt.Add(firstPauseAfter)
+	case idle >= pause: // a slow handler has made the pause for us
+		p.pauseAt = served.Add(pauseEvery)
+	case !p.allowedAt.Add(callSpacing).Before(p.pauseAt):
+		p.allowedAt = p.allowedAt.Add(pause)
+		p.pauseAt = p.allowedAt.Add(pauseEvery)
 	}
 }
 
-func (p *pacer) lastWasLarge() bool { return p.cost > callSpacing/4 }
-
 func (p *pacer) throttled(sent time.Time) {
-	takingTurns := sent.Before(p.sharedUntil) && p.lastWasLarge()
-	// In our first second, the calls in the way may be those of the shard's last owner.
-	p.sharedUntil, p.callsShared = sent.Add(sharingMemory), sent.Sub(p.began) > 1100*time.Millisecond
-	p.firstPause = 0
+	if p.throttles++; p.throttles == 1 {
+		p.throttledSince = sent
+	}
+	if p.sharedUntil = sent.Add(sharedFor); sent.Sub(p.began) <= longestReply {
+		p.sharedUntil = sent.Add(briefly)
+	}
+	if sent.Sub(p.began) > 1100*time.Millisecond { // until then, the calls in the way may be the last owner's
+		p.callsSharedUntil = sent.Add(briefly)
+	}
 	p.called(sent)
-	const round = 40
-	switch p.throttles++; {
-	case takingTurns && p.throttles <= 3: // the other reader's turn must be nearly over
-		p.spaced = sent.Add(callSpacing / 2)
-	case p.throttles%round == 0: // if refused calls count too, two readers could refuse each other for ever
-		p.spaced = sent.Add(time.Second + retry.Jitter(tick))
-	case p.throttles/round%2 == 0:
-		p.spaced = sent.Add(tick / 2).Add(p.untilTick(sent.Add(tick / 2)))
-	default: // the other reader may not share our tick, so drift across it
+	// A reader that calls as often as we do leaves 25 ms free between calls. Steps of less than that find them.
+	if p.spaced = p.spaced.Add(20*time.Millisecond + retry.Jitter(4*time.Millisecond)); p.throttles%40 == 0 {
+		p.spaced = p.spaced.Add(time.Second) // if refused calls count too, two readers could refuse each other for ever
 	}
 }
 

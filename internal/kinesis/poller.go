@@ -18,17 +18,14 @@ import (
 	"github.com/kinlease/kinlease/internal/syncx"
 )
 
-var (
-	errNoRoom   = errors.New("the reply is larger than the room left in the budget")
-	errFalseEnd = errors.New("the reply has neither a next iterator nor child shards")
-)
+var errNoRoom = errors.New("the reply is larger than the room left in the budget")
 
 // poller is the transport that calls GetRecords.
 type poller struct {
 	client  *client
 	shardID string
 	target  awscall.Target
-	budget  *budget.Budget
+	budget  *budget.Account
 	pause   *syncx.Gate
 
 	cursor *cursor
@@ -38,18 +35,23 @@ type poller struct {
 
 	iterator  string
 	lastReply time.Time // when its call was sent
-	atTip     time.Time // lastReply, if that had no lag
 	failures  int       // in a row
 }
 
 func newPoller(c *client, config Config, at *cursor, spec source.ReadSpec) *poller {
 	p := &poller{
 		client: c, shardID: spec.ShardID, target: c.target("GetRecords", spec.ShardID), budget: spec.Budget, pause: spec.Pause,
-		cursor: at, pacer: newPacer(spec.ShardID, time.Now()),
-		scan: scan{interval: config.Interval, rescan: config.Rescan, maxRecords: config.MaxRecords},
+		cursor: at, pacer: newPacer(time.Now()),
+		scan: scan{
+			interval: config.Interval, maxInterval: config.MaxInterval, origin: config.GridOrigin,
+			rescan: config.Rescan, maxRecords: config.MaxRecords,
+		},
 	}
 	if spec.Handlers > 0 {
-		p.sizer.handlingTime, p.sizer.handlers = 2*p.scan.replyWorth(false), spec.Handlers
+		p.sizer.handlingTime, p.sizer.handlers = 2*time.Second, spec.Handlers
+		if !config.Rescan {
+			p.sizer.handlingTime = max(p.sizer.handlingTime, 2*config.Interval)
+		}
 	}
 	p.setBehind(true)
 	return p
@@ -77,32 +79,20 @@ func (p *poller) fetch(ctx context.Context, hints source.Hints) (*source.Page, e
 		if p.pause.IsClosed() {
 			return nil, source.ErrPaused
 		}
-		limit, reserve := p.size(time.Now())
+		limit, reserve := p.sizer.fit(p.scan.maxRecords-p.scan.records, p.pacer.replyWorth(time.Now()), p.budget.Budget, p.scan.behind)
 		hold, err := p.budget.Reserve(ctx, reserve)
 		if err != nil {
 			return nil, err
 		}
 		page, err := p.poll(ctx, limit, hold)
 		if err == nil {
-			page.Hold = hold
+			page.Hold, page.NextDue = hold, model.Later(p.scan.due, p.pacer.next(false))
 			return page, nil
 		}
 		if hold.Release(); !errors.Is(err, errRoutine) {
 			return nil, err
 		}
 	}
-}
-
-// size returns the next call's Limit, and the bytes to reserve for it.
-func (p *poller) size(now time.Time) (limit int, reserve int64) {
-	limit, reserve = p.sizer.fit(p.scan.maxRecords-p.scan.records, p.scan.replyWorth(p.pacer.onlyReader(now)), p.budget, p.scan.behind)
-	perRecord := p.sizer.quotaSize * float64(time.Second) / quotaBytesPerSecond
-	if cost := time.Duration(float64(limit) * perRecord); p.scan.behind && p.scan.rescan {
-		if shorter := p.pacer.shorten(now, cost); shorter < cost {
-			limit = max(1, int(float64(shorter)/perRecord))
-		}
-	}
-	return limit, reserve
 }
 
 func (p *poller) poll(ctx context.Context, limit int, hold *budget.Hold) (*source.Page, error) {
@@ -119,24 +109,19 @@ func (p *poller) poll(ctx context.Context, limit int, hold *budget.Hold) (*sourc
 	r, err := p.getRecords(ctx, limit, body)
 	var page *source.Page
 	if err == nil {
-		madeAfter := sent
-		if !p.cursor.stop.IsZero() { // a closed shard may look caught up just before it ends, so a stop takes two replies
-			madeAfter = p.atTip
+		if page, _, err = p.cursor.advance(r, arrival{madeAfter: p.client.timeAt(sent), now: p.client.clock.Now()}); err != nil {
+			p.iterator = ""
 		}
-		page, err = p.cursor.advance(r, p.client.timeAt(madeAfter), p.client.clock.Now())
 	}
 	if err != nil {
 		return nil, p.failed(p.target.Failed(sent, err), sent, limit, body)
 	}
 
 	hold.Resize(body.read)
-	p.sizer.replied(len(r.Records), body.read, reply.QuotaBytes(r.Records))
-	p.pacer.replied(sent, body.answered, reply.QuotaBytes(r.Records))
-	next := p.scan.after(began, len(r.Records), limit, page.Lag)
+	bytes, next := reply.QuotaBytes(r.Records), p.scan.after(began, len(r.Records), limit, page.Lag)
+	p.sizer.replied(len(r.Records), body.read, bytes)
+	p.pacer.replied(sent, body.answered, bytes, next.behind)
 	p.setBehind(next.behind)
-	if p.atTip = (time.Time{}); r.MillisBehind == 0 {
-		p.atTip = sent
-	}
 	p.scan, p.iterator, p.lastReply, p.failures = next, r.NextIterator, sent, 0
 	return page, nil
 }
@@ -146,11 +131,14 @@ func (p *poller) open(ctx context.Context) (err error) {
 	if p.iterator != "" {
 		return nil
 	}
-	if err := checkExists(ctx, p.client, p.shardID, p.cursor); err != nil {
+	if err := checkExists(ctx, p.client, p.shardID, p.cursor.rejections); err != nil {
 		return err
 	}
-	if p.iterator, err = p.client.iterator(ctx, p.shardID, p.cursor.open(p.client.clock.Now())); rejectsPosition(err) {
-		p.cursor.rejections++
+	p.iterator, err = p.client.iterator(ctx, p.shardID, p.cursor.open(p.client.clock.Now()))
+	if errors.Is(err, errNoIterator) {
+		p.cursor.reject()
+	} else if rejectsPosition(err) {
+		p.cursor.reject()
 		return &source.RecheckError{Err: err, Rejected: true}
 	}
 	return err
@@ -159,16 +147,13 @@ func (p *poller) open(ctx context.Context) (err error) {
 func (p *poller) getRecords(ctx context.Context, limit int, body *chargedBody) (reply.Reply, error) {
 	ctx, cancel := context.WithTimeout(ctx, transferLimit)
 	defer cancel()
-	watch := newWatchdog(ctx, p.client.http, source.SilenceLimit, body.accept)
+	watch := newWatchdog(ctx, p.client.http, source.SilenceLimit, source.SilenceLimit, body.accept)
 	defer watch.stop()
 	in, expected := &sdk.GetRecordsInput{ShardIterator: &p.iterator, StreamARN: p.client.arn, Limit: new(int32(limit))}, 0
 	if p.scan.behind {
 		expected = limit
 	}
 	r, err := reply.Get(watch.ctx, p.client.sdk, watch, in, expected)
-	if err == nil && r.NextIterator == "" && !r.HasChildren && len(r.Records) == 0 {
-		return r, errFalseEnd
-	}
 	return r, watch.explain(err)
 }
 
@@ -182,7 +167,7 @@ func (p *poller) failed(err error, sent time.Time, limit int, body *chargedBody)
 		p.sizer.dropped(limit, body.wanted)
 		p.setBehind(true)
 		// Kinesis has charged for it all the same: three bytes for every four of base64.
-		p.pacer.replied(sent, body.answered, int(max(body.read, body.length)/4*3))
+		p.pacer.replied(sent, body.answered, int(max(body.read, body.length)/4*3), true)
 		return errRoutine
 	}
 	p.pacer.failed(sent, time.Now())
@@ -192,6 +177,7 @@ func (p *poller) failed(err error, sent time.Time, limit int, body *chargedBody)
 	}
 	switch {
 	case rejectsPosition(err):
+		p.cursor.reject()
 		return &source.RecheckError{Err: err, Rejected: true}
 	case kind != awscall.Expired || p.failures > 1:
 		return err

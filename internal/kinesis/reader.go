@@ -27,10 +27,10 @@ type reader struct {
 
 func (r *reader) Next(ctx context.Context, hints source.Hints) (page *source.Page, err error) {
 	if r.page == nil && r.err == nil {
-		r.cursor.retention = hints.Retention
+		r.cursor.hints = hints
 		r.page, r.err = r.transport.fetch(ctx, hints)
 	}
-	if gap := r.cursor.takeGap(); gap != nil {
+	if gap := r.cursor.gaps.take(); gap != nil {
 		return nil, gap
 	}
 	page, err, r.page, r.err = r.page, r.err, nil, nil
@@ -50,13 +50,13 @@ func rejectsPosition(err error) bool {
 	return kind == awscall.Invalid || kind == awscall.Missing
 }
 
-// checkExists returns ErrGone if a shard that keeps rejecting the cursor's position has expired.
-func checkExists(ctx context.Context, c *client, shardID string, at *cursor) error {
-	if at.rejections < maxRejections {
+// checkExists returns ErrGone if a shard that keeps being refused has expired.
+func checkExists(ctx context.Context, c *client, shardID string, refusals int) error {
+	if refusals < maxRejections {
 		return nil
 	}
-	exists, err := c.exists(ctx, shardID)
-	if !exists && err == nil {
+	answer, err := c.exists(ctx, shardID)
+	if answer == source.Absent || answer == source.Refused && refusals > 2*maxRejections {
 		return source.ErrGone
 	}
 	return err

@@ -1,50 +1,66 @@
 package kinesis
 
 import (
+	"cmp"
 	"time"
+)
+
+const (
+	// gridStep is the most that lies between two points of the grid.
+	gridStep = 250 * time.Millisecond
+	// A scan is brought forward by at most maxShift, and not within a reader's first
+	// second, in which the last owner's calls still count against the quota.
+	maxShift, settleAfter = 30 * time.Millisecond, time.Second
+	// iteratorLife is five minutes, less a margin.
+	iteratorLife = 4 * time.Minute
 )
 
 // scan says when the next GetRecords call is wanted; the pacer says when it is
 // allowed. One scan reads up to maxRecords, in several calls if our own Limit
 // cuts it short. It does no I/O.
 type scan struct {
-	interval   time.Duration
-	rescan     bool
-	maxRecords int
+	interval, maxInterval time.Duration
+	origin                time.Time // of the grid; zero for none
+	rescan                bool
+	maxRecords            int
 
-	began   time.Time
-	records int       // read so far in this scan
-	due     time.Time // of the next call
-	urgent  bool      // the next call need not be evenly spaced
-	behind  bool      // the shard has a backlog
+	opened, began time.Time     // the first scan, and this one
+	records       int           // read so far in this scan
+	idle          time.Duration // the wait after the last scan, if that found the shard empty and caught up
+	due           time.Time     // of the next call
+	urgent        bool          // the next call need not be evenly spaced
+	behind        bool          // the shard has a backlog
 }
 
 // after returns the scan that follows a successful call, begun at the given time.
 func (s scan) after(began time.Time, records, limit int, lag time.Duration) scan {
 	first, full := s.began.IsZero(), records >= limit
 	if s.records == 0 {
-		s.began = began
+		s.opened, s.began = cmp.Or(s.opened, began), began
 	}
 	s.records += records
 	s.behind = full || records > 0 && lag > s.interval
-	switch {
+	if s.records == 0 && lag <= s.interval {
+		s.idle = max(s.interval, min(2*s.idle, s.maxInterval))
+	} else {
+		s.idle = 0
+	}
+	switch wait := max(s.interval, s.idle); {
 	case s.rescan && lag > s.interval:
 		// The small first call should not cost a backlog a fifth of a second.
 		s.records, s.urgent = 0, first && full && limit < s.maxRecords && lag > 2*time.Second
+	case records == 0 && lag > 0 && wait > iteratorLife: // a new iterator would cross the same empty stretch again
 	case !full || s.records >= s.maxRecords:
-		s.records, s.due = 0, s.began.Add(s.interval)
+		s.records, s.due = 0, s.onGrid(s.began.Add(wait))
 	}
 	return s
 }
 
-// replyWorth is how much of the quota one reply should use. Large replies cost
-// the least CPU, but small ones let readers that share a shard take turns.
-func (s scan) replyWorth(onlyReader bool) time.Duration {
-	switch {
-	case onlyReader:
-		return max(5*time.Second, s.interval)
-	case s.rescan:
-		return time.Second
+// onGrid moves a time towards the grid. Its step divides the interval, so a scan that is on the grid stays there.
+func (s scan) onGrid(t time.Time) time.Time {
+	if s.origin.IsZero() || s.began.Sub(s.opened) < settleAfter {
+		return t
 	}
-	return max(time.Second, s.interval)
+	step := s.interval / ((s.interval + gridStep - 1) / gridStep)
+	return t.Add(-min(t.Sub(s.origin)%step, maxShift))
 }

@@ -16,15 +16,20 @@ func TestWhenTheNextCallIsWanted(t *testing.T) {
 		due            time.Time // zero for at once
 		behind, urgent bool
 	}{
-		"empty":                   {due: now.Add(interval)},
-		"a few records":           {records: 5, due: now.Add(interval)},
-		"cut short by our Limit":  {records: limit, behind: true},
-		"the scan's last records": {before: scan{began: ago(time.Second), records: 900}, records: limit, behind: true, due: ago(time.Second).Add(interval)},
-		"behind":                  {records: 5, lag: time.Hour, behind: true, due: now.Add(interval)},
-		"behind, with rescans":    {before: scan{rescan: true}, records: 5, lag: time.Hour, behind: true},
-		"nearly caught up":        {before: scan{rescan: true}, records: 5, lag: time.Second, due: now.Add(interval)},
-		"a backlog's first call":  {before: scan{rescan: true}, records: limit, lag: time.Hour, behind: true, urgent: true},
-		"a backlog's later call":  {before: scan{rescan: true, began: ago(time.Second)}, records: limit, lag: time.Hour, behind: true},
+		"empty":                        {due: now.Add(interval)},
+		"a few records":                {records: 5, due: now.Add(interval)},
+		"cut short by our Limit":       {records: limit, behind: true},
+		"the scan's last records":      {before: scan{began: ago(time.Second), records: 900}, records: limit, behind: true, due: ago(time.Second).Add(interval)},
+		"behind":                       {records: 5, lag: time.Hour, behind: true, due: now.Add(interval)},
+		"behind, with rescans":         {before: scan{rescan: true}, records: 5, lag: time.Hour, behind: true},
+		"empty again, with a maximum":  {before: scan{maxInterval: 3 * interval, idle: interval}, due: now.Add(2 * interval)},
+		"empty, at the maximum":        {before: scan{maxInterval: 3 * interval, idle: 2 * interval}, due: now.Add(3 * interval)},
+		"a record after a quiet spell": {before: scan{maxInterval: 3 * interval, idle: 3 * interval}, records: 1, due: now.Add(interval)},
+		"off the grid":                 {before: scan{opened: ago(day), origin: ago(time.Hour + 70*time.Millisecond)}, due: now.Add(interval - maxShift)},
+		"on the grid":                  {before: scan{opened: ago(day), origin: ago(time.Hour)}, due: now.Add(interval)},
+		"nearly caught up":             {before: scan{rescan: true}, records: 5, lag: time.Second, due: now.Add(interval)},
+		"a backlog's first call":       {before: scan{rescan: true}, records: limit, lag: time.Hour, behind: true, urgent: true},
+		"a backlog's later call":       {before: scan{rescan: true, began: ago(time.Second)}, records: limit, lag: time.Hour, behind: true},
 	} {
 		c.before.interval, c.before.maxRecords = interval, 1000
 		got := c.before.after(now, c.records, limit, c.lag)
@@ -44,9 +49,9 @@ func TestWhenTheNextCallIsAllowed(t *testing.T) {
 		"five calls a second": {[]int{0, 0, 0, 0, 0}, true, 5 * callSpacing},
 		"2 MiB a second":      {[]int{6 << 20}, true, 3*time.Second + time.Millisecond},
 	} {
-		p := newPacer("shard", now)
+		p := newPacer(now)
 		for _, bytes := range c.replies {
-			p.replied(now, now, bytes)
+			p.replied(now, now, bytes, false)
 		}
 		assert.Equal(t, c.want, p.next(c.urgent).Sub(now), name)
 	}

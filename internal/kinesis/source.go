@@ -9,6 +9,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	sdk "github.com/aws/aws-sdk-go-v2/service/kinesis"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 
 	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/model"
@@ -17,10 +18,13 @@ import (
 
 // Config says how shards are read.
 type Config struct {
-	Interval   time.Duration // between scans
-	Rescan     bool          // do not wait while further behind than Interval
-	MaxRecords int           // in one scan
-	FanOut     string        // a consumer's name or ARN; "" for polling
+	Interval    time.Duration // between scans
+	MaxInterval time.Duration // between scans of a shard that stays empty; 0 for Interval
+	// GridOrigin makes the scans of all shards that share it fall due together, which saves waking up for each.
+	GridOrigin time.Time
+	Rescan     bool   // do not wait while further behind than Interval
+	MaxRecords int    // in one scan
+	FanOut     string // a consumer's name or ARN; "" for polling
 }
 
 // Source implements [source.Source] for one Kinesis stream.
@@ -50,17 +54,19 @@ func (s *Source) Prepare(ctx context.Context, streamARN string) error {
 	if s.config.FanOut == "" {
 		return nil
 	}
-	s.consumer = newConsumer(s.client, streamARN, s.config.FanOut)
-	_, err := s.consumer.find(ctx)
-	if kind := awscall.KindOf(err); kind == awscall.Denied || kind == awscall.Missing || kind == awscall.Invalid {
-		return err
+	if s.consumer == nil {
+		s.consumer = newConsumer(s.client, streamARN, s.config.FanOut)
 	}
-	return nil
+	_, err := s.consumer.find(ctx)
+	if kind := awscall.KindOf(err); kind == awscall.Transient || kind == awscall.Throttled {
+		return nil // the first subscription looks again
+	}
+	return err
 }
 
 // Open returns a reader of one shard. It does no I/O.
 func (s *Source) Open(spec source.ReadSpec) source.Reader {
-	at := &cursor{checkpoint: spec.Checkpoint, readUntil: spec.ReadUntil, start: spec.Start, stop: spec.Stop, unpack: spec.Unpack}
+	at := newCursor(spec, s.client.clock.Now())
 	if s.config.FanOut != "" {
 		return &reader{cursor: at, transport: newSubscriber(s.client, s.consumer, at, spec)}
 	}
@@ -68,7 +74,12 @@ func (s *Source) Open(spec source.ReadSpec) source.Reader {
 }
 
 // List returns every shard that has not expired.
-func (s *Source) List(ctx context.Context) ([]model.Shard, error) { return s.client.list(ctx) }
+func (s *Source) List(ctx context.Context) ([]model.Shard, error) { return s.client.list(ctx, nil) }
+
+// OpenAt returns the shards that were open at a time.
+func (s *Source) OpenAt(ctx context.Context, t time.Time) ([]model.Shard, error) {
+	return s.client.list(ctx, &types.ShardFilter{Type: types.ShardFilterTypeAtTimestamp, Timestamp: &t})
+}
 
 // Describe draws on a quota of 20 calls a second for the whole account.
 func (s *Source) Describe(ctx context.Context) (source.Description, error) {
@@ -86,6 +97,7 @@ func (s *Source) Describe(ctx context.Context) (source.Description, error) {
 		ARN: *summary.StreamARN, Created: summary.StreamCreationTimestamp.Truncate(time.Millisecond),
 		Retention:  time.Duration(aws.ToInt32(summary.RetentionPeriodHours)) * time.Hour,
 		OpenShards: int(aws.ToInt32(summary.OpenShardCount)),
+		Unordered:  summary.RecordDistributionStrategy == types.RecordDistributionStrategyAuto,
 	}, nil
 }
 
@@ -97,7 +109,7 @@ func (s *Source) Ping(ctx context.Context) error {
 }
 
 // Exists asks Kinesis about one shard, which a listing may have left out.
-func (s *Source) Exists(ctx context.Context, shardID string) (bool, error) {
+func (s *Source) Exists(ctx context.Context, shardID string) (source.Existence, error) {
 	return s.client.exists(ctx, shardID)
 }
 

@@ -4,15 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
 	sdk "github.com/aws/aws-sdk-go-v2/service/kinesis"
-	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 
 	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/budget"
-	"github.com/kinlease/kinlease/internal/kinesis/reply"
+	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/source"
 	"github.com/kinlease/kinlease/internal/syncx"
@@ -23,8 +22,11 @@ const (
 	subscribeSpacing = 1010 * time.Millisecond
 	// An idle subscription is said to get an event every few seconds.
 	subscriptionSilence = 15 * time.Second
-	// For 5 s after a subscription, the next is refused: routine after a handover.
-	routineInUse = 7
+	// For takeoverAfter after a subscription, the next is refused: routine after a handover.
+	takeoverAfter = 5 * time.Second
+	routineInUse  = 7
+	// spareWait is how long an event that is larger than the shard's share waits for spare room.
+	spareWait = 10 * time.Second
 )
 
 // subscriber is the transport that uses enhanced fan-out. The context of the
@@ -34,37 +36,62 @@ type subscriber struct {
 	consumer *consumer
 	shardID  string
 	target   awscall.Target
-	budget   *budget.Budget
+	budget   *budget.Account
 	pause    *syncx.Gate
 
-	cursor     *cursor
-	subscribed time.Time // the last attempt
-	inUse      int       // refusals in a row
+	cursor      *cursor
+	subscribeAt time.Time    // the earliest time for the next attempt
+	lastHold    *budget.Hold // of the last page
+	// These count failures in a row.
+	inUse, refusals, silences int
 
+	current     *subscription // nil between subscriptions
 	consumerARN string
-	watch       *watchdog
-	frames      *frames
-	events      *sdk.SubscribeToShardEventStream
+	began       time.Time
+	// madeAfter is when that was by Kinesis's clock. No later time can be trusted,
+	// since an event has none of its own and may have waited in any number of buffers.
+	madeAfter     time.Time
+	events        int
+	namedChildren bool // the last event did, and had no lag
 }
 
 func newSubscriber(c *client, consumer *consumer, at *cursor, spec source.ReadSpec) *subscriber {
+	spec.Budget.AddBehind(1) // Kinesis chooses the size of an event, so any shard may need its share
 	return &subscriber{
 		client: c, consumer: consumer, shardID: spec.ShardID, target: c.target("SubscribeToShard", spec.ShardID),
-		budget: spec.Budget, pause: spec.Pause, cursor: at,
+		budget: spec.Budget, pause: spec.Pause, cursor: at, lastHold: spec.Budget.Empty(),
+	}
+}
+
+func (s *subscriber) close() {
+	s.unsubscribe()
+	s.budget.AddBehind(-1)
+}
+
+func (s *subscriber) unsubscribe() {
+	if s.current != nil {
+		s.current.close()
+		s.current, s.subscribeAt = nil, model.Later(s.subscribeAt, s.began.Add(takeoverAfter))
 	}
 }
 
 func (s *subscriber) fetch(ctx context.Context, _ source.Hints) (*source.Page, error) {
+	if time.Since(s.began) >= takeoverAfter && s.cursor.needsFresherReplies(s.madeAfter, s.client.clock.Now()) {
+		s.unsubscribe()
+	}
 	for {
 		if s.pause.IsClosed() {
 			return nil, source.ErrPaused
 		}
 		page, err := s.receive(ctx)
 		if err == nil {
-			s.inUse = 0
+			s.inUse, s.refusals, s.silences = 0, 0, 0
 			return page, nil
 		}
-		s.close()
+		if s.current != nil { // it has failed, so Kinesis may take the next at once
+			s.current.close()
+			s.current = nil
+		}
 		if awscall.KindOf(err) == awscall.InUse {
 			if s.inUse++; s.inUse <= routineInUse {
 				continue
@@ -77,51 +104,103 @@ func (s *subscriber) fetch(ctx context.Context, _ source.Hints) (*source.Page, e
 }
 
 func (s *subscriber) receive(ctx context.Context) (*source.Page, error) {
-	if s.events == nil {
+	if s.current == nil {
 		if err := s.subscribe(ctx); err != nil {
 			return nil, err
 		}
 	}
-	began := time.Now()
-	for message := range s.events.Events() {
-		frame := s.frames.take()
-		if frame.hold == nil {
-			break
-		}
-		event, ok := message.(*types.SubscribeToShardEventStreamMemberSubscribeToShardEvent)
-		if !ok {
-			frame.hold.Release()
-			continue
-		}
-		page, err := s.cursor.advance(reply.Reply{
-			Records:      reply.AppendSDK(nil, event.Value.Records),
-			HasChildren:  len(event.Value.ChildShards) > 0,
-			MillisBehind: aws.ToInt64(event.Value.MillisBehindLatest), HasLag: event.Value.MillisBehindLatest != nil,
-		}, s.client.timeAt(frame.awaited), s.client.clock.Now())
-		if err != nil {
-			frame.hold.Release()
+	for began := time.Now(); ; {
+		page, err := s.nextPage(ctx)
+		switch {
+		case page != nil:
+			return page, nil
+		case err == nil:
+		case ctx.Err() != nil:
+			return nil, ctx.Err()
+		case err == io.EOF: //nolint:errorlint // An error that wraps io.EOF is a failure.
+			return nil, s.endedCleanly()
+		case errors.Is(err, context.DeadlineExceeded) && s.silences == 0:
+			s.silences++
+			return nil, s.failed(began, fmt.Errorf("%w; %w", err, source.ErrSilent))
+		default:
 			return nil, s.failed(began, err)
 		}
-		page.Hold, s.cursor.continuation = frame.hold, aws.ToString(event.Value.ContinuationSequenceNumber)
-		return page, nil
 	}
-	if err := s.watch.explain(s.events.Err()); errors.Is(err, context.DeadlineExceeded) {
-		return nil, s.failed(began, fmt.Errorf("%w; %w", err, source.ErrSilent))
-	} else if err != nil {
-		return nil, s.failed(began, err)
+}
+
+// nextPage returns nil for a message that is not an event with records.
+func (s *subscriber) nextPage(ctx context.Context) (page *source.Page, err error) {
+	size, err := s.current.nextSize()
+	if err != nil {
+		return nil, err
 	}
-	if ctx.Err() != nil {
-		return nil, ctx.Err()
+	hold, maxBytes, err := s.reserve(ctx, size)
+	if err != nil {
+		return nil, err
 	}
-	return nil, errRoutine // a subscription lasts five minutes
+	r, ok, err := s.current.read(size)
+	cut := false
+	if ok {
+		page, cut, err = s.cursor.advance(r, arrival{madeAfter: s.madeAfter, now: s.client.clock.Now(), maxBytes: maxBytes})
+	}
+	if page == nil {
+		hold.Release()
+		return nil, err
+	}
+	page.Hold, s.lastHold, s.cursor.continuation = hold, hold, r.NextIterator
+	s.events, s.namedChildren = s.events+1, r.HasChildren && r.MillisBehind == 0
+	if cut {
+		hold.Resize(min(size, max(int64(maxBytes), int64(page.Bytes)*3/2)))
+		s.cursor.continuation = ""
+		s.unsubscribe()
+	}
+	return page, nil
+}
+
+// reserve gives every shard its turn, however slow the other shards' handlers are. An event
+// that finds no spare room is cut down to the shard's share, maxBytes, and the rest is asked for again.
+func (s *subscriber) reserve(ctx context.Context, size int64) (hold *budget.Hold, maxBytes int, err error) {
+	share, _ := s.budget.Share()
+	if size <= share {
+		hold, err = s.budget.Reserve(ctx, size)
+		return hold, 0, err
+	}
+	patience, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	handled := s.lastHold.Released()
+	defer time.AfterFunc(spareWait, func() {
+		select {
+		case <-handled: // until then the handler has work anyway
+			giveUp()
+		case <-patience.Done():
+		}
+	}).Stop()
+	if hold, err = s.budget.ReserveSpare(patience, size); err == nil || ctx.Err() != nil {
+		return hold, 0, err
+	}
+	hold, err = s.budget.Reserve(ctx, size)
+	return hold, int(share), err
+}
+
+// endedCleanly is routine after five minutes.
+func (s *subscriber) endedCleanly() error {
+	s.cursor.ended = s.cursor.ended || s.namedChildren
+	switch {
+	case s.events > 0:
+	case s.cursor.continuation != "": // Kinesis may not resume at one once the shard has closed
+		s.cursor.continuation = ""
+	default:
+		return s.target.Failed(s.began, errors.New("the subscription ended without an event"))
+	}
+	return errRoutine
 }
 
 func (s *subscriber) subscribe(ctx context.Context) error {
-	if err := retry.Sleep(ctx, time.Until(s.subscribed.Add(subscribeSpacing))); err != nil {
+	if err := retry.Sleep(ctx, time.Until(s.subscribeAt)); err != nil {
 		return err
 	}
-	s.subscribed = time.Now()
-	err := checkExists(ctx, s.client, s.shardID, s.cursor)
+	s.subscribeAt = time.Now().Add(subscribeSpacing)
+	err := checkExists(ctx, s.client, s.shardID, s.refusals)
 	if err != nil {
 		return err
 	}
@@ -129,42 +208,30 @@ func (s *subscriber) subscribe(ctx context.Context) error {
 	if s.consumerARN, err = s.consumer.activeARN(ctx); err != nil {
 		return err
 	}
-	s.subscribed = time.Now()
-	s.frames = &frames{budget: s.budget}
-	s.watch = newWatchdog(ctx, s.client.http, subscriptionSilence, s.frames.accept)
-	s.frames.ctx = s.watch.ctx
-	out, err := s.client.sdk.SubscribeToShard(s.watch.ctx,
-		&sdk.SubscribeToShardInput{ConsumerARN: &s.consumerARN, ShardId: &s.shardID, StartingPosition: &from},
-		awscall.Kinesis(s.watch), ownCodec)
-	if err != nil {
-		return s.failed(s.subscribed, s.watch.explain(err))
+	firstByte := source.SilenceLimit
+	if s.consumer.slowToAnswer.Load() { // it may come only with the first event
+		firstByte = subscriptionSilence
 	}
-	s.events = out.GetStream()
+	s.began, s.subscribeAt = time.Now(), time.Now().Add(subscribeSpacing)
+	s.current, err = subscribe(ctx, s.client,
+		&sdk.SubscribeToShardInput{ConsumerARN: &s.consumerARN, ShardId: &s.shardID, StartingPosition: &from}, firstByte)
+	if err != nil {
+		if errors.Is(err, context.DeadlineExceeded) {
+			s.consumer.slowToAnswer.Store(true)
+		}
+		return s.failed(s.began, err)
+	}
+	s.madeAfter, s.events, s.namedChildren = s.client.timeAt(s.began), 0, false
 	return nil
 }
 
-// ownCodec works around a data race: the SDK's subscriptions share their client's codec.
-func ownCodec(o *sdk.Options) { o.Protocol = sdk.New(sdk.Options{}).Options().Protocol }
-
 func (s *subscriber) failed(began time.Time, err error) error {
-	err = s.target.Failed(began, err)
-	if rejectsPosition(err) {
-		s.consumer.forget(s.consumerARN)
-		s.cursor.continuation = ""
-		s.cursor.rejections++
-		return &source.RecheckError{Err: err, Rejected: true}
+	if err = s.target.Failed(began, err); !rejectsPosition(err) {
+		return err
 	}
-	return err
-}
-
-func (s *subscriber) close() {
-	if s.watch == nil {
-		return
+	s.consumer.forget(s.consumerARN)
+	if s.refusals++; awscall.KindOf(err) == awscall.Invalid { // what is not found is the consumer, the shard or the stream
+		s.cursor.reject()
 	}
-	s.watch.stop()
-	if s.events != nil {
-		_ = s.events.Close() // its error was reported by Next
-	}
-	s.frames.abandon()
-	s.watch, s.frames, s.events = nil, nil, nil
+	return &source.RecheckError{Err: err, Rejected: true}
 }

@@ -10,8 +10,6 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-
-	"github.com/kinlease/kinlease/internal/source"
 )
 
 // transferLimit bounds a reply that keeps arriving slowly. It is an iterator's life.
@@ -33,12 +31,13 @@ type watchdog struct {
 	timer    *time.Timer
 }
 
-func newWatchdog(ctx context.Context, next aws.HTTPClient, limit time.Duration, accept func(*http.Response) error) *watchdog {
+// newWatchdog allows first for the response to begin, and limit for each silence after that.
+func newWatchdog(ctx context.Context, next aws.HTTPClient, first, limit time.Duration, accept func(*http.Response) error) *watchdog {
 	w := &watchdog{next: next, limit: limit, accept: accept, began: time.Now()}
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
-	w.deadline.Store(int64(source.SilenceLimit))
+	w.deadline.Store(int64(first))
 	w.timer = time.AfterFunc(math.MaxInt64, w.check)
-	w.timer.Reset(min(source.SilenceLimit, limit)) // only now, since check uses w.timer
+	w.timer.Reset(first) // only now, since check uses w.timer
 	return w
 }
 

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/model"
@@ -42,9 +43,10 @@ func (l *Ledger[T]) Start(tickets []Ticket[T], now time.Duration, evenInDrain bo
 	c := l.currentGroup(now)
 	c.latest = now
 	c.calls++
+	l.running++
 	c.unanswered += len(tickets)
 	for _, t := range tickets {
-		t.entry.state, t.entry.group = started, c
+		t.entry.state, t.entry.group, t.entry.inCall = started, c, true
 	}
 	l.lastStarted = max(l.lastStarted, tickets[len(tickets)-1].Ordinal())
 	return Call{c}, nil, true
@@ -86,16 +88,26 @@ func (c *group) cancelIfDone() {
 	}
 }
 
-// Unanswered reports whether any of the records still awaits its answer.
-func (l *Ledger[T]) Unanswered(tickets []Ticket[T]) bool {
+// AttemptFailed notes a handler's error, and reports whether any of the records still awaits its answer.
+func (l *Ledger[T]) AttemptFailed(tickets []Ticket[T], err error) (unanswered bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, t := range tickets {
 		if t.entry.state == started {
-			return true
+			t.entry.lastErr, unanswered = err, true
 		}
 	}
-	return false
+	return unanswered
+}
+
+// Deciding returns a channel to wait on while a failure is being decided, and otherwise nil.
+func (l *Ledger[T]) Deciding() <-chan struct{} {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.failures) == 0 {
+		return nil
+	}
+	return l.decided
 }
 
 // Finish ends a call. An error fails its unanswered records; in automatic mode
@@ -104,14 +116,15 @@ func (l *Ledger[T]) Finish(call Call, tickets []Ticket[T], err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, t := range tickets {
-		switch {
+		switch t.entry.inCall, t.entry.origin.Data = false, nil; {
 		case t.entry.state != started:
 		case err != nil:
 			l.fail(t.entry, err)
 		case !l.config.Manual:
-			l.acknowledge(t.entry)
+			l.acknowledge(t.entry, accepted)
 		}
 	}
+	l.running, l.finished = l.running-1, l.finished+1
 	call.group.calls--
 	call.group.cancelIfDone()
 }
@@ -131,7 +144,9 @@ func (l *Ledger[T]) Expire(now time.Duration) time.Duration {
 		c.sealed = true
 		c.cancel(model.ErrAckTimeout)
 		for e := l.head; e != nil && c.unanswered > 0; e = e.next {
-			if e.group == c {
+			if e.group == c && e.lastErr != nil {
+				l.fail(e, fmt.Errorf("%w; its last attempt failed: %w", model.ErrAckTimeout, e.lastErr))
+			} else if e.group == c {
 				l.fail(e, model.ErrAckTimeout)
 			}
 		}

@@ -17,8 +17,12 @@ func (t Ticket[T]) Fail(err error) {
 	l := t.entry.ledger
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if t.entry.state == started {
+	switch t.entry.state {
+	case started:
 		l.fail(t.entry, err)
+	case accepted:
+		t.entry.state = acknowledged
+		l.config.TooLate(t.entry.item, err)
 	}
 }
 
@@ -76,7 +80,7 @@ func (l *Ledger[T]) Decide(skip bool) {
 	l.failures[0] = Failure[T]{}
 	l.failures = l.failures[1:]
 	if skip {
-		l.acknowledge(e)
+		l.acknowledge(e, acknowledged)
 	} else {
 		l.handBack(e)
 		l.failures = slices.DeleteFunc(l.failures, func(f Failure[T]) bool { return f.Ordinal() > l.limit })

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/source"
 	"github.com/kinlease/kinlease/internal/syncx"
 )
 
@@ -18,6 +19,7 @@ type state uint8
 
 const (
 	acknowledged state = iota
+	accepted           // acknowledged by a handler's nil, which a Fail can contradict
 	waiting            // not yet given to the handler
 	started            // awaiting its answer
 	failed             // awaiting a decision
@@ -30,10 +32,13 @@ type entry[T any] struct {
 	prev, next *entry[T]
 	ordinal    int64
 	state      state
+	inCall     bool
 	before     model.Checkpoint // the checkpoint while this entry is first
-	arrival    time.Time
-	group      *group
-	item       T
+	// origin can be read while the handler changes item. It has its Data only until the call returns.
+	origin  source.Record
+	lastErr error // of a call that is being retried
+	group   *group
+	item    T
 }
 
 // Ticket stands for one record. The zero value ignores answers.
@@ -43,7 +48,7 @@ type Ticket[T any] struct{ entry *entry[T] }
 func (t Ticket[T]) Ordinal() int64 { return t.entry.ordinal }
 
 // Config is fixed for a Ledger's life.
-type Config struct {
+type Config[T any] struct {
 	// Context is the parent of the contexts that calls get.
 	Context context.Context
 	// Once Drain is done, a failure hands its record back, and no more records
@@ -54,22 +59,24 @@ type Config struct {
 	Manual bool
 	// A record fails with ErrAckTimeout when it has had no answer for Timeout.
 	Timeout time.Duration
+	// TooLate is told of a Fail for a record that its handler's nil has acknowledged. It must not block.
+	TooLate func(T, error)
 }
 
 // Ledger is safe for concurrent use. T is what a failure should name.
 type Ledger[T any] struct {
-	config  Config
+	config  Config[T]
 	changed syncx.Signal
 
-	mu          sync.Mutex
-	head, tail  *entry[T]
-	last        model.Checkpoint // of the last record added
-	added       int64
-	acked       int64
-	lastStarted int64 // the highest ordinal
-	limit       int64 // the lowest ordinal handed back
-	readUntil   time.Time
-	note        note
+	mu                sync.Mutex
+	head, tail        *entry[T]
+	last              model.Checkpoint // of the last record added
+	added             int64
+	running, finished int64 // calls
+	lastStarted       int64 // the highest ordinal
+	limit             int64 // the lowest ordinal handed back
+	readUntil         time.Time
+	note              note
 
 	watched, closed bool
 	groups          []*group
@@ -84,11 +91,11 @@ type note struct {
 	ordinal int64
 }
 
-// New returns a Ledger that goes on from stored progress.
-func New[T any](config Config, from Progress) *Ledger[T] {
+// New returns a Ledger that goes on from a stored checkpoint.
+func New[T any](config Config[T], from model.Checkpoint) *Ledger[T] {
 	return &Ledger[T]{
 		config: config, changed: syncx.NewSignal(),
-		last: from.Checkpoint, readUntil: from.ReadUntil, lastStarted: -1, limit: math.MaxInt64,
+		last: from, lastStarted: -1, limit: math.MaxInt64,
 	}
 }
 
@@ -96,16 +103,16 @@ func New[T any](config Config, from Progress) *Ledger[T] {
 func (l *Ledger[T]) Changed() <-chan struct{} { return l.changed }
 
 // Add enters the shard's next record.
-func (l *Ledger[T]) Add(at *model.Checkpoint, item T) Ticket[T] {
+func (l *Ledger[T]) Add(origin *source.Record, item T) Ticket[T] {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	e := &entry[T]{ledger: l, prev: l.tail, ordinal: l.added, state: waiting, before: l.last, arrival: at.Arrival, item: item}
+	e := &entry[T]{ledger: l, prev: l.tail, ordinal: l.added, state: waiting, before: l.last, origin: *origin, item: item}
 	if l.tail == nil {
 		l.head = e
 	} else {
 		l.tail.next = e
 	}
-	l.tail, l.last = e, *at
+	l.tail, l.last = e, origin.Checkpoint
 	l.added++
 	return Ticket[T]{e}
 }
@@ -119,11 +126,11 @@ func (t Ticket[T]) Ack() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if t.entry.state == started {
-		l.acknowledge(t.entry)
+		l.acknowledge(t.entry, acknowledged)
 	}
 }
 
-func (l *Ledger[T]) acknowledge(e *entry[T]) {
+func (l *Ledger[T]) acknowledge(e *entry[T], as state) {
 	if l.closed {
 		return
 	}
@@ -138,8 +145,7 @@ func (l *Ledger[T]) acknowledge(e *entry[T]) {
 	} else {
 		e.next.prev = e.prev
 	}
-	e.state, e.prev, e.next = acknowledged, nil, nil // the application may keep the record, and so the entry
-	l.acked++
+	e.state, e.prev, e.next = as, nil, nil // the application may keep the record, and so the entry
 	if l.watched && l.settled() {
 		l.changed.Notify()
 	}
@@ -162,7 +168,8 @@ func (l *Ledger[T]) applyNote() {
 // Progress is what may be stored.
 type Progress struct {
 	Checkpoint model.Checkpoint
-	ReadUntil  time.Time
+	// ReadUntil is the latest time given to Note whose records are all acknowledged.
+	ReadUntil time.Time
 	// Records counts the records up to Checkpoint since the Ledger was made.
 	Records int64
 	// Outstanding says whether any record is unacknowledged, and OldestArrival
@@ -177,9 +184,31 @@ func (l *Ledger[T]) Progress() Progress {
 	defer l.mu.Unlock()
 	l.applyNote()
 	if e := l.head; e != nil {
-		return Progress{Checkpoint: e.before, ReadUntil: l.readUntil, Records: e.ordinal, Outstanding: true, OldestArrival: e.arrival}
+		return Progress{Checkpoint: e.before, ReadUntil: l.readUntil, Records: e.ordinal, Outstanding: true, OldestArrival: e.origin.Arrival}
 	}
 	return Progress{Checkpoint: l.last, ReadUntil: l.readUntil, Records: l.added}
+}
+
+// Oldest says what the checkpoint is waiting for.
+type Oldest struct {
+	// Record is nil if all are acknowledged. Otherwise at most one of the three holds.
+	Record               *source.Record
+	InCall, Held, Failed bool  // held: its call has returned, and it awaits its Ack
+	LastErr              error // of a call that is being retried
+	// Running and Finished count the calls for any record.
+	Running, Finished int64
+}
+
+// Oldest describes the oldest unacknowledged record.
+func (l *Ledger[T]) Oldest() Oldest {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	o := Oldest{Running: l.running, Finished: l.finished}
+	if e := l.head; e != nil {
+		o.Record, o.LastErr = new(e.origin), e.lastErr
+		o.InCall, o.Held, o.Failed = e.state == started && e.inCall, e.state == started && !e.inCall, e.state == failed
+	}
+	return o
 }
 
 // Settled reports, once no more records will be started, whether the prefix is

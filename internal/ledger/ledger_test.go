@@ -13,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/source"
 )
 
 // The same cases every time, unless -rapid.seed asks for others.
@@ -50,7 +51,7 @@ func (m *naive) draw(t *rapid.T) int {
 
 func (m *naive) add(*rapid.T) {
 	at := positionOf(len(m.states))
-	m.tickets, m.states = append(m.tickets, m.Add(&at, len(m.states))), append(m.states, waiting)
+	m.tickets, m.states = append(m.tickets, m.Add(&source.Record{Checkpoint: at}, len(m.states))), append(m.states, waiting)
 }
 
 func (m *naive) start(t *rapid.T) {
@@ -132,8 +133,8 @@ func TestTheCheckpointIsTheAcknowledgedPrefix(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		draining, drain := context.WithCancel(t.Context())
 		defer drain()
-		m := &naive{Ledger: New[int](Config{Context: t.Context(), Drain: draining, Manual: true, Timeout: time.Minute},
-			Progress{Checkpoint: positionOf(-1)})}
+		m := &naive{Ledger: New(Config[int]{Context: t.Context(), Drain: draining, Manual: true, Timeout: time.Minute},
+			positionOf(-1))}
 		several := func(action func(*rapid.T)) func(*rapid.T) {
 			return func(t *rapid.T) {
 				for range len(m.states) {
@@ -181,10 +182,10 @@ func TestToleranceAgreesWithCountingEveryWindow(t *testing.T) {
 }
 
 func TestOnlyAnOverdueCallTimesOut(t *testing.T) {
-	l := New[int](Config{Context: t.Context(), Drain: t.Context(), Timeout: time.Minute}, Progress{})
+	l := New(Config[int]{Context: t.Context(), Drain: t.Context(), Timeout: time.Minute}, model.Checkpoint{})
 	start := func(record int, now time.Duration) (Call, []Ticket[int]) {
 		at := positionOf(record)
-		tickets := []Ticket[int]{l.Add(&at, record)}
+		tickets := []Ticket[int]{l.Add(&source.Record{Checkpoint: at}, record)}
 		call, _, ok := l.Start(tickets, now, false)
 		require.True(t, ok)
 		return call, tickets

@@ -29,6 +29,8 @@ type Snapshot struct {
 	// Leases is for Next only. They are read only if Review asks, so that an idle fleet costs no more.
 	Leases     map[model.LeaseKey]model.Lease
 	CheckEvery time.Duration
+	// Silence is how long each client's beat has stood still, by id.
+	Silence map[string]time.Duration
 }
 
 // LeaderState is what a leader remembers between passes. A term starts with the zero value.
@@ -39,6 +41,13 @@ type LeaderState struct {
 	evenedOut   bool
 	// evacuateAt is when the clients that cannot read a stream lose its shards.
 	evacuateAt map[string]time.Time
+	// gainers were given shards by a plan, and have not been heard from since.
+	gainers map[string]gain
+}
+
+type gain struct {
+	beat int64
+	at   time.Time
 }
 
 // Decision is what the leader is to do.
@@ -46,8 +55,11 @@ type Decision struct {
 	// Plan has no version yet. It is to be written if it has Changed.
 	Plan    model.Plan
 	Changed bool
-	// NoRoom counts the shards that some client would take if it had room.
-	NoRoom int
+	// NoRoom has the shards that some client would take if it had room.
+	NoRoom map[model.LeaseKey]bool
+	// Incomplete has, by name, the streams that seem to have shards which cannot be
+	// planned, and why. It is nil for one that is known to have none.
+	Incomplete map[string]error
 	Cleanup
 }
 
@@ -64,29 +76,36 @@ func Review(s Snapshot, state LeaderState, now time.Time) (due bool, next Leader
 
 // Next makes the plan. The state returned holds once the Decision has been carried out.
 func Next(s Snapshot, state LeaderState, now time.Time) (Decision, LeaderState) {
-	d := Decision{Plan: model.Plan{Streams: map[string]model.StreamPlan{}}}
+	d := Decision{
+		Plan: model.Plan{Streams: map[string]model.StreamPlan{}}, NoRoom: map[model.LeaseKey]bool{}, Incomplete: map[string]error{},
+		Cleanup: Cleanup{Check: map[string][]string{}},
+	}
 	in := Input{
 		Clients: s.active(), ByLoad: s.byLoad(),
 		EvenOut: !state.evenedOut && now.Sub(state.unevenSince) >= loadSettles,
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Listings)) {
-		if planned, readable, ok := s.readable(name); ok {
-			d.Plan.Streams[name], in.Shards = planned, append(in.Shards, readable...)
-		}
+		in.Shards = append(in.Shards, s.addReadable(name, &d)...)
+	}
+	late := make([]bool, len(in.Clients))
+	for i, client := range in.Clients {
+		late[i] = state.isLate(client, s.Silence[client.ID], now)
 	}
 	in.Fit = func(client, shard int) Fit {
-		return fitOf(&in.Clients[client], &in.Shards[shard], state.evacuates(in.Shards[shard].Stream, now))
+		return fitOf(&in.Clients[client], &in.Shards[shard], late[client], state.evacuates(in.Shards[shard].Stream, now))
 	}
 	for i, holder := range Place(in) {
 		d.Plan.Streams[in.Shards[i].Stream].Shards[in.Shards[i].ShardID] = holder
 		for client := 0; holder == "" && client < len(in.Clients); client++ {
 			if in.Fit(client, i) != Never {
-				d.NoRoom++
+				d.NoRoom[in.Shards[i].LeaseKey] = true
 				break
 			}
 		}
 	}
-	d.Changed, d.Cleanup = !d.Plan.SameAs(s.Plan), s.cleanup(d.Plan)
+	d.Changed = !d.Plan.SameAs(s.Plan)
+	s.addCleanup(&d)
+	state.gainers = s.gainers(d.Plan, state.gainers, now)
 
 	if state.plannedAt = now; in.EvenOut {
 		state.evenedOut = true
@@ -103,12 +122,45 @@ func Next(s Snapshot, state LeaderState, now time.Time) (Decision, LeaderState) 
 func fingerprint(s Snapshot, state LeaderState, now time.Time) string {
 	var b strings.Builder
 	for _, c := range s.Clients {
-		fmt.Fprintln(&b, c.ID, c.Leaving, c.CannotRead, c.Declined, c.Changes)
+		fmt.Fprintln(&b, c.ID, c.Leaving, c.CannotRead, c.Declined, c.Changes, c.CannotClaim, state.isLate(c, s.Silence[c.ID], now))
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Listings)) {
 		fmt.Fprintln(&b, name, s.Listings[name].Version, state.evacuates(name, now))
 	}
 	return b.String()
+}
+
+// HighestSeen returns the highest plan version that any client has seen.
+func (s Snapshot) HighestSeen() (version int64) {
+	for _, client := range s.Clients {
+		version = max(version, client.PlanSeen)
+	}
+	return version
+}
+
+func (s Snapshot) gainers(next model.Plan, before map[string]gain, now time.Time) map[string]gain {
+	gained := map[string]bool{}
+	for name, planned := range next.Streams {
+		for shardID, holder := range planned.Shards {
+			gained[holder] = gained[holder] || s.Plan.Streams[name].Shards[shardID] != holder
+		}
+	}
+	gainers := map[string]gain{}
+	for _, client := range s.Clients {
+		if g, ok := before[client.ID]; ok && g.beat == client.Beat {
+			gainers[client.ID] = g
+		} else if gained[client.ID] {
+			gainers[client.ID] = gain{client.Beat, now}
+		}
+	}
+	return gainers
+}
+
+// isLate reports whether a client may have crashed, long before it can be evicted: it has
+// missed two heartbeats, or the one that it sends as soon as it learns of a new shard.
+func (s LeaderState) isLate(client model.Client, silence time.Duration, now time.Time) bool {
+	g, gained := s.gainers[client.ID]
+	return silence > client.MaxAge/2 || gained && g.beat == client.Beat && now.Sub(g.at) >= client.CheckEvery+max(client.CheckEvery, time.Second)/2
 }
 
 // evacuations delays taking shards from a client that cannot read until others have shown that they can.
@@ -143,7 +195,7 @@ func (s LeaderState) evacuates(stream string, now time.Time) bool {
 	return due && !now.Before(at)
 }
 
-func fitOf(client *model.Client, shard *Candidate, evacuate bool) Fit {
+func fitOf(client *model.Client, shard *Candidate, late, evacuate bool) Fit {
 	cannotRead := slices.Contains(client.CannotRead, shard.Stream)
 	switch {
 	case !client.Reads(shard.Stream), shard.Reached(client.StopAt):
@@ -151,7 +203,9 @@ func fitOf(client *model.Client, shard *Candidate, evacuate bool) Fit {
 	case cannotRead && evacuate,
 		len(client.Declined) > 0 && slices.Contains(client.Declined, model.DeclinedName(shard.Stream, shard.ShardID)):
 		return LastResort
-	case cannotRead:
+	case (late || client.CannotClaim) && shard.Owner != client.ID:
+		return LastResort
+	case cannotRead, late, client.CannotClaim:
 		return KeepOnly
 	}
 	return Good

@@ -58,8 +58,9 @@ func (s *Snapshot) split() {
 	})
 }
 
-func (s *Snapshot) expire(shardID string) {
-	s.editListing(func(l *model.Listing) { delete(l.Shards, shardID); l.Missing[shardID] = true })
+// expire is for shard 0.
+func (s *Snapshot) expire() {
+	s.editListing(func(l *model.Listing) { delete(l.Shards, "0"); l.Missing["0"] = true })
 }
 
 // decide makes the first pass of a term, and another after the wait.
@@ -94,8 +95,8 @@ func TestWhoIsGivenWhichShard(t *testing.T) {
 		}, time.Hour, holders{"0": "a", "1": "b"}, 0},
 		"a child waits":      {(*Snapshot).split, 0, holders{"0": "a", "1": "b"}, 0},
 		"its parent is done": {func(s *Snapshot) { s.split(); s.setLease("0", "", model.Progress{Finished: true}) }, 0, holders{"1": "b", "2": "a"}, 0},
-		"its parent expired": {func(s *Snapshot) { s.split(); s.expire("0"); s.setLease("0", "", model.Progress{}) }, 0, holders{"1": "b", "2": "a"}, 0},
-		"expired, but held":  {func(s *Snapshot) { s.split(); s.expire("0") }, 0, holders{"0": "a", "1": "b"}, 0},
+		"its parent expired": {func(s *Snapshot) { s.split(); s.expire(); s.setLease("0", "", model.Progress{}) }, 0, holders{"1": "b", "2": "a"}, 0},
+		"expired, but held":  {func(s *Snapshot) { s.split(); s.expire() }, 0, holders{"0": "a", "1": "b"}, 0},
 		"merely not listed":  {func(s *Snapshot) { s.editListing(func(l *model.Listing) { delete(l.Shards, "1") }) }, 0, holders{"0": "a", "1": "b"}, 0},
 		"not listed yet":     {func(s *Snapshot) { s.Listings["orders"] = model.Listing{} }, 0, holders{"0": "a", "1": "b"}, 0},
 	} {
@@ -103,8 +104,8 @@ func TestWhoIsGivenWhichShard(t *testing.T) {
 		c.change(s)
 		d := decide(s, c.wait)
 		assert.Equal(t, c.want, d.Plan.Streams["orders"].Shards, name)
-		assert.Equal(t, !maps.Equal(c.want, holders{"0": "a", "1": "b"}), d.Changed, name)
-		assert.Equal(t, c.noRoom, d.NoRoom, name)
+		assert.Equal(t, !maps.Equal(c.want, holders{"0": "a", "1": "b"}) || d.Plan.Streams["orders"].Closed["0"], d.Changed, name)
+		assert.Len(t, d.NoRoom, c.noRoom, name)
 	}
 }
 
@@ -157,9 +158,9 @@ func TestWhichLeasesAreDeletedAndWhichAreGaps(t *testing.T) {
 		deleted, gaps int
 	}{
 		"all listed":             {func(*Snapshot) {}, 0, 0},
-		"finished, then expired": {func(s *Snapshot) { s.expire("0"); s.setLease("0", "", model.Progress{Finished: true}) }, 1, 0},
-		"expired unfinished":     {func(s *Snapshot) { s.expire("0"); s.setLease("0", "gone", model.Progress{}) }, 1, 1},
-		"expired, but held":      {func(s *Snapshot) { s.expire("0") }, 0, 0},
+		"finished, then expired": {func(s *Snapshot) { s.expire(); s.setLease("0", "", model.Progress{Finished: true}) }, 1, 0},
+		"expired unfinished":     {func(s *Snapshot) { s.expire(); s.setLease("0", "gone", model.Progress{}) }, 1, 1},
+		"expired, but held":      {func(s *Snapshot) { s.expire() }, 0, 0},
 		"merely not listed": {func(s *Snapshot) {
 			s.editListing(func(l *model.Listing) { delete(l.Shards, "0") })
 			s.setLease("0", "", model.Progress{})
@@ -170,6 +171,7 @@ func TestWhichLeasesAreDeletedAndWhichAreGaps(t *testing.T) {
 		}, 1, 0},
 		"the start has expired": {func(s *Snapshot) {
 			s.editListing(func(l *model.Listing) { l.Stream.Start = now.Add(-25 * time.Hour) })
+			s.Clients = nil
 		}, 0, 2},
 	} {
 		s := settled()

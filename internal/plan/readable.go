@@ -1,40 +1,89 @@
 package plan
 
 import (
+	"errors"
+	"fmt"
+	"maps"
 	"slices"
+	"time"
 
 	"github.com/kinlease/kinlease/internal/lineage"
 	"github.com/kinlease/kinlease/internal/model"
 )
 
-// readable returns a stream's part of the next plan, with no shards yet, and the
-// shards to place in it. ok is false if nothing is known of the stream.
-func (s Snapshot) readable(name string) (planned model.StreamPlan, shards []Candidate, ok bool) {
+// addReadable adds a stream to the decision, with no holders yet, and returns the shards to place.
+func (s Snapshot) addReadable(name string, d *Decision) (shards []Candidate) {
 	before, listing := s.Plan.Streams[name], s.Listings[name]
 	if listing.Shards == nil {
-		// Until the stream has been listed, what was readable still is.
+		// Until the stream has been listed, what was being read still is.
 		if listing.Stream = before.Stream; before.Shards == nil {
-			return planned, nil, false
+			return nil
 		}
 	}
 	id := listing.Stream.ID()
 	if before.ID() != id {
 		before = model.StreamPlan{}
 	}
-	known := s.lineageOf(listing, before)
-	planned = model.StreamPlan{Stream: listing.Stream, Shards: map[string]string{}}
-	for i, shardID := range lineage.Readable(known) {
-		lease := s.lease(id, shardID)
-		shards = append(shards, Candidate{Lease: lease, Stream: name, Planned: before.Shards[shardID]})
-		if i == 0 || lease.ReadUntil.Before(planned.ReadUntil) {
-			planned.ReadUntil = lease.ReadUntil
+	known, assumed := s.lineageOf(listing, before)
+	d.Check[name] = assumed
+	planned := model.StreamPlan{Stream: listing.Stream, Shards: map[string]string{}, Closed: map[string]bool{}}
+	hasChild, allListed := map[string]bool{}, true
+	for _, shard := range listing.Shards {
+		for _, parent := range shard.Parents {
+			hasChild[parent] = true
 		}
 	}
-	anyStop := slices.ContainsFunc(s.Clients, func(c model.Client) bool { return !c.StopAt.IsZero() })
-	if !anyStop || !lineage.Whole(known) {
-		planned.ReadUntil = before.ReadUntil
+	for _, shardID := range lineage.Readable(known) {
+		shards = append(shards, Candidate{Lease: s.lease(id, shardID), Stream: name, Planned: before.Shards[shardID]})
+		if hasChild[shardID] || before.Closed[shardID] {
+			planned.Closed[shardID] = true
+		}
+		_, listed := listing.Shards[shardID]
+		allListed = allListed && listed
 	}
-	return planned, shards, true
+	whole := lineage.Whole(known)
+	switch {
+	case whole:
+		d.Incomplete[name] = nil
+	case allListed || len(shards) < len(before.Shards): // otherwise what is not listed may all be planned
+		d.Incomplete[name] = whyIncomplete(known)
+	}
+	planned.ReadUntil, planned.Awaited = s.stopProgress(name, shards, whole && len(assumed) == 0)
+	d.Plan.Streams[name] = planned
+	return shards
+}
+
+func whyIncomplete(known lineage.Stream) error {
+	for _, id := range slices.Sorted(maps.Keys(known.Listed)) {
+		for _, parent := range known.Listed[id].Parents {
+			if _, listed := known.Listed[parent]; !listed && !known.Finished[parent] && !known.Gone[parent] {
+				return fmt.Errorf("%s waits for its parent %s, which Kinesis neither lists nor says is gone", id, parent)
+			}
+		}
+	}
+	return errors.New("the unfinished shards that Kinesis has listed do not cover every partition key")
+}
+
+// stopProgress returns how far the whole stream is acknowledged, and the next stop position
+// that owners who do not share it should watch for. Both are zero while no client has one.
+func (s Snapshot) stopProgress(name string, shards []Candidate, certain bool) (readUntil, awaited time.Time) {
+	var stops []time.Time
+	for _, client := range s.Clients {
+		if client.Reads(name) {
+			stops = append(stops, client.StopAt)
+		}
+	}
+	slices.SortFunc(stops, time.Time.Compare)
+	if stops = slices.CompactFunc(stops, time.Time.Equal); len(stops) == 0 || stops[len(stops)-1].IsZero() {
+		return readUntil, awaited
+	}
+	if certain && len(shards) > 0 {
+		readUntil = slices.MinFunc(shards, func(a, b Candidate) int { return a.Covers().Compare(b.Covers()) }).Covers()
+	}
+	if next := slices.IndexFunc(stops, readUntil.Before); next >= 0 && len(stops) > 1 {
+		awaited = stops[next]
+	}
+	return readUntil, awaited
 }
 
 // lease returns a free lease for a shard that has no row.
@@ -45,32 +94,44 @@ func (s Snapshot) lease(streamID, shardID string) model.Lease {
 	return lease
 }
 
-func (s Snapshot) lineageOf(listing model.Listing, before model.StreamPlan) lineage.Stream {
+// lineageOf also returns the shards that it assumes to be finished until Kinesis has been asked about them.
+func (s Snapshot) lineageOf(listing model.Listing, before model.StreamPlan) (known lineage.Stream, assumed []string) {
 	id := listing.Stream.ID()
-	known := lineage.Stream{Listed: listing.Shards, Finished: map[string]bool{}, Gone: map[string]bool{}, Readable: map[string]bool{}}
+	known = lineage.Stream{Listed: listing.Shards, Finished: map[string]bool{}, Gone: map[string]bool{}, Readable: map[string]bool{}}
 	for key, lease := range s.Leases {
 		if key.StreamID == id && lease.Finished {
 			known.Finished[key.ShardID] = true
 		}
 	}
+	for shardID := range listing.BeforeStart {
+		if lease := s.lease(id, shardID); !lease.HasStart && lease.Checkpoint.IsZero() && !s.isLive(lease.Owner) {
+			known.Finished[shardID] = true
+		}
+	}
 	for shardID := range listing.Missing {
 		known.Gone[shardID] = !s.isLive(s.lease(id, shardID).Owner) // a live owner may still be delivering
 	}
-	// A shard that was planned and claimed proves that its ancestors were done, even
-	// if their rows have been deleted and an old listing still shows them.
-	var finishAncestors func(shardID string)
-	finishAncestors = func(shardID string) {
+	// An ancestor of a shard that is being read should have a row. It may have expired while an
+	// old listing still shows it, or it may have been left out of the listing that was planned from.
+	var assumeFinished func(shardID string)
+	visited := map[string]bool{}
+	assumeFinished = func(shardID string) {
 		for _, parent := range listing.Shards[shardID].Parents {
-			if _, hasRow := s.Leases[model.LeaseKey{StreamID: id, ShardID: parent}]; !hasRow && !known.Finished[parent] {
-				known.Finished[parent] = true
-				finishAncestors(parent)
+			if visited[parent] {
+				continue
 			}
+			visited[parent] = true
+			if s.lease(id, parent).Epoch == 0 && !known.Finished[parent] && !listing.Missing[parent] && !listing.Present[parent] {
+				known.Finished[parent], assumed = true, append(assumed, parent)
+			}
+			assumeFinished(parent)
 		}
 	}
 	for shardID := range before.Shards {
-		if known.Readable[shardID] = true; s.lease(id, shardID).Epoch > 0 {
-			finishAncestors(shardID)
+		if s.lease(id, shardID).Epoch > 0 { // a plan alone proves nothing: the leases may have been replaced
+			known.Readable[shardID] = true
+			assumeFinished(shardID)
 		}
 	}
-	return known
+	return known, assumed
 }

@@ -29,6 +29,8 @@ type Running struct {
 	Stream            string
 	Claimed, Draining bool
 	Move              Move
+	// Blocked means that the write which would claim or release the lease has failed for too long.
+	Blocked bool
 }
 
 // Move is a shard that the plan has given to another client since a version. The zero value is none.
@@ -45,8 +47,8 @@ func (m Move) Ready(successor model.Client) bool {
 // Delay keeps a client from claiming a shard.
 type Delay struct {
 	Until time.Time
-	// Declined asks the leader to give the shard to another client meanwhile.
-	Declined bool
+	// Until DeclinedUntil, the leader is asked to give the shard to another client.
+	DeclinedUntil time.Time
 	// Stuck means that a call from an earlier lease is still running. It declines the shard too.
 	Stuck bool
 }
@@ -108,10 +110,17 @@ func (d Delay) holds(now time.Time) bool { return d.Stuck || now.Before(d.Until)
 func (h Held) refusals(now time.Time) (declined, cannotRead []string) {
 	var declinedStreams []string
 	for name, id := range h.Streams {
-		for key, delay := range h.Delayed {
-			if key.StreamID == id && (delay.Stuck || delay.Declined && delay.holds(now)) {
+		decline := func(key model.LeaseKey, wanted bool) {
+			if wanted && key.StreamID == id {
 				declined, declinedStreams = append(declined, model.DeclinedName(name, key.ShardID)), append(declinedStreams, name)
 			}
+		}
+		for key, delay := range h.Delayed {
+			_, running := h.Running[key]
+			decline(key, delay.Stuck || now.Before(delay.DeclinedUntil) && (!running || delay.holds(now)))
+		}
+		for key, shard := range h.Running {
+			decline(key, shard.Blocked && shard.Claimed)
 		}
 	}
 	if cannotRead = slices.Clone(h.Unreadable); len(declined) > maxDeclined {

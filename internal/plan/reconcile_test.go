@@ -63,9 +63,9 @@ func TestWhenASuccessorIsReady(t *testing.T) {
 func TestManyDeclinedShardsDeclineTheirStream(t *testing.T) {
 	held := heldByA()
 	for i := range maxDeclined {
-		held.Delayed[key(fmt.Sprint(i))] = Delay{Until: now.Add(1), Declined: true}
+		held.Delayed[key(fmt.Sprint(i))] = Delay{DeclinedUntil: now.Add(1)}
 	}
-	held.Delayed[key("over")], held.Delayed[key("only delayed")] = Delay{Until: now, Declined: true}, Delay{Until: now.Add(1)}
+	held.Delayed[key("over")], held.Delayed[key("only delayed")] = Delay{DeclinedUntil: now}, Delay{Until: now.Add(1)}
 	actions := Reconcile(model.Plan{}, held, now)
 	assert.Equal(t, []string{"orders/0", "orders/1", "orders/2", "orders/3"}, actions.Declined)
 	assert.Empty(t, actions.CannotRead)

@@ -4,6 +4,7 @@ package source
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"time"
 
@@ -18,12 +19,13 @@ type Source interface {
 	Ping(ctx context.Context) error
 	Describe(ctx context.Context) (Description, error)
 	// Prepare is called once, after the first description and before Open or Probe.
-	// It returns only errors that would be met again, such as a missing permission.
 	Prepare(ctx context.Context, streamARN string) error
 	// List returns every shard that has not expired.
 	List(ctx context.Context) ([]model.Shard, error)
+	// OpenAt returns the shards that were open at a time.
+	OpenAt(ctx context.Context, t time.Time) ([]model.Shard, error)
 	// Exists asks about one shard, which a listing may have left out.
-	Exists(ctx context.Context, shardID string) (bool, error)
+	Exists(ctx context.Context, shardID string) (Existence, error)
 	// Probe learns whether this client could read a shard, without disturbing its reader.
 	Probe(ctx context.Context, shardID string) error
 	Clock() *Clock
@@ -36,6 +38,36 @@ type Description struct {
 	Created    time.Time
 	Retention  time.Duration
 	OpenShards int
+	// Unordered means that records are spread over the shards without regard to their keys.
+	Unordered bool
+}
+
+// Existence is what a source answers when it is asked about one shard.
+type Existence int
+
+// The answers. A shard that has expired may get any but the first.
+const (
+	Unanswered Existence = iota
+	Present
+	Absent
+	Refused
+)
+
+// ResumeMargin is how far before the last time that a shard was found caught up its
+// reading may resume. It covers a record that shows up late, and a difference between the
+// source's clocks; neither is documented. AWS refuses calls from a clock that is 15 min off.
+const ResumeMargin = 15 * time.Minute
+
+// ResumePoint returns a time to resume at, in place of crossing a long idle stretch after
+// the checkpoint again. It is zero if that would gain nothing, or could not be checked.
+func ResumePoint(checkpoint model.Checkpoint, before, readUntil time.Time) time.Time {
+	if !readUntil.IsZero() {
+		before = model.Later(before, readUntil.Add(-ResumeMargin))
+	}
+	if !checkpoint.IsZero() && (checkpoint.Partial || checkpoint.Arrival.IsZero() || !before.After(checkpoint.Arrival)) {
+		return time.Time{}
+	}
+	return before
 }
 
 // SilenceLimit is how long a source may send nothing during a call.
@@ -46,12 +78,14 @@ type ReadSpec struct {
 	ShardID    string
 	Checkpoint model.Checkpoint
 	ReadUntil  time.Time // what an earlier reader last noted
+	ResumeAt   time.Time // see ResumePoint
+	OwedSince  time.Time // see model.Lease.OwedSince
 	Start      time.Time // where to begin without a checkpoint; zero for the oldest record
 	Stop       time.Time // records from this time on are not read; zero for never
 	Unpack     bool      // deliver the user records of KPL aggregates
 	// Handlers is how many records are handled at once, or 0 if Hints.PerRecord says little (batches).
 	Handlers int
-	Budget   *budget.Budget
+	Budget   *budget.Account
 	Pause    *syncx.Gate // may be nil
 }
 
@@ -59,6 +93,8 @@ type ReadSpec struct {
 type Hints struct {
 	PerRecord time.Duration // how long a record of the last finished page took to handle; 0 if unknown
 	Retention time.Duration // the stream's; 0 if unknown
+	Closed    bool          // the shard is known to have children
+	Awaited   time.Time     // a ReadUntil that somebody waits for; zero for none
 }
 
 // Reader reads one shard. It is for one goroutine.
@@ -94,10 +130,18 @@ func (e *RecheckError) Unwrap() error { return e.Err }
 
 // GapError says that records after Since may have expired unread. The caller reports
 // it and calls Next again, which goes on and returns any page that had been fetched.
-type GapError struct{ Since time.Time }
+// Since is zero if the checkpoint's own record is gone, and its time is not known to be past the retention.
+type GapError struct {
+	Since     time.Time
+	Retention time.Duration
+}
 
+// Error completes a sentence that begins with the shard's name.
 func (e *GapError) Error() string {
-	return "records after " + e.Since.UTC().Format(time.RFC3339) + " may have expired unread"
+	if e.Since.IsZero() {
+		return "no longer has the record of its checkpoint, so later ones may have expired too"
+	}
+	return fmt.Sprintf("was last read up to %s, beyond its retention of %s", e.Since.UTC().Format(time.RFC3339), e.Retention)
 }
 
 // Page is one reply, less what had been consumed before. Its bytes count against the budget until Done.
@@ -111,7 +155,11 @@ type Page struct {
 	ReadUntil time.Time
 	// Ended marks the last page of a closed shard, and Stopped the last before the stop position.
 	Ended, Stopped bool
-	Hold           *budget.Hold // may be nil
+	// CaughtUp marks an empty page from the tip. NoProgress says why one from elsewhere came no closer.
+	CaughtUp   bool
+	NoProgress error
+	NextDue    time.Time    // by the host's clock: when the next page will be asked for, if not at once
+	Hold       *budget.Hold // may be nil
 }
 
 // Done releases Hold and lets go of the records. Count stays.

@@ -29,6 +29,9 @@ type Record struct {
 	Arrival       time.Time
 }
 
+// WireSize is about what the record takes in a reply.
+func (r Record) WireSize() int { return len(r.Data)*4/3 + len(r.Key) + len(r.Sequence) + 100 }
+
 // QuotaBytes counts data and partition keys, as Kinesis's quota does.
 func QuotaBytes(records []Record) (n int) {
 	for i := range records {
@@ -37,10 +40,10 @@ func QuotaBytes(records []Record) (n int) {
 	return n
 }
 
-// Reply is the result of one GetRecords call.
+// Reply is the result of one GetRecords call, or one fan-out event.
 type Reply struct {
 	Records      []Record
-	NextIterator string // Empty when absent or null.
+	NextIterator string // Or an event's continuation. Empty when absent or null.
 	HasChildren  bool   // There are child shards, and each names its parents.
 	MillisBehind int64
 	HasLag       bool // MillisBehind was present.
@@ -89,13 +92,17 @@ func (d *decoding) Do(request *http.Request) (*http.Response, error) {
 func (d *decoding) takeRecords(body io.Reader) io.Reader {
 	w := openWindow(body)
 	defer w.close()
+	return d.takeFrom(&w)
+}
+
+func (d *decoding) takeFrom(w *window) io.Reader {
 	n, ok := findRecords(w.unread)
 	if !ok {
 		return w.remainder(nil)
 	}
 	head := bytes.Clone(w.unread[:n])
 	w.unread = w.unread[n:]
-	if d.records = decodeRecords(d.records, &w); len(d.records) > 0 {
+	if d.records = decodeRecords(d.records, w); len(d.records) > 0 {
 		head = append(head, `{"SequenceNumber":"`+placeholder+`"}`...)
 	}
 	return w.remainder(head)

@@ -28,7 +28,9 @@ func TestASlowHandlerMovesNoShardAndNoLeadership(t *testing.T) {
 		}
 		assert.Len(t, r.Deliveries(), 2)
 		assert.Empty(t, r.Moves(from))
-		assert.Empty(t, append(a.Events("Error"), b.Events("Error")...))
+		for _, e := range r.Events("Error") {
+			assert.ErrorIs(t, e.Err, kinlease.ErrStalled, "a call of a minute is reported, and nothing else")
+		}
 	}, func(o *fake.Options) { o.Kinesis.NoQuotas = true })
 }
 

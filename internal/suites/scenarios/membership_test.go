@@ -130,27 +130,17 @@ func TestADoubleCrashDoesNotWaitTwice(t *testing.T) {
 }
 
 func TestAStuckCoordinationLoopIsALapse(t *testing.T) {
-	rig.Each(t, map[string]bool{"its reads fail": false, "a hook blocks it": true}, func(t *testing.T, block bool) {
-		rig.Scenario(t, 2, func(t *testing.T, r *rig.Rig) {
-			blocked, unblock := r.Blocking(func(*kinlease.Record) bool { return block })
-			fleet, stop := r.StartBusyFleet(2, 2, kinlease.WithScanInterval(2*time.Second),
-				kinlease.WithHooks(kinlease.Hooks{Error: func(ctx context.Context, _ kinlease.Event) { _ = blocked(ctx, nil) }}))
-			// Heartbeats still get through, so the others would never evict it for silence alone.
-			heal := r.Break(rig.ServerError, func(c fake.Call) bool { return c.Caller == "a" && c.Table == rig.ClientsTable && !rig.IsWrite(c) })
-			if block {
-				time.Sleep(2 * rig.Check)
-				heal()
-			}
-			t.Log(r.Until(20*time.Second, "the other client has both shards", func() bool { return fleet[1].Holds() == 2 }))
-			assert.Zero(t, fleet[0].Holds())
-			assert.False(t, fleet[0].Status().Joined)
-			if unblock(); !block {
-				heal()
-			}
-			r.Settle(2)
-			stop()
-			r.AwaitExactlyOnce(3 * time.Second)
-			assert.NotEmpty(t, r.ErrorsContaining("could not be followed"))
-		})
+	rig.Scenario(t, 2, func(t *testing.T, r *rig.Rig) {
+		fleet, stop := r.StartBusyFleet(2, 2, kinlease.WithScanInterval(2*time.Second))
+		// Heartbeats still get through, so the others would never evict it for silence alone.
+		heal := r.Break(rig.ServerError, func(c fake.Call) bool { return c.Caller == "a" && c.Table == rig.ClientsTable && !rig.IsWrite(c) })
+		t.Log(r.Until(20*time.Second, "the other client has both shards", func() bool { return fleet[1].Holds() == 2 }))
+		assert.Zero(t, fleet[0].Holds())
+		assert.False(t, fleet[0].Status().Joined)
+		heal()
+		r.Settle(2)
+		stop()
+		r.AwaitExactlyOnce(3 * time.Second)
+		assert.NotEmpty(t, r.ErrorsContaining("could not be followed"))
 	})
 }

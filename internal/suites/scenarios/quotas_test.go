@@ -122,7 +122,7 @@ func TestAThrottledLeaseTableDelaysOnlyCheckpoints(t *testing.T) {
 		}
 		assert.Len(t, r.Deliveries(), 3*shards)
 		assert.Greater(t, behind(), shards/3)
-		time.Sleep(15 * time.Second)
+		time.Sleep(40 * time.Second) // checkpoints slow down to leave room for claims and releases
 		assert.Zero(t, behind(), "ten writes a second must store them all in the end")
 		assert.Empty(t, r.Moves(from))
 		assert.Empty(t, r.DeletedRows(""))

@@ -80,7 +80,7 @@ func patiently(ctx context.Context, step func() error) error {
 		failure, ok := errors.AsType[*awscall.Error](err)
 		var patience time.Duration
 		switch {
-		case ok && failure.Kind == awscall.Throttled:
+		case ok && (failure.Kind == awscall.Throttled || failure.Kind == awscall.Full):
 			patience = 30 * time.Second
 		case ok && failure.Kind == awscall.Transient:
 			patience = 3 * time.Second

@@ -47,6 +47,9 @@ func (a *App) PlanImport(ctx context.Context, s *Stream, old *importer.Source, s
 		switch place := places[id]; {
 		case placed(step.Before):
 			kept++
+		case place.Kind == importer.Finished && s.shards[id].LastSequence == "":
+			return nil, fmt.Errorf("the old table has finished %s, which is open in stream %q: check that the table belongs "+
+				"to this stream, and that the stream has not been recreated", id, s.Name)
 		case place.Kind == importer.Finished:
 			step.set(finish, model.Progress{Finished: true})
 		case place.Kind == importer.Checkpoint:
@@ -75,7 +78,7 @@ func (a *App) PlanImport(ctx context.Context, s *Stream, old *importer.Source, s
 		_, listed := s.shards[id]
 		return listed || theirs.Places[id].Kind == importer.Finished
 	}); len(expired) > 0 {
-		p.note("The stream no longer has %s; their rows are ignored.", some(expired))
+		p.note("The stream no longer has %s; their rows are ignored. Records may have expired unread.", some(expired))
 	}
 	return p, p.verifyCheckpoints(ctx)
 }
@@ -128,11 +131,17 @@ func (p *Plan) verifyCheckpoints(ctx context.Context) error {
 		}
 	}
 	err := inParallel(ctx, steps, p.stream.verify)
-	var trimmed []string
+	var trimmed, undated []string
 	for _, step := range steps {
 		if step.Action != resume {
 			trimmed = append(trimmed, step.After.ShardID)
+		} else if step.After.Checkpoint.Arrival.IsZero() {
+			undated = append(undated, step.After.ShardID)
 		}
+	}
+	if len(undated) > 0 {
+		p.note("The checkpoint's record of %s was not found. If it has expired, later records may have expired unread, "+
+			"and the first client will report that.", some(undated))
 	}
 	if len(trimmed) > 0 {
 		p.note("Kinesis no longer knows the checkpoint of %s, so reading begins at the oldest record. "+

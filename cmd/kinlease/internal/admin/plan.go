@@ -57,7 +57,11 @@ func (a *App) newPlan(ctx context.Context, s *Stream, importing bool) (*Plan, er
 	if err != nil && (!importing || !missing(err)) { // an import creates the tables
 		return nil, err
 	}
-	return &Plan{stream: s, rows: r, importing: importing}, s.requireWhole(ctx, r.leases)
+	p := &Plan{stream: s, rows: r, importing: importing}
+	if r.stream.ARN != "" && r.stream.ID() != s.identity.ID() {
+		p.note("Stream %q has been recreated since the application last read it. What it had not read of the old one is gone.", s.Name)
+	}
+	return p, s.requireWhole(ctx, r.leases)
 }
 
 // aim names the plan's command, and resolves its position. A rerun of an
@@ -153,7 +157,9 @@ func (a *App) CreateTables(ctx context.Context) error {
 }
 
 func (a *App) beginChange(ctx context.Context, p *Plan) error {
-	stored, _, err := a.Store.EnsureStream(ctx, p.stream.identity)
+	want := p.stream.identity
+	want.Began = p.stream.Clock().Now()
+	stored, err := a.Store.EnsureStream(ctx, want, func() {}) // the plan has noted a recreation
 	if err == nil && stored.ID() != p.stream.identity.ID() {
 		err = fmt.Errorf("stream %q has been recreated since the plan was made", stored.Name)
 	}

@@ -77,25 +77,25 @@ func (a *App) takeSeat(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
+	last, err := a.Store.Plan(ctx)
+	if err != nil {
+		return err
+	}
 	if seat.Holder != id {
 		if i := slices.IndexFunc(clients, func(c model.Client) bool { return c.ID != id }); i >= 0 {
 			return a.stillLive(clients[i].Name)
 		}
-		if seat, err = a.Store.Elect(ctx, id, seat); err != nil {
+		if seat, err = a.Store.Elect(ctx, id, seat, last.Term); err != nil {
 			return err
 		} else if seat.Holder != id {
 			return a.stillLive(seat.Holder)
 		}
 	}
-	last, err := a.Store.Plan(ctx)
-	if err != nil {
-		return err
-	}
-	empty := model.Plan{Version: max(last.Version, seat.PlanVersion) + 1}
-	if err := a.Store.WritePlan(ctx, empty, last.Version, seat.Term); errors.Is(err, model.ErrPlanChanged) {
+	empty := model.Plan{Version: max(last.Version, seat.PlanVersion) + 1, Term: seat.Term}
+	if err := a.Store.WritePlan(ctx, empty, last.Version); errors.Is(err, model.ErrPlanChanged) {
 		return fmt.Errorf("%w, so no position was changed: run the command again", err)
 	} else if err != nil {
 		return err
 	}
-	return a.Store.Announce(ctx, seat, empty.Version)
+	return a.Store.Announce(ctx, seat, model.Leader{PlanVersion: empty.Version})
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -20,6 +21,8 @@ type Status struct {
 	Clients []ClientStatus `json:"clients"`
 	Streams []StreamStatus `json:"streams"`
 	Trouble []string       `json:"trouble"`
+
+	stalled map[string]bool // by the name that a client's row gives a shard
 }
 
 // ClientStatus is one member of the fleet.
@@ -105,7 +108,7 @@ func (in *Inspector) Inspect(ctx context.Context) (*Status, error) {
 	if err := in.fleet.read(ctx); err != nil {
 		return nil, err
 	}
-	status := &Status{App: in.App.Name, Clients: []ClientStatus{}, Streams: []StreamStatus{}, Trouble: []string{}}
+	status := &Status{App: in.App.Name, Clients: []ClientStatus{}, Streams: []StreamStatus{}, Trouble: []string{}, stalled: map[string]bool{}}
 	in.addClients(status)
 	for _, s := range in.Streams {
 		if r, ok := tables[s]; ok {
@@ -121,6 +124,17 @@ func (s *Status) trouble(format string, args ...any) {
 	s.Trouble = append(s.Trouble, fmt.Sprintf(format, args...))
 }
 
+// addStalls repeats what a client reports, in its own words.
+func (s *Status) addStalls(c model.Client) {
+	for _, name := range slices.Sorted(maps.Keys(c.Progress.Stalls)) {
+		s.stalled[name] = true
+		s.trouble("Client %q reports: %s", c.Name, c.Progress.Stalls[name])
+	}
+	if more := c.Progress.Stalled - len(c.Progress.Stalls); more > 0 {
+		s.trouble("Client %q reports %d more as stalled. Its log has them all.", c.Name, more)
+	}
+}
+
 func (in *Inspector) addClients(status *Status) {
 	w := in.fleet
 	slices.SortStableFunc(w.clients, func(a, b model.Client) int { return cmp.Compare(a.Name, b.Name) })
@@ -128,6 +142,9 @@ func (in *Inspector) addClients(status *Status) {
 		status.Clients = append(status.Clients, ClientStatus{
 			ID: c.ID, Name: c.Name, State: w.life[c.ID], Leader: c.ID == w.leader.Holder, Leaving: c.Leaving,
 		})
+		if w.life[c.ID] != Silent {
+			status.addStalls(c)
+		}
 		switch {
 		case w.life[c.ID] == Silent:
 			status.trouble("Client %q has stopped beating. A live client evicts it and takes its shards.", c.Name)
@@ -135,6 +152,8 @@ func (in *Inspector) addClients(status *Status) {
 			status.trouble("Client %q is not understood: %v.", c.Name, c.Unusable)
 		case len(c.CannotRead) > 0:
 			status.trouble("Client %q cannot read %s. Its log has the cause.", c.Name, strings.Join(c.CannotRead, ", "))
+		case c.CannotClaim:
+			status.trouble("Client %q cannot claim leases. Its log has the cause.", c.Name)
 		case len(c.Declined) > 0:
 			status.trouble("Client %q declines %s: a handler is stuck or a hook refuses.", c.Name, strings.Join(c.Declined, ", "))
 		}
@@ -158,12 +177,21 @@ func (in *Inspector) addStream(ctx context.Context, status *Status, s *Stream, r
 	}
 	now := s.Clock().Now()
 	stream := StreamStatus{Name: s.Name, ARN: s.identity.ARN, Time: now.UTC().Truncate(time.Second), Shards: make([]ShardStatus, len(s.shards))}
-	readable := lineage.Readable(s.lineage(func(shard model.Shard) bool { return r.leases[shard.ID].Finished }))
+	// A shard that closed before the start position never gets a lease.
+	skipped := map[string]bool{}
+	for id, lease := range r.leases {
+		if lease.Epoch > 0 && !r.stream.Start.IsZero() && !skipped[id] {
+			maps.Copy(skipped, s.ancestors(id))
+		}
+	}
+	isFinished := func(id string) bool { return r.leases[id].Finished || r.leases[id].Epoch == 0 && skipped[id] }
+	readable := lineage.Readable(s.lineage(func(shard model.Shard) bool { return isFinished(shard.ID) }))
 	var active []*ShardStatus
 	for i, id := range s.shardIDs() {
 		lease, shard := r.leases[id], &stream.Shards[i]
 		at := lease.Checkpoint
 		*shard = ShardStatus{ID: id, State: unowned, Parents: s.shards[id].Parents, Epoch: lease.Epoch, Sequence: at.Sequence, Sub: at.Sub}
+		shard.Trouble = status.stalled[model.DeclinedName(s.Name, id)]
 		if !at.Arrival.IsZero() {
 			shard.CheckpointAge = seconds(now.Sub(at.Arrival))
 		}
@@ -173,7 +201,7 @@ func (in *Inspector) addStream(ctx context.Context, status *Status, s *Stream, r
 			status.Clients[owner].Shards++
 		}
 		switch _, isReadable := slices.BinarySearch(readable, id); {
-		case lease.Finished:
+		case isFinished(id):
 			shard.State = finished
 			continue
 		case owner >= 0 && status.Clients[owner].State != Silent:

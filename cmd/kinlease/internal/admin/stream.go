@@ -89,13 +89,20 @@ func (s *Stream) requireWhole(ctx context.Context, leases map[string]model.Lease
 		}
 	}
 	return inParallel(ctx, slices.Collect(maps.Keys(known.Gone)), func(ctx context.Context, id string) error {
-		return patiently(ctx, func() error {
-			exists, err := s.Exists(ctx, id)
-			if exists {
-				return incomplete
-			}
+		var answer source.Existence
+		if err := patiently(ctx, func() (err error) { answer, err = s.Exists(ctx, id); return err }); answer != source.Present {
 			return err
+		}
+		// Kinesis may give an iterator for a shard that has expired, too.
+		expired := false
+		_, err := s.peek(ctx, source.ReadSpec{ShardID: id}, source.Hints{}, func(page *source.Page) bool {
+			expired = page.Ended && page.Count == 0
+			return page.Count > 0
 		})
+		if err == nil && !expired {
+			return incomplete
+		}
+		return err
 	})
 }
 
@@ -142,7 +149,7 @@ const maxPeeks = 4
 // peek asks for the next record until found accepts a page or the shard's tip
 // is reached. It reports whether either happened.
 func (s *Stream) peek(ctx context.Context, from source.ReadSpec, hints source.Hints, found func(*source.Page) bool) (bool, error) {
-	from.Budget = s.budget
+	from.Budget = s.budget.Account()
 	polling := kinesis.Config{Interval: 200 * time.Millisecond, MaxRecords: 1}
 	if from.Checkpoint.Partial {
 		polling.MaxRecords = 2 // the first is the checkpoint's own

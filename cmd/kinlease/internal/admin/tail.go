@@ -43,7 +43,7 @@ func (s *Stream) Tail(ctx context.Context, t Tail) error {
 	if err != nil {
 		return err
 	}
-	from := source.ReadSpec{Unpack: true, Budget: s.budget}
+	from := source.ReadSpec{Unpack: true, Budget: s.budget.Account()}
 	if from.Start, err = t.From.resolve(s); err != nil {
 		return err
 	}

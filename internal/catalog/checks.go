@@ -1,0 +1,113 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/kinlease/kinlease/internal/health"
+	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/source"
+)
+
+const (
+	// Kinesis is asked about this many shards at once, and in one refresh.
+	parallelChecks, maxChecks = 16, 256
+	// settleAfter is longer than a listing is expected to leave out a shard that has not expired.
+	settleAfter = 15 * time.Second
+)
+
+// checkShards asks Kinesis about the shards that the listing leaves in doubt, and completes it.
+func (l *Lister) checkShards(ctx context.Context, last model.Listing, next *model.Listing) {
+	next.Missing, next.Present = map[string]bool{}, map[string]bool{}
+	doubted, unsureSince := l.doubtedShards(last, *next), map[string]time.Time{}
+	var ask []string
+	for id := range doubted {
+		if last.Missing[id] {
+			next.Missing[id] = true
+		} else if len(ask) < maxChecks {
+			ask = append(ask, id)
+		}
+	}
+	answers := l.ask(ctx, ask)
+	for id := range doubted {
+		_, listed := next.Shards[id]
+		unsureSince[id] = cmp.Or(l.unsureSince[id], time.Now())
+		settled := time.Since(unsureSince[id]) >= settleAfter
+		// What Kinesis answers for an expired shard is not documented.
+		switch answer := answers[id]; {
+		case answer == source.Absent, answer == source.Refused && settled:
+			next.Missing[id] = true
+		case answer == source.Present && !listed && settled && last.Shards[id].ID == "":
+			next.Shards[id] = model.Shard{ID: id} // reading it will show its end
+			fallthrough
+		case answer == source.Present:
+			next.Present[id] = true
+		}
+		if shard, ok := last.Shards[id]; ok && !listed && !next.Missing[id] { // listed until it is proved missing
+			next.Shards[id] = shard
+		}
+	}
+	for id := range last.Present {
+		if _, listed := next.Shards[id]; (listed || doubted[id]) && !next.Missing[id] {
+			next.Present[id] = true
+		}
+	}
+	for id := range last.Missing { // an old listing may go on showing it
+		if _, listed := next.Shards[id]; listed && last.Shards[id].ID != "" {
+			next.Missing[id] = true
+		}
+	}
+	l.unsureSince = unsureSince
+}
+
+// doubtedShards returns those that are known of but not listed, and those that the planner asked about.
+func (l *Lister) doubtedShards(last, next model.Listing) map[string]bool {
+	doubted := map[string]bool{}
+	unlessListed := func(shardIDs ...string) {
+		for _, id := range shardIDs {
+			if _, listed := next.Shards[id]; !listed {
+				doubted[id] = true
+			}
+		}
+	}
+	for _, shard := range next.Shards {
+		unlessListed(shard.Parents...)
+	}
+	for id, shard := range last.Shards {
+		unlessListed(id)
+		unlessListed(shard.Parents...)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, id := range l.doubted {
+		doubted[id] = true
+	}
+	return doubted
+}
+
+// ask stops at the first failure.
+func (l *Lister) ask(ctx context.Context, shardIDs []string) map[string]source.Existence {
+	found := map[string]source.Existence{}
+	var err error
+	for batch := range slices.Chunk(shardIDs, parallelChecks) {
+		answers, errs := make([]source.Existence, len(batch)), make([]error, len(batch))
+		var checks sync.WaitGroup
+		for i, id := range batch {
+			checks.Go(func() { answers[i], errs[i] = l.entry.Source.Exists(ctx, id) })
+		}
+		checks.Wait()
+		for i, id := range batch {
+			found[id] = answers[i]
+		}
+		if err = cmp.Or(errs...); err != nil {
+			break
+		}
+	}
+	if ctx.Err() == nil && len(shardIDs) > 0 {
+		l.monitor.Observe(health.ShardChecks, l.subject(), err)
+	}
+	return found
+}

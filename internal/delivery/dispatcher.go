@@ -1,0 +1,41 @@
+package delivery
+
+// dispatcher is a way of grouping records into handler calls.
+type dispatcher interface {
+	// next waits for a page; nil means that there are no more to deliver.
+	next() *page
+	// dispatch reports whether it admitted all the page's records.
+	dispatch(*page) bool
+	// finish completes the calls that are still due.
+	finish()
+}
+
+func (d *Delivery[R]) newDispatcher() dispatcher {
+	switch c := d.config; {
+	case c.Batch != nil:
+		return &batcher[R]{intake: d.intake, caller: d.caller, limits: *c.Batch, budget: c.Budget, hold: c.Budget.Empty()}
+	case c.KeyConcurrency > 1:
+		return newKeyed(d.intake, d.caller, c.KeyConcurrency, c.DrainTimeout)
+	}
+	return &sequential[R]{intake: d.intake, caller: d.caller}
+}
+
+func (d *Delivery[R]) deliverPages() End {
+	calls := d.newDispatcher()
+	defer calls.finish()
+	dispatch := func(p *page) bool {
+		defer p.release()
+		return calls.dispatch(p)
+	}
+	for p := calls.next(); p != nil && dispatch(p); p = calls.next() {
+		if !p.ReadUntil.IsZero() {
+			d.ledger.Note(p.ReadUntil)
+		}
+		if p.Ended {
+			return ShardEnded
+		} else if p.Stopped {
+			return StopReached
+		}
+	}
+	return Drained
+}

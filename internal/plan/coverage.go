@@ -1,0 +1,121 @@
+package plan
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/kinlease/kinlease/internal/model"
+)
+
+// Coverage is the leader's side of the progress watch. Each client watches the shards
+// that stay with it. The leader times those that no client vouches for: ones that nobody
+// holds, or that pass from client to client and never advance. The zero value is ready.
+type Coverage struct {
+	shards     map[model.LeaseKey]*covered
+	beats      map[string]int64 // by client id, at the last pass
+	noRoom     map[model.LeaseKey]bool
+	incomplete map[string]Wait // by stream name
+}
+
+type covered struct {
+	holder  string
+	version int64       // of the plan that first named the holder
+	lease   model.Lease // as last read
+	since   time.Time   // when the shard was last known to be well
+}
+
+// Wait is a shard, or without a ShardID a stream, that is not known to be read.
+type Wait struct {
+	model.LeaseKey
+	Stream string
+	Since  time.Time
+	Cause  error
+}
+
+// Decided takes in a decision, and the leases that it was made from.
+func (c *Coverage) Decided(d Decision, leases map[model.LeaseKey]model.Lease, now time.Time) {
+	c.follow(d.Plan, now)
+	c.noRoom = d.NoRoom
+	for key, shard := range c.shards {
+		lease := leases[key]
+		if lease.Checkpoint != shard.lease.Checkpoint || lease.ReadUntil.After(shard.lease.ReadUntil) {
+			shard.since = now
+		}
+		shard.lease = lease
+	}
+	incomplete := map[string]Wait{}
+	for name, planned := range d.Plan.Streams {
+		wait, waited := c.incomplete[name]
+		if why, judged := d.Incomplete[name]; why != nil && !waited {
+			incomplete[name] = Wait{model.LeaseKey{StreamID: planned.ID()}, name, now, why}
+		} else if waited && (why != nil || !judged) {
+			incomplete[name] = wait
+		}
+	}
+	c.incomplete = incomplete
+}
+
+func (c *Coverage) follow(p model.Plan, now time.Time) {
+	shards := make(map[model.LeaseKey]*covered, len(c.shards))
+	for _, planned := range p.Streams {
+		id := planned.ID()
+		for shardID, holder := range planned.Shards {
+			key := model.LeaseKey{StreamID: id, ShardID: shardID}
+			shard := cmp.Or(c.shards[key], &covered{since: now})
+			if shard.holder != holder {
+				shard.holder, shard.version = holder, p.Version
+			}
+			shards[key] = shard
+		}
+	}
+	c.shards = shards
+}
+
+// Waits takes one pass's rows of the clients, and returns what nobody has vouched for since atLeast.
+func (c *Coverage) Waits(p model.Plan, clients []model.Client, atLeast time.Duration, now time.Time) []Wait {
+	if c.shards == nil {
+		c.follow(p, now)
+	}
+	byID, before := make(map[string]*model.Client, len(clients)), c.beats
+	c.beats = make(map[string]int64, len(clients))
+	for i, client := range clients {
+		byID[client.ID], c.beats[client.ID] = &clients[i], client.Beat
+	}
+	waits := slices.Collect(maps.Values(c.incomplete))
+	for name, planned := range p.Streams {
+		id := planned.ID()
+		for shardID := range planned.Shards {
+			key := model.LeaseKey{StreamID: id, ShardID: shardID}
+			shard := c.shards[key]
+			vouches := func(clientID string, version int64) bool {
+				client := byID[clientID]
+				return client != nil && client.Beat != before[clientID] && client.PlanSeen >= version &&
+					(len(client.Progress.Unproven) == 0 || !slices.Contains(client.Progress.Unproven, model.DeclinedName(name, shardID)))
+			}
+			switch {
+			case shard == nil:
+			case shard.holder == "" && !c.noRoom[key], vouches(shard.holder, shard.version), vouches(shard.lease.Owner, 0):
+				shard.since = now
+			case now.Sub(shard.since) >= atLeast:
+				waits = append(waits, Wait{key, name, shard.since, whyUnread(byID[shard.holder], c.noRoom[key])})
+			}
+		}
+	}
+	return waits
+}
+
+var errNoRoom = fmt.Errorf("%w for it: add clients, or raise WithMaxShards", model.ErrNoRoom)
+
+func whyUnread(holder *model.Client, noRoom bool) error {
+	switch {
+	case noRoom:
+		return errNoRoom
+	case holder == nil:
+		return errors.New("its client is gone, and the leader has not been able to give it to another")
+	}
+	return fmt.Errorf("none of the clients that it was given to has read it; the latest is %q, whose log may say why", holder.Name)
+}
