@@ -24,6 +24,7 @@ type coordinator struct {
 	leader  *leader
 	shards  *shardSet
 	plan    model.Plan
+	alone   bool // no other client was seen in the last pass
 }
 
 // run returns once the membership has stopped working and holds no shard. It goes
@@ -38,6 +39,9 @@ func (c *coordinator) run() {
 	c.loop(ctx)
 	c.leader.stepDown()
 	if why := c.member.lapseCause(); why != nil {
+		if !c.alone { // the others take its shards, and answer for them
+			c.shards.watch.Follow(nil)
+		}
 		c.monitor.Report("the membership lapsed", health.Subject{}, fmt.Errorf("%w, with all this client's others: %w", ErrLeaseLost, why))
 	}
 	<-finished
@@ -112,6 +116,7 @@ func (c *coordinator) pass(ctx context.Context) (nextEviction time.Time, err err
 		return fleet.nextEviction, err
 	}
 	c.member.noteProgress()
+	c.alone = c.leader.elected() && len(fleet.clients) == 1
 	var leadErr error
 	c.plan, leadErr = c.leader.lead(ctx, fleet, c.plan)
 	c.shards.follow(ctx, c.plan)

@@ -33,7 +33,7 @@ func run(c *config, deliver delivery.Config[*Record], life *lifecycle, board *st
 	events := newEvents(c, cmp.Or(c.logger, slog.Default()).With("app", c.app, "client", name), life)
 	monitor, watch := events.monitor, progress.NewWatch(c.fleet.maxAge, c.streams)
 	watching, stopWatching := context.WithCancel(life.values)
-	watched := syncx.Go(func() { watchProgress(watching, watch, board, events, life, deliver.Pause) })
+	watched := syncx.Go(func() { watchProgress(watching, watch, board, events, deliver.Pause) })
 	defer func() { stopWatching(); <-watched }()
 
 	clients, store, err := c.connect(life.leaving)

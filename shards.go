@@ -131,7 +131,7 @@ func (s *shardSet) follow(ctx context.Context, p model.Plan) {
 		s.followShard(shard, p.Streams[shard.status.Stream.Name])
 	}
 	state.Changes = s.changes
-	if s.member.working.Err() == nil {
+	if s.member.lapseCause() == nil {
 		s.watch.Follow(s.assignments(p, held))
 	}
 	// The owner of a shard that we gain waits to hear that we have seen the plan.
@@ -177,7 +177,9 @@ func (s *shardSet) cannotRead(stream string) bool {
 func (s *shardSet) assignments(p model.Plan, held plan.Held) map[model.LeaseKey]progress.Assignment {
 	assignments := make(map[model.LeaseKey]progress.Assignment, len(s.running))
 	for name, id := range held.Streams {
-		if p.Streams[name].ID() != id {
+		if held.Stopping {
+			break
+		} else if p.Streams[name].ID() != id {
 			assignments[model.LeaseKey{StreamID: name}] = progress.Assignment{Stream: name}
 			continue
 		}

@@ -114,7 +114,7 @@ func (b *statusBoard) remove(shard *progress.Shard) {
 }
 
 // watchProgress reports stalls until ctx ends. It has a goroutine of its own, since any other may be what is stuck.
-func watchProgress(ctx context.Context, watch *progress.Watch, board *statusBoard, events *events, life *lifecycle, pause *syncx.Gate) {
+func watchProgress(ctx context.Context, watch *progress.Watch, board *statusBoard, events *events, pause *syncx.Gate) {
 	board.setRun(watch, events)
 	defer board.setRun(nil, nil)
 	defer events.flush(true)
@@ -129,9 +129,7 @@ func watchProgress(ctx context.Context, watch *progress.Watch, board *statusBoar
 			member.beatNow.Notify()
 		}
 		for _, stall := range stalls {
-			if life.stopping.Err() == nil {
-				events.report("reading has stalled", troubleEvent(stall))
-			}
+			events.report("reading has stalled", troubleEvent(stall))
 		}
 		events.flush(false)
 	}

@@ -54,6 +54,8 @@ type Result struct {
 	Code string
 	// Records and Bytes count the Kinesis records returned, and their data and keys.
 	Records, Bytes int
+	// Lag is the MillisBehindLatest that came with them.
+	Lag time.Duration
 	// ReadUnits and WriteUnits are the DynamoDB capacity used.
 	ReadUnits, WriteUnits float64
 }

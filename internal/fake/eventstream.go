@@ -74,7 +74,7 @@ func (e *eventStream) advance() {
 	if failure, ok := errors.AsType[*kinesis.Error](err); ok && refusal.Code == "" {
 		refusal = Error{Code: failure.Code, Message: failure.Message}
 	}
-	s.report(Result{Call: e.call, Fault: fault, Applied: true, Code: refusal.Code, Records: event.Records, Bytes: event.Bytes})
+	s.report(Result{Call: e.call, Fault: fault, Applied: true, Code: refusal.Code, Records: event.Records, Bytes: event.Bytes, Lag: event.Lag})
 	e.call.EventsSent++
 	if e.err = s.sleep(fault.patience(e.ctx), s.latency[Kinesis]/2+fault.Delay+fault.ReplyDelay); e.err != nil {
 		return

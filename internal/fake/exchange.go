@@ -98,7 +98,7 @@ func (s *Server) apply(call Call, fault Fault) (out reply) {
 	switch call.Service {
 	case Kinesis:
 		r := s.Kinesis.Handle(call.request)
-		result.Code, result.Records, result.Bytes = r.Code, r.Records, r.Bytes
+		result.Code, result.Records, result.Bytes, result.Lag = r.Code, r.Records, r.Bytes, r.Lag
 		out = reply{status: r.Status, body: r.Body, length: r.Length, subscription: r.Subscription, delay: r.Delay}
 	case DynamoDB:
 		r := s.DB.Handle(call.Operation, call.Body, fault.Stale)

@@ -56,7 +56,7 @@ type cursor struct {
 // lastReply is what the next reply is compared with.
 type lastReply struct {
 	lag     time.Duration
-	atTip   time.Time // it had no lag, and was made after this
+	atTip   time.Time // the last one with no lag was made after this
 	starved int       // in a row
 }
 
@@ -189,7 +189,7 @@ func (c *cursor) advance(r reply.Reply, a arrival) (page *source.Page, cut bool,
 func (c *cursor) reachesEnd(r reply.Reply) (bool, error) {
 	bare, empty, suspected := r.NextIterator == "", len(r.Records) == 0, c.ended
 	atTip := r.HasLag && r.MillisBehind == 0
-	c.ended = bare && atTip
+	c.ended = bare && atTip || suspected && empty && !bare && !atTip // a new iterator may cross an empty stretch first
 	switch {
 	case bare && r.HasChildren, suspected && empty && atTip && (r.HasChildren || bare && c.hints.Closed):
 		return true, nil
@@ -249,7 +249,7 @@ func (c *cursor) noteTip(r reply.Reply, madeAfter time.Time, page *source.Page) 
 	if c.stop.IsZero() && c.hints.Awaited.IsZero() {
 		before = madeAfter
 	}
-	if c.last.atTip = (time.Time{}); !r.HasLag || r.MillisBehind > 0 || page.Ended || c.hints.Closed || r.HasChildren {
+	if !r.HasLag || r.MillisBehind > 0 || page.Ended || c.hints.Closed || r.HasChildren {
 		return
 	}
 	if c.last.atTip = madeAfter; len(r.Records) == 0 && !before.IsZero() {

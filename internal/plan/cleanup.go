@@ -44,8 +44,8 @@ func (s Snapshot) addCleanup(d *Decision) {
 			lease := s.lease(id, shardID)
 			if _, listed := listing.Shards[shardID]; !listed {
 				d.Check[name] = append(d.Check[name], shardID)
-			} else if since := s.owedSince(listing, shardID, owed); lease.Covers().IsZero() && lease.Checkpoint.IsZero() &&
-				!s.isLive(lease.Owner) && !since.IsZero() && listing.At.Add(firstReadWithin).Sub(since) > listing.Stream.Retention {
+			} else if since := s.owedSince(listing, shardID, owed); neverRead(lease) &&
+				!since.IsZero() && listing.At.Add(firstReadWithin).Sub(since) > listing.Stream.Retention {
 				d.Gaps = append(d.Gaps, Finding{lease.LeaseKey, name, "has never been read, and may no longer reach back to where it should begin"})
 			}
 		}
@@ -59,6 +59,8 @@ func (s Snapshot) addCleanup(d *Decision) {
 		}
 	}
 }
+
+func neverRead(lease model.Lease) bool { return lease.Checkpoint.IsZero() && lease.ReadUntil.IsZero() }
 
 func (s Snapshot) addDeletions(name string, listing model.Listing, c *Cleanup) {
 	for key, lease := range s.Leases {

@@ -171,7 +171,6 @@ func TestWhichLeasesAreDeletedAndWhichAreGaps(t *testing.T) {
 		}, 1, 0},
 		"the start has expired": {func(s *Snapshot) {
 			s.editListing(func(l *model.Listing) { l.Stream.Start = now.Add(-25 * time.Hour) })
-			s.Clients = nil
 		}, 0, 2},
 	} {
 		s := settled()

@@ -128,7 +128,9 @@ func (s Snapshot) lineageOf(listing model.Listing, before model.StreamPlan) (kno
 		}
 	}
 	for shardID := range before.Shards {
-		if s.lease(id, shardID).Epoch > 0 { // a plan alone proves nothing: the leases may have been replaced
+		// A plan alone proves nothing: the leases may have been replaced. And a shard that
+		// has never been read is not given out before a listing has shown whether it has a gap.
+		if lease := s.lease(id, shardID); lease.Epoch > 0 && (listing.Shards != nil || !neverRead(lease) || s.isLive(lease.Owner)) {
 			known.Readable[shardID] = true
 			assumeFinished(shardID)
 		}

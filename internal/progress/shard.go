@@ -203,7 +203,7 @@ func (s *Shard) Describe() health.Subject {
 type look struct {
 	// The counts are since the claim.
 	acknowledged, calls, caughtUp, checkpoints int64
-	idle, excused, awaitsMemory                bool
+	held, idle, excused, awaitsMemory          bool
 	cause                                      Cause
 	record                                     *source.Record
 }
@@ -218,6 +218,7 @@ func (s *Shard) look(now time.Time) look {
 		c = s.delivery.Condition()
 	}
 	l := look{acknowledged: c.Acknowledged, calls: c.Calls, caughtUp: s.caughtUp, checkpoints: s.checkpoints, idle: c.Idle, cause: s.cause}
+	l.held = s.epoch > 0 && !s.ended && s.blockedSince.IsZero()
 	switch {
 	case s.ended || !s.blockedSince.IsZero():
 	case c.Cause != nil:

@@ -181,7 +181,7 @@ func (w *Watch) signs(paused bool, now time.Time) map[model.LeaseKey]health.Sign
 		switch {
 		case s.update(now):
 			signs[key] = health.Advanced
-		case s.last.excused || paused && key.ShardID != "":
+		case s.last.excused || paused && s.last.held:
 			signs[key] = health.Excused
 		default:
 			signs[key] = health.Still

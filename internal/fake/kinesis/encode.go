@@ -4,6 +4,7 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+	"time"
 	"unicode/utf8"
 
 	"github.com/segmentio/asm/base64"
@@ -22,7 +23,7 @@ func (b batch) reply(lag int64, fields []byte) Reply {
 	head = strconv.AppendInt(append(head, `"MillisBehindLatest":`...), lag, 10)
 	head = append(head, `,"Records":[`...)
 	body := &batchReader{batch: b, position: b.from, buffer: head}
-	return Reply{Status: http.StatusOK, Body: body, Length: body.measure(), Records: b.to - b.from, Bytes: b.bytes}
+	return Reply{Status: http.StatusOK, Body: body, Length: body.measure(), Records: b.to - b.from, Bytes: b.bytes, Lag: time.Duration(lag) * time.Millisecond}
 }
 
 // batchReader encodes records as they are read, so that a reply in flight holds

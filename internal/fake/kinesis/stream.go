@@ -83,6 +83,15 @@ func (s *Service) creationTime(name string) time.Time {
 	return created
 }
 
+// Created returns a stream's creation time.
+func (s *Service) Created(name string) (created time.Time, err error) {
+	err = s.withStream(name, func(st *stream) error {
+		created = st.created
+		return nil
+	})
+	return created, err
+}
+
 // DeleteStream removes a stream at once. A stream created under the same name
 // has a later creation time and refuses the old iterators and sequence numbers.
 func (s *Service) DeleteStream(name string) error {

@@ -33,6 +33,8 @@ type Reply struct {
 	Code string
 	// Records and Bytes count the records in Body, and their data and keys.
 	Records, Bytes int
+	// Lag is the MillisBehindLatest in Body.
+	Lag time.Duration
 	// Subscription takes the place of Body after a successful SubscribeToShard.
 	Subscription *Subscription
 	// Delay is how long the reply is held back.

@@ -26,7 +26,7 @@ const (
 
 var actions = []action{
 	{"join", planned, func(w *world, _ *client, _ time.Duration) { w.join() }},
-	{"cancel", planned, func(_ *world, c *client, _ time.Duration) { c.leaving = true; c.cancel() }},
+	{"cancel", planned, func(_ *world, c *client, _ time.Duration) { c.stop() }},
 	{"Shutdown", planned, shutDown},
 	{"deploy", planned, func(w *world, c *client, lasts time.Duration) { shutDown(w, c, lasts); w.join() }},
 	{"split", planned, split},
@@ -57,7 +57,7 @@ var actions = []action{
 		w.after(lasts, func() { w.server.Kinesis.SetIteratorLife(5 * time.Minute) })
 	}},
 	{"clock jump", benign, func(w *world, _ *client, lasts time.Duration) {
-		w.clockOffset += lasts.Truncate(producerTick)
+		w.clockOffset += lasts.Truncate(w.tick)
 		w.server.SetClockOffset(w.clockOffset)
 	}},
 	{"odd listings", benign, oddListings},
@@ -77,6 +77,7 @@ var actions = []action{
 
 func shutDown(w *world, c *client, _ time.Duration) {
 	c.leaving = true
+	c.note(event{kind: stopping})
 	w.busy.Add(1)
 	go func() {
 		defer w.busy.Add(-1)
@@ -157,7 +158,7 @@ func oddListings(w *world, _ *client, lasts time.Duration) {
 
 func (w *world) inject(lasts time.Duration, decide func(fake.Call) fake.Fault) {
 	w.after(lasts, w.server.Inject(func(call fake.Call) fake.Fault {
-		if _, dead := w.dead.Load(call.Caller); dead { // no other fault may let its calls through
+		if w.isDead(call.Caller) { // no other fault may let its calls through
 			return fake.Fault{Break: fake.Reset}
 		}
 		return decide(call)
@@ -193,14 +194,15 @@ func isWrite(call fake.Call) bool {
 }
 
 // maySpoil keeps benign faults benign, whatever the dice say and however many
-// overlap: a client loses at most one write to the clients table in half a second.
+// overlap: a client loses at most one write to the clients table in half a second,
+// or in a long scenario, whose heartbeats are rarer, one in all the time that a fault lasts.
 func (w *world) maySpoil(call fake.Call) bool {
 	if call.Table != clientsTable || !isWrite(call) {
 		return true
 	}
 	w.calls.Lock()
 	defer w.calls.Unlock()
-	if time.Since(w.spoiled[call.Caller]) < 500*ms {
+	if since := time.Since(w.spoiled[call.Caller]); since < 500*ms || w.long && since < 8*time.Second {
 		return false
 	}
 	w.spoiled[call.Caller] = time.Now()
@@ -208,12 +210,6 @@ func (w *world) maySpoil(call fake.Call) bool {
 }
 
 func crash(w *world, c *client, _ time.Duration) {
-	w.server.Inject(func(call fake.Call) fake.Fault {
-		if call.Caller == c.name {
-			return fake.Fault{Break: fake.Reset}
-		}
-		return fake.Fault{}
-	})
 	w.dead.Store(c.name, true)
 	w.add(event{kind: crashed, client: c.profile})
 	c.leaving = true
@@ -238,6 +234,8 @@ func freeze(w *world, c *client, lasts time.Duration) {
 func (w *world) cut(c *client, from fake.Service, lasts time.Duration) {
 	if from == fake.DynamoDB {
 		c.note(event{kind: cutOff, lasts: lasts})
+	} else {
+		c.note(event{kind: isolated, lasts: lasts})
 	}
 	how := pick(w.plot, fake.Reset, fake.Silence, fake.ReplyReset, fake.ReplySilence)
 	w.inject(lasts, func(call fake.Call) fake.Fault {

@@ -4,7 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
+	"maps"
+	"strings"
 	"time"
 
 	"github.com/kinlease/kinlease"
@@ -17,13 +18,24 @@ type violation struct {
 	after           int // how many events had happened
 }
 
+// rules is what the checker is told of a scenario.
+type rules struct {
+	climate   climate
+	retention time.Duration
+	// delays is the sum of those in AWS's answers, which no client can shorten.
+	delays time.Duration
+	// mayStick says that an answer can stop a shard for good. A report of that will do.
+	mayStick bool
+}
+
 // checker replays a history. It may rely on the order of events, but never on
 // which of two goroutines runs first.
 type checker struct {
-	climate    climate
+	rules
 	counts     map[string]int
 	violations []violation
 	seen       int
+	now        time.Duration
 
 	records   []*fate
 	lastOfKey map[string]*fate
@@ -32,39 +44,68 @@ type checker struct {
 	clients   map[string]*clientState
 	repeats   []repeat
 	coverage  time.Duration // how long a readable shard may go unowned; zero while that is not judged
+
+	longest    profile                  // the longest of each period, over all clients
+	firstClaim map[string]time.Duration // by incarnation
+	// tampered ends the verdicts on owners and repeats, which rest on the tables. Those on loss go on.
+	tampered                     bool
+	hinderedUntil, troubledUntil time.Duration
+	stuck                        bool // the run ended with a reported stall that it was allowed
 }
 
 // fate is what has become of a record.
 type fate struct {
 	record
-	index    int   // in its shard
-	previous *fate // of the same key
-	acked    bool
-	tenure   *tenure // that last delivered it
+	at               time.Duration
+	index            int   // in its shard
+	previous         *fate // of the same key
+	delivered, acked bool
+	maySkip          bool // it has failed at a client that skips failures
+	skipReported     bool
+	gapReported      bool
+	tenure           *tenure // that last delivered it
+}
+
+// delivery is a record in the hands of one lease's holder.
+type delivery struct {
+	client *profile
+	epoch  int64
+	record *fate
 }
 
 type shardState struct {
+	name         shardName
 	parents      []shardName
+	closedAt     time.Duration
 	closed       bool
+	deletedAt    time.Duration // with its stream; zero if it was not
 	records      []*fate
+	unanswered   map[delivery]time.Duration // since when
 	lease        leaseRow
-	stored       int // how many records the checkpoint covers
+	dropped      bool // its lease has been deleted
+	stored       int  // how many records the checkpoint covers
 	tenures      map[int64]*tenure
+	lastHolder   string
 	unowned      bool
 	unownedSince time.Duration
+	watch        watch
 }
 
 type clientState struct {
-	gone, crashed bool
-	paused        bool
-	pausedAt      time.Duration
-	cutOffUntil   time.Duration // zero if it never was
+	*profile
+	stopping, gone, crashed bool
+	mayFail                 bool // its Run may return any error
+	paused                  bool
+	pausedAt                time.Duration
+	joinedAt                time.Duration // for the first time; zero until then
+	// Each is zero if it never happened.
+	cutOffUntil, isolatedUntil, hookHungUntil time.Duration
 }
 
-func newChecker(climate climate, counts map[string]int) *checker {
+func newChecker(r rules, counts map[string]int) *checker {
 	return &checker{
-		climate: climate, counts: counts, lastOfKey: map[string]*fate{}, shards: map[shardName]*shardState{},
-		members: map[string]string{}, clients: map[string]*clientState{},
+		rules: r, counts: counts, lastOfKey: map[string]*fate{}, shards: map[shardName]*shardState{},
+		members: map[string]string{}, clients: map[string]*clientState{}, firstClaim: map[string]time.Duration{},
 	}
 }
 
@@ -72,168 +113,204 @@ func (c *checker) blame(verdict string, shard shardName, format string, args ...
 	c.violations = append(c.violations, violation{verdict, fmt.Sprintf(format, args...), shard, c.seen})
 }
 
+// client returns a blank state, which is not kept, for a name that never started.
 func (c *checker) client(name string) *clientState {
-	if c.clients[name] == nil {
-		c.clients[name] = &clientState{}
+	if state := c.clients[name]; state != nil {
+		return state
 	}
-	return c.clients[name]
+	return &clientState{}
+}
+
+func (c *checker) record(id int) *fate {
+	if id < 0 || id >= len(c.records) {
+		return nil
+	}
+	return c.records[id]
 }
 
 func (c *checker) read(events []*event) {
 	for _, e := range events {
+		c.advance(e.at)
 		c.seen++
+		if c.isMislabelled(e) {
+			c.counts["deliveries under a deleted stream's id"]++
+			continue
+		}
+		if e.shard != "" && e.kind != created && c.shards[e.shard] == nil {
+			if e.kind == called {
+				c.blame("stray record", e.shard, "there is no such shard")
+			}
+			continue // a plan may name a shard of the stream's predecessor
+		}
 		c.apply(e)
-		if e.ids == nil && e.kind != inspected {
+		if e.ids == nil && e.kind != inspected && e.kind != answered {
 			c.checkCoverage(e.at)
 		}
 	}
 }
 
+// isMislabelled is true of a recreated stream's records that come before the client has learned of
+// that, as docs/guarantees.md allows. They count for nothing, and so must come again.
+func (c *checker) isMislabelled(e *event) bool {
+	if len(e.ids) == 0 || c.record(e.ids[0]) == nil {
+		return false
+	}
+	from, claimed := c.record(e.ids[0]).shard.incarnation(), e.shard.incarnation()
+	return from != claimed && strings.HasPrefix(from, claimed)
+}
+
+// advance judges the time that has passed since the last event.
+func (c *checker) advance(now time.Duration) {
+	if now <= c.now {
+		return
+	}
+	c.now = now
+	for _, s := range c.shards {
+		c.timeOut(s)
+	}
+	c.checkStalls()
+}
+
 func (c *checker) apply(e *event) {
 	switch e.kind {
 	case created:
-		c.shards[e.shard] = &shardState{parents: e.parents, tenures: map[int64]*tenure{}}
+		c.shards[e.shard] = &shardState{
+			name: e.shard, parents: e.parents, tenures: map[int64]*tenure{}, unanswered: map[delivery]time.Duration{},
+			watch: watch{waitingSince: e.at, wellAt: e.at},
+		}
 		for _, parent := range e.parents {
-			c.shards[parent].closed = true
+			c.shards[parent].closed, c.shards[parent].closedAt = true, e.at
+		}
+	case deleted:
+		for name, s := range c.shards {
+			if name.incarnation() == e.stream {
+				s.deletedAt = e.at
+			}
 		}
 	case put:
 		s := c.shards[e.record.shard]
-		r := &fate{record: e.record, index: len(s.records), previous: c.lastOfKey[e.record.key]}
+		r := &fate{record: e.record, at: e.at, index: len(s.records), previous: c.lastOfKey[e.record.key]}
 		c.records, s.records, c.lastOfKey[r.key] = append(c.records, r), append(s.records, r), r
 		c.counts["records"]++
 	case joined:
 		c.members[e.member] = e.text
+		state := c.client(e.text)
+		state.joinedAt = cmp.Or(state.joinedAt, e.at)
 	case left:
 		delete(c.members, e.member)
 	case wrote:
 		c.checkWrite(e)
+	case dropped:
+		c.checkDrop(e)
 	case called:
 		c.checkCall(e)
-	case returned, failed, acked:
+	case returned, failed, acked, rejected:
 		c.noteAnswer(e)
 	case released:
 		c.checkRelease(e)
-	case crashed:
-		state := c.client(e.client.name)
-		state.gone, state.crashed = true, true
-	case cutOff:
-		state := c.client(e.client.name)
-		state.cutOffUntil = max(state.cutOffUntil, e.at+e.lasts)
-	case paused, resumed:
-		state := c.client(e.client.name)
-		state.paused, state.pausedAt = e.kind == paused, e.at
-	case exited:
-		state := c.client(e.client.name)
-		state.gone = true
-		if e.err != nil && (!errors.Is(e.err, kinlease.ErrDrainTimeout) || !e.client.impatient && state.cutOffUntil == 0) {
-			c.blame("unexpected error", "", "Run of %s returned: %v", e.client.name, e.err)
-		}
+	case answered:
+		c.noteReply(e)
+	case reported:
+		c.checkReport(e)
+	case lingered:
+		c.blame("false report", e.shard, "with faults over and all delivered, Status.Trouble of %s still has: %v", e.client.name, e.err)
 	case inspected:
 		// The reply in hand must be counted, and only one may stand outside the budget.
 		if e.buffered <= 0 || e.buffered > e.client.budget+e.largestReply {
 			c.blame("budget", "", "%s counts %d bytes during a handler call, with a budget of %d", e.client.name, e.buffered, e.client.budget)
 		}
+	case noted:
+		if e.fault {
+			c.troubledUntil = max(c.troubledUntil, e.at+e.lasts)
+		}
+	case hindered:
+		c.hinderedUntil = max(c.hinderedUntil, e.at+e.lasts)
+	case tampered, mislaid:
+		c.noteTampering(e.kind == tampered)
 	case calmed:
-		c.coverage = e.lasts
+		c.coverage = c.coverageBound()
+	default:
+		c.applyToClient(e)
 	}
 }
 
-func compareDecimals(a, b string) int { return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b)) }
-
-func (c *checker) checkWrite(e *event) {
-	s, row := c.shards[e.shard], e.lease
-	covered := 0
-	for _, r := range s.records {
-		order := compareDecimals(r.sequence, row.sequence)
-		if order < 0 || order == 0 && (!row.insideAggregate || int64(r.sub) <= row.sub) {
-			covered++
+func (c *checker) applyToClient(e *event) {
+	state := c.client(e.client.name)
+	switch e.kind {
+	case started:
+		p, l := e.client, &c.longest
+		c.clients[p.name] = &clientState{profile: p}
+		l.maxAge, l.check, l.scan, l.batchWait = max(l.maxAge, p.maxAge), max(l.check, p.check), max(l.scan, p.scan), max(l.batchWait, p.batchWait)
+	case stopping:
+		state.stopping = true
+		c.loseWitness(state)
+	case crashed:
+		state.crashed = true
+		c.noteEnd(state)
+	case exited:
+		c.noteEnd(state)
+		mayTimeOut := e.client.impatient || state.cutOffUntil > 0 || c.hinderedUntil > 0
+		if e.err != nil && !state.mayFail && (!errors.Is(e.err, kinlease.ErrDrainTimeout) || !mayTimeOut) {
+			c.blame("unexpected error", "", "Run of %s returned: %v", e.client.name, e.err)
 		}
-	}
-	if covered < s.stored || row.epoch < s.lease.epoch || s.lease.finished && !row.finished {
-		c.blame("checkpoint backwards", e.shard, "from %d records at epoch %d to %d at epoch %d", s.stored, s.lease.epoch, covered, row.epoch)
-	}
-	due := s.records[:covered]
-	if row.finished {
-		if due = s.records; !s.closed {
-			c.blame("checkpoint ahead", e.shard, "an open shard is marked finished")
-		}
-	}
-	if i := slices.IndexFunc(due, func(r *fate) bool { return !r.acked }); i >= 0 {
-		c.blame("checkpoint ahead", e.shard, "it passes record %d, which is not acknowledged", due[i].id)
-	}
-	if row.epoch > s.lease.epoch {
-		s.tenures[row.epoch] = &tenure{
-			epoch: row.epoch, client: c.members[row.owner], claimedAt: e.at, from: covered,
-			running: map[string]int{}, highest: map[string]int{},
-		}
-		c.counts["leases claimed"]++
-	}
-	if row.insideAggregate {
-		c.counts["checkpoints inside an aggregate"]++
-	}
-	s.lease, s.stored = row, covered
-}
-
-// coverageBound is the design's 4T and a drain for planned changes. After faults it
-// is A + 4T, from when a call that fell silent has timed out and been repeated.
-func coverageBound(climate climate, maxAge, check time.Duration) time.Duration {
-	const drain, silentCall = 3 * time.Second, 3 * time.Second
-	if climate == planned {
-		return 4*check + drain
-	}
-	return maxAge + 4*check + silentCall
-}
-
-func (c *checker) readable(s *shardState) bool {
-	return !s.lease.finished && !slices.ContainsFunc(s.parents, func(p shardName) bool { return !c.shards[p].lease.finished })
-}
-
-func (c *checker) checkCoverage(now time.Duration) {
-	if c.coverage == 0 {
-		return
-	}
-	for name, s := range c.shards {
-		if s.unowned && now-s.unownedSince > c.coverage {
-			c.blame("unowned", name, "it has had no owner since %s, and the bound is %s", s.unownedSince, c.coverage)
-			s.unowned = false
-		}
-		owner, member := c.members[s.lease.owner]
-		unowned := c.readable(s) && (!member || c.client(owner).gone)
-		if unowned && !s.unowned {
-			s.unownedSince = now
-		}
-		s.unowned = unowned
+	case cutOff:
+		state.cutOffUntil = max(state.cutOffUntil, e.at+e.lasts)
+		c.loseWitness(state)
+	case isolated:
+		state.isolatedUntil = max(state.isolatedUntil, e.at+e.lasts)
+	case hookHung:
+		state.hookHungUntil = max(state.hookHungUntil, e.at+e.lasts)
+	case hookEnded:
+		state.mayFail = true
+	case paused, resumed:
+		state.paused, state.pausedAt = e.kind == paused, e.at
 	}
 }
 
-func (c *checker) firstUnacknowledged() *fate {
-	for _, r := range c.records {
-		if !r.acked && !r.beyondStop {
-			return r
-		}
-	}
-	return nil
-}
-
-func (c *checker) caughtUp() bool {
+func (c *checker) noteEnd(state *clientState) {
+	state.gone = true
+	c.loseWitness(state)
 	for _, s := range c.shards {
-		if s.unowned || s.closed && !s.lease.finished {
-			return false
-		}
+		maps.DeleteFunc(s.unanswered, func(d delivery, _ time.Duration) bool { return d.client == state.profile })
 	}
-	return c.firstUnacknowledged() == nil
 }
 
-// conclude judges what should have been done by the time the fleet is stopped.
-func (c *checker) conclude(now time.Duration) {
-	c.checkCoverage(now)
-	if r := c.firstUnacknowledged(); r != nil {
-		c.blame("loss", r.shard, "record %d was never acknowledged", r.id)
+// noteTampering lets the fleet say what is wrong instead of recovering: by a stall, or by an error from Run.
+func (c *checker) noteTampering(withOwnership bool) {
+	c.mayStick, c.tampered = true, c.tampered || withOwnership
+	for _, state := range c.clients {
+		state.mayFail = true
 	}
-	for name, s := range c.shards {
-		if c.coverage > 0 && s.closed && c.readable(s) {
-			c.blame("unfinished", name, "it is closed and was never marked finished")
+	for _, s := range c.shards {
+		s.watch.waitingSince = c.now
+		for _, t := range s.tenures {
+			t.cutShort = t.cutShort || withOwnership && !t.released
 		}
 	}
-	c.coverage = 0
 }
+
+// goneAt returns when Kinesis ceases to hold a record.
+func (c *checker) goneAt(r *fate) time.Duration {
+	return cmp.Or(c.shards[r.shard].deletedAt, r.at+c.retention)
+}
+
+func (c *checker) isGone(r *fate) bool { return c.now >= c.goneAt(r) }
+
+func (c *checker) isShardGone(s *shardState) bool {
+	return s.deletedAt > 0 || s.closed && c.now >= s.closedAt+c.retention
+}
+
+// isOver reports whether nothing more is to be read from a shard.
+func (c *checker) isOver(s *shardState) bool { return s.lease.finished || c.isShardGone(s) }
+
+// openParents returns the parents that still hold up a shard.
+func (c *checker) openParents(s *shardState) (open []*shardState) {
+	for _, name := range s.parents {
+		if parent := c.shards[name]; !c.isOver(parent) {
+			open = append(open, parent)
+		}
+	}
+	return open
+}
+
+func (c *checker) readable(s *shardState) bool { return !c.isOver(s) && len(c.openParents(s)) == 0 }

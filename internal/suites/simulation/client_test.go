@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -14,15 +15,20 @@ import (
 	"github.com/kinlease/kinlease"
 )
 
-var errFlaky = errors.New("the handler failed on purpose")
+var (
+	errFlaky  = errors.New("the handler failed on purpose")
+	errPoison = errors.New("the record can never be handled")
+)
 
 // client is a Consumer and the application around it.
 type client struct {
 	*profile
 	*kinlease.Consumer
-	world  *world
-	cancel context.CancelFunc
+	world   *world
+	running context.Context // given to Run
+	cancel  context.CancelFunc
 
+	failed     atomic.Bool // Run has returned an error
 	ended      atomic.Bool
 	thawsAt    atomic.Int64
 	failedOnce sync.Map // of record ids
@@ -33,11 +39,13 @@ type client struct {
 
 func (w *world) start(p *profile) {
 	c := &client{profile: p, world: w}
-	options := append(p.options(), kinlease.WithAWSConfig(w.server.Config(p.name)), kinlease.WithHooks(kinlease.Hooks{
-		Released: func(_ context.Context, e kinlease.Event) {
-			c.note(event{kind: released, shard: nameOf(e.Stream, e.ShardID), epoch: e.LeaseEpoch, err: e.Err})
-		},
-	}))
+	options := slices.Concat(p.options(), w.connect(p.name), []kinlease.Option{kinlease.WithHooks(c.hooks())})
+	if p.deadLetters {
+		options = append(options, kinlease.WithFailureHandler(func(context.Context, *kinlease.Record, error) error {
+			c.work(p.callTime)
+			return nil
+		}))
+	}
 	if !w.stopAt.IsZero() {
 		options = append(options, kinlease.WithStopPosition(kinlease.AtTime(w.stopAt)))
 	}
@@ -51,23 +59,30 @@ func (w *world) start(p *profile) {
 		}
 	}
 
-	var ctx context.Context
-	ctx, c.cancel = context.WithCancel(context.Background())
+	c.running, c.cancel = context.WithCancel(context.Background())
+	c.note(event{kind: started})
 	go func() {
 		defer c.ended.Store(true)
 		var err error
 		if p.batched {
-			err = c.RunBatch(ctx, c.handle)
+			err = c.RunBatch(c.running, c.handle)
 		} else {
-			err = c.Run(ctx, func(ctx context.Context, r *kinlease.Record) error { return c.handle(ctx, []*kinlease.Record{r}) })
+			err = c.Run(c.running, func(ctx context.Context, r *kinlease.Record) error { return c.handle(ctx, []*kinlease.Record{r}) })
 		}
 		c.note(event{kind: exited, err: err})
+		c.failed.Store(err != nil)
 	}()
+}
+
+func (c *client) stop() {
+	c.leaving = true
+	c.note(event{kind: stopping})
+	c.cancel()
 }
 
 // note records an event, unless the process is dead.
 func (c *client) note(e event) {
-	if _, dead := c.world.dead.Load(c.name); !dead {
+	if !c.world.isDead(c.name) {
 		e.client = c.profile
 		c.world.add(e)
 	}
@@ -77,36 +92,30 @@ func (c *client) frozenFor() time.Duration { return time.Duration(c.thawsAt.Load
 
 // work takes a while, and does not end while the process is frozen.
 func (c *client) work(upTo time.Duration) {
+	if c.slow && c.world.isCalm.Load() {
+		upTo = 100 * ms
+	}
 	for wait := c.world.chance.between(0, upTo); wait > 0; wait = c.frozenFor() {
 		time.Sleep(wait)
 	}
 }
 
-// handle ignores its context, as the worst of handlers do. Acknowledgements are
-// recorded before they are made, so a checkpoint is never wrongly seen ahead.
+// handle ignores its context, as the worst of handlers do. Answers are recorded
+// before they are made, so a checkpoint is never wrongly seen ahead.
 func (c *client) handle(_ context.Context, records []*kinlease.Record) error {
-	w, first := c.world, records[0]
+	w := c.world
 	w.busy.Add(1)
 	defer w.busy.Add(-1)
-	about := func(k kind, records ...*kinlease.Record) event {
-		e := event{kind: k, shard: nameOf(first.Stream, first.ShardID), epoch: first.LeaseEpoch}
-		for _, r := range records {
-			e.ids = append(e.ids, idOf(r))
-		}
-		return e
-	}
-	c.note(about(called, records...))
+	c.noteAbout(called, nil, records...)
 	c.inspect()
 	c.work(c.callTime)
-	if c.flaky && w.chance.percent(5) {
-		if _, before := c.failedOnce.LoadOrStore(idOf(first), true); !before {
-			c.note(about(failed, records...))
-			return errFlaky
-		}
+	if err := c.failure(records); err != nil {
+		c.noteAbout(failed, err, records...)
+		return err
 	}
-	c.note(about(returned, records...))
+	c.noteAbout(returned, nil, records...)
 	if !c.manual {
-		c.note(about(acked, records...))
+		c.noteAbout(acked, nil, records...)
 		return nil
 	}
 	for _, r := range records {
@@ -114,11 +123,54 @@ func (c *client) handle(_ context.Context, records []*kinlease.Record) error {
 		go func() {
 			defer w.busy.Add(-1)
 			c.work(c.ackTime)
-			c.note(about(acked, r))
-			r.Ack()
+			c.answer(r)
 		}()
 	}
 	return nil
+}
+
+// failure returns the error of a handler call, if it is to have one.
+func (c *client) failure(records []*kinlease.Record) error {
+	w := c.world
+	switch {
+	case w.now() < time.Duration(w.refusesUntil.Load()):
+		return kinlease.ErrLeaseLost
+	case !c.manual && slices.ContainsFunc(records, c.isPoison):
+		if c.ackTimeout > 0 && w.chance.percent(50) {
+			time.Sleep(c.ackTimeout + 50*ms)
+		}
+		return errPoison
+	case c.obedient && c.running.Err() != nil:
+		return c.running.Err()
+	case c.flaky && w.chance.percent(5):
+		if _, before := c.failedOnce.LoadOrStore(idOf(records[0]), true); !before {
+			return errFlaky
+		}
+	}
+	return nil
+}
+
+// answer is for manual checkpointing.
+func (c *client) answer(r *kinlease.Record) {
+	switch {
+	case !c.isPoison(r):
+		c.noteAbout(acked, nil, r)
+		r.Ack()
+	case c.ackTimeout == 0 || c.world.chance.percent(50): // else it is left to time out
+		c.noteAbout(rejected, errPoison, r)
+		r.Fail(errPoison)
+	}
+}
+
+func (c *client) isPoison(r *kinlease.Record) bool { return c.world.poisoned && idOf(r)%41 == 17 }
+
+func (c *client) noteAbout(k kind, err error, records ...*kinlease.Record) {
+	first := records[0]
+	e := event{kind: k, shard: c.world.nameOf(first.StreamID, first.ShardID), epoch: first.LeaseEpoch, err: err}
+	for _, r := range records {
+		e.ids = append(e.ids, idOf(r))
+	}
+	c.note(e)
 }
 
 func (c *client) inspect() {

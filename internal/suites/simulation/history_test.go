@@ -6,14 +6,23 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/kinlease/kinlease"
 )
 
-// shardName is "stream/number".
+// shardName is "stream/number". The stream has a ' for each time that it has been recreated.
 type shardName string
 
 func nameOf(stream, shardID string) shardName {
 	return shardName(stream + "/" + shardID[len(shardID)-2:])
 }
+
+func (n shardName) incarnation() string {
+	incarnation, _, _ := strings.Cut(string(n), "/")
+	return incarnation
+}
+
+func (n shardName) stream() string { return strings.TrimRight(n.incarnation(), "'") }
 
 // record is a user record as the producer wrote it.
 type record struct {
@@ -54,6 +63,21 @@ const (
 	exited    kind = "Run returned"
 	calmed    kind = "faults are over"
 	inspected kind = "inspected"
+
+	started   kind = "started"
+	stopping  kind = "told to stop"
+	rejected  kind = "Fail called"
+	answered  kind = "Kinesis answered"
+	reported  kind = "Error hook"
+	lingered  kind = "still in Status.Trouble"
+	dropped   kind = "lease deleted"
+	deleted   kind = "stream deleted"
+	tampered  kind = "leases or client rows changed from outside"
+	mislaid   kind = "other row deleted from outside"
+	isolated  kind = "kept from Kinesis"
+	hindered  kind = "hooks, handlers or lease writes may fail"
+	hookHung  kind = "hook hangs"
+	hookEnded kind = "hook ended its goroutine"
 )
 
 // event is one thing that happened. Which fields are set depends on its kind.
@@ -72,6 +96,11 @@ type event struct {
 	member                 string // the id of a client row, whose name is in text
 	lasts                  time.Duration
 	buffered, largestReply int64
+	stream                 string // of a report, or the incarnation that was deleted
+	reason                 kinlease.Reason
+	lag                    time.Duration // of an answer
+	empty                  bool          // the answer had no records
+	fault                  bool          // the step is no planned change
 }
 
 func (e *event) String() string {
@@ -79,7 +108,7 @@ func (e *event) String() string {
 	if e.client != nil {
 		parts = append(parts, e.client.name)
 	}
-	parts = append(parts, string(e.kind), string(e.shard), e.text, e.member)
+	parts = append(parts, string(e.kind), string(e.shard), e.text, e.member, string(e.reason))
 	add := func(wanted bool, format string, value any) {
 		if wanted {
 			parts = append(parts, fmt.Sprintf(format, value))
@@ -88,6 +117,10 @@ func (e *event) String() string {
 	add(e.epoch > 0, "epoch %d", e.epoch)
 	add(len(e.ids) > 0, "%v", e.ids)
 	add(e.kind == wrote, "%+v", e.lease)
+	add(e.kind == put, "%+v", e.record)
+	add(e.shard == "", "%s", e.stream)
+	add(e.kind == answered && e.empty, "%s", "with no records")
+	add(e.lag > 0, "%s behind", e.lag)
 	add(len(e.parents) > 0, "from %v", e.parents)
 	add(e.lasts > 0, "for %s", e.lasts)
 	add(e.err != nil, "(%v)", e.err)
@@ -125,9 +158,14 @@ func (h *history) since(n int) []*event {
 // the last events of the shard concerned.
 func (h *history) timeline(v violation, shardEvents int) string {
 	var lines []string
+	fleetReports := 5
 	for _, e := range slices.Backward(h.since(0)[:v.after]) {
 		switch {
-		case e.kind == put || e.kind == inspected:
+		case e.kind == put || e.kind == inspected || e.kind == answered:
+		case e.kind == reported && e.shard == "":
+			if fleetReports--; fleetReports >= 0 {
+				lines = append(lines, e.String())
+			}
 		case e.shard == "" || e.kind == created:
 			lines = append(lines, e.String())
 		case e.shard == v.shard && shardEvents > 0:
@@ -137,4 +175,14 @@ func (h *history) timeline(v violation, shardEvents int) string {
 	}
 	slices.Reverse(lines)
 	return strings.Join(lines, "\n")
+}
+
+func (h *history) String() string {
+	var b strings.Builder
+	for _, e := range h.since(0) {
+		if e.kind != inspected {
+			fmt.Fprintln(&b, e)
+		}
+	}
+	return b.String()
 }

@@ -3,13 +3,12 @@ package simulation
 import (
 	"cmp"
 	"fmt"
-	"log/slog"
 	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/kinlease/kinlease"
+	"github.com/kinlease/kinlease/internal/fake"
 )
 
 const ms = time.Millisecond
@@ -36,31 +35,55 @@ func (d *dice) between(low, high time.Duration) time.Duration {
 
 func pick[T any](d *dice, from ...T) T { return from[d.below(len(from))] }
 
-// climate is the worst that a scenario may do. Only a hostile one can excuse a repeat.
+// climate is the worst that a scenario may do. Only from hostile on can it excuse a repeat.
 type climate int
 
 const (
-	planned climate = iota // joins, stops, reshards and Pause
-	benign                 // also faults that no membership should lapse under
-	hostile                // also crashes, freezes, partitions and drains that time out
+	planned  climate = iota // joins, stops, reshards and Pause
+	benign                  // also faults that no membership should lapse under, and records that fail
+	hostile                 // also crashes, freezes, partitions, bad hooks and clients that half work
+	damaging                // also one kind of damage
 )
 
-func (c climate) String() string { return [...]string{"planned", "benign", "hostile"}[c] }
+func (c climate) String() string { return [...]string{"planned", "benign", "hostile", "damaging"}[c] }
+
+// damage destroys records or rows. A scenario has only one kind, since a fleet
+// that has lost its rows cannot know which records it has lost too.
+type damage string
+
+const (
+	toTables     damage = "rows deleted or restored"
+	byRetention  damage = "records that expire"
+	byRecreation damage = "recreated streams"
+)
 
 // scenario is what a seed stands for.
 type scenario struct {
-	seed                          uint64
-	climate                       climate
-	streams                       []string
-	shards                        []int // by stream
-	kinesisLatency, dynamoLatency time.Duration
-	clockOffset                   time.Duration
-	length                        time.Duration // in which steps begin and records are written
-	stopAfter                     time.Duration // zero for no stop position
-	aggregates, byLoad            bool
-	recordsPerTick, padding       int
-	founders                      int
-	steps                         []step
+	seed    uint64
+	climate climate
+	damage  damage
+	// long scenarios last minutes, so that stalls come due. Their periods are about
+	// ten times as long, which keeps their cost that of the others.
+	long    bool
+	streams []string
+	shards  []int // by stream
+	aws     fake.Options
+	answers []string // names the undocumented answers in aws
+
+	clockOffset time.Duration
+	tick        time.Duration // of the producer
+	length      time.Duration // in which steps begin and records are written
+	stopAfter   time.Duration // zero for no stop position
+	// absence is added halfway through, and passes with no client running. That costs
+	// nothing, and Kinesis cannot state a retention of less than an hour.
+	absence             time.Duration
+	idleFrom, idleUntil time.Duration // in which no record is written
+
+	aggregates, byLoad, ignoresKeys bool
+	poisoned                        bool // some records always fail, and every client skips those
+	recordsPerTick, padding         int
+	founders                        int
+	steps                           []step
 }
 
 type step struct {
@@ -71,119 +94,82 @@ type step struct {
 func newScenario(seed uint64) scenario {
 	d := newDice(seed, 0)
 	s := scenario{
-		seed: seed, climate: pick(d, planned, benign, hostile, hostile, hostile),
-		streams: []string{"a"}, shards: []int{1 + d.below(4)},
-		kinesisLatency: d.between(2*ms, 40*ms), dynamoLatency: d.between(2*ms, 20*ms),
+		seed: seed, climate: pick(d, planned, planned, benign, benign, hostile, hostile, hostile, hostile, damaging, damaging),
+		streams: []string{"a"}, shards: []int{1 + d.below(4)}, long: d.percent(25), tick: 200 * ms,
 		length: d.between(8*time.Second, 18*time.Second), founders: 1 + d.below(3),
 		aggregates: d.percent(40), byLoad: d.percent(15), recordsPerTick: 1 + d.below(3), padding: pick(d, 0, 0, 400),
+	}
+	s.aws.KinesisLatency, s.aws.DynamoLatency = d.between(2*ms, 40*ms), d.between(2*ms, 20*ms)
+	s.aws.Kinesis.Retention = 24 * time.Hour
+	s.poisoned = s.climate >= benign && d.percent(20)
+	if s.climate == damaging {
+		s.damage = pick(d, toTables, toTables, byRetention, byRetention, byRecreation)
+	}
+	if s.damage == byRetention {
+		s.long, s.aws.Kinesis.Retention = true, time.Hour
+		s.absence = pick(d, time.Hour/2, time.Hour-d.between(0, time.Minute), time.Hour-d.between(0, time.Minute), 3*time.Hour).Truncate(time.Second)
+	}
+	switch {
+	case s.long:
+		s.shards, s.founders = []int{1 + d.below(2)}, 1+d.below(2)
+		s.tick, s.length = 2*time.Second, d.between(60*time.Second, 130*time.Second)
+		if d.percent(30) {
+			s.idleFrom = d.between(0, s.length/3)
+			s.idleUntil = s.idleFrom + 70*time.Second
+		}
+	case s.byLoad && d.percent(30):
+		s.length += 20 * time.Second // a shard's load takes that long to measure
 	}
 	if d.percent(25) {
 		s.streams, s.shards = []string{"a", "b"}, []int{1 + d.below(2), 1 + d.below(2)}
 	}
-	if s.byLoad && d.percent(30) {
-		s.length += 20 * time.Second // a shard's load takes that long to measure
-	}
 	if d.percent(30) {
 		s.clockOffset = d.between(-2*time.Hour, 2*time.Hour)
 	}
-	if d.percent(12) {
-		s.stopAfter = d.between(s.length/2, s.length).Truncate(producerTick) + producerTick/2
+	if s.damage != byRecreation && d.percent(12) {
+		s.stopAfter = s.stretch(d.between(s.length/2, s.length).Truncate(s.tick) + s.tick/2)
 	}
-	allowed := slices.DeleteFunc(slices.Clone(actions), func(a action) bool { return a.climate > s.climate })
-	worst := slices.DeleteFunc(slices.Clone(actions), func(a action) bool { return a.climate != s.climate })
-	for range 4 + d.below(8) {
-		s.steps = append(s.steps, step{pick(d, pick(d, allowed, allowed, worst)...), d.between(0, s.length), d.between(300*ms, 7*time.Second)})
-	}
-	slices.SortStableFunc(s.steps, func(a, b step) int { return cmp.Compare(a.at, b.at) })
+	s.drawAnswers(newDice(seed, 3))
+	s.drawSteps(d)
 	return s
 }
 
-// profile is one client's settings, and how its application behaves.
-type profile struct {
-	name                        string
-	streams                     []string
-	maxAge, check, commit, scan time.Duration
-	budget                      int64
-	maxShards, maxRecords       int
-	keyConcurrency, batch       int
-	batchWait                   time.Duration
-	batched, manual, fanOut     bool
-	rescan, byLoad              bool
-	// Each call, and each manual acknowledgement, takes a random time up to these.
-	callTime, ackTime time.Duration
-	flaky             bool // some calls fail, and are retried
-	impatient         bool // its drain timeout is too short for its handler
+// stretch moves a time in the second half to after the absence.
+func (s *scenario) stretch(at time.Duration) time.Duration {
+	if at < s.length/2 {
+		return at
+	}
+	return at + s.absence
 }
 
-func (s *scenario) newProfile(n int) *profile {
-	d := newDice(s.seed, uint64(100+n))
-	p := &profile{
-		name: fmt.Sprint("c", n), streams: s.streams,
-		maxAge: pick(d, 2000*ms, 3000*ms, 4000*ms), check: pick(d, 400*ms, 500*ms, 1000*ms),
-		commit: pick(d, 300*ms, 1000*ms, 3000*ms), scan: pick(d, 250*ms, 500*ms, 1000*ms),
-		budget: pick[int64](d, 1, 4<<10, 64<<10, 256<<20, 256<<20), maxRecords: pick(d, 10, 10_000, 10_000),
-		maxShards: pick(d, 0, 0, 0, 1, 2), keyConcurrency: 1,
-		manual: d.percent(45), fanOut: d.percent(25), rescan: d.percent(50), byLoad: s.byLoad && d.percent(90),
-		callTime: pick(d, 0, 5*ms, 40*ms, 120*ms), ackTime: pick(d, 0, 100*ms, 900*ms),
-		flaky: s.climate >= benign && d.percent(15), impatient: s.climate == hostile && d.percent(15),
+func (s *scenario) drawSteps(d *dice) {
+	allowed := slices.DeleteFunc(slices.Concat(actions, partialFaults), func(a action) bool {
+		// The checker dates expiry by its own clock, and an old listing must be of the same stream.
+		return a.climate > s.climate || a.name == "clock jump" && s.damage == byRetention || a.name == "odd listings" && s.damage == byRecreation
+	})
+	worst := slices.DeleteFunc(slices.Clone(allowed), func(a action) bool { return a.climate != min(s.climate, hostile) })
+	add := func(a action) {
+		lasts := d.between(300*ms, 7*time.Second)
+		if s.long && a.climate != benign && d.percent(50) {
+			lasts = d.between(40*time.Second, 110*time.Second)
+		}
+		s.steps = append(s.steps, step{a, s.stretch(d.between(0, s.length)), lasts})
 	}
-	if p.impatient {
-		p.callTime, p.ackTime = 200*ms, 900*ms
+	count := 4 + d.below(8)
+	if s.long {
+		count = 2 + d.below(5)
 	}
-	if s.stopAfter == 0 && d.percent(20) {
-		p.streams = s.streams[:1]
+	for range count {
+		add(pick(d, pick(d, allowed, allowed, worst)...))
 	}
-	switch d.below(4) {
-	case 0:
-		p.keyConcurrency = pick(d, 2, 8)
-	case 1:
-		p.batched, p.batch, p.batchWait = true, pick(d, 0, 3, 20), pick(d, 50*ms, 1500*ms)
-	}
-	return p
-}
-
-func (p *profile) options() []kinlease.Option {
-	options := []kinlease.Option{
-		kinlease.WithClientName(p.name), kinlease.WithLogger(slog.New(slog.DiscardHandler)),
-		kinlease.WithClientRecordMaxAge(p.maxAge), kinlease.WithShardCheckFrequency(p.check),
-		kinlease.WithCommitFrequency(p.commit), kinlease.WithScanInterval(p.scan),
-		kinlease.WithMaxBufferedBytes(p.budget), kinlease.WithMaxRecords(p.maxRecords),
-	}
-	add := func(wanted bool, option kinlease.Option) {
-		if wanted {
-			options = append(options, option)
+	if damages := damagingActions[s.damage]; damages != nil {
+		for range 1 + d.below(2) {
+			add(pick(d, damages...))
 		}
 	}
-	add(len(p.streams) > 1, kinlease.WithStreams(p.streams[1:]...))
-	add(p.maxShards > 0, kinlease.WithMaxShards(p.maxShards))
-	add(p.keyConcurrency > 1, kinlease.WithKeyConcurrency(p.keyConcurrency))
-	add(p.batch > 0, kinlease.WithBatch(p.batch, 4<<10, p.batchWait))
-	add(p.manual, kinlease.WithManualCheckpointing())
-	add(p.fanOut, kinlease.WithEnhancedFanOut("simulation"))
-	add(p.rescan, kinlease.WithImmediateRescan())
-	add(p.byLoad, kinlease.WithBalanceByLoad())
-	add(p.flaky, kinlease.WithRetries(1, 50*ms))
-	add(p.impatient, kinlease.WithDrainTimeout(50*ms))
-	return options
+	slices.SortStableFunc(s.steps, func(a, b step) int { return cmp.Compare(a.at, b.at) })
 }
 
-// features names what a client exercises, for the totals.
-func (p *profile) features() map[string]bool {
-	return map[string]bool{
-		"several streams": len(p.streams) > 1, "max shards": p.maxShards > 0, "key concurrency": p.keyConcurrency > 1,
-		"batches": p.batched, "manual acks": p.manual, "fan-out": p.fanOut, "balance by load": p.byLoad,
-		"a tiny budget": p.budget <= 4<<10, "retries": p.flaky,
-	}
-}
-
-func (p *profile) String() string {
-	var features []string
-	for feature, used := range p.features() {
-		if used {
-			features = append(features, feature)
-		}
-	}
-	slices.Sort(features)
-	return fmt.Sprintf("%s: max age %s, check %s, commit %s, scan %s, budget %d, calls up to %s, with %q",
-		p.name, p.maxAge, p.check, p.commit, p.scan, p.budget, p.callTime, features)
+func (s *scenario) String() string {
+	return fmt.Sprintf("%s of steps, absence %s, stop after %s, damage %q, answers %q", s.length, s.absence, s.stopAfter, s.damage, s.answers)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -19,9 +20,12 @@ var (
 	maxFailures = flag.Int64("failures", 5, "stop after this many seeds have failed")
 	verdicts    = flag.String("verdicts", "", "count only these verdicts, separated by |")
 	shardEvents = flag.Int("timeline", 25, "how many of a shard's events a failure shows")
+	showHistory = flag.Bool("history", false, "a failure shows every event of its run")
 )
 
 func TestSimulation(t *testing.T) {
+	// The SDK makes much garbage, and little of a run stays alive.
+	defer debug.SetGCPercent(debug.SetGCPercent(1000))
 	var (
 		taken    atomic.Uint64
 		failures atomic.Int64
@@ -41,6 +45,9 @@ func TestSimulation(t *testing.T) {
 				mu.Lock()
 				ran++
 				totals["seeds: "+w.climate.String()]++
+				if len(w.checker.violations) > 0 {
+					totals["failed: "+w.checker.violations[0].verdict]++
+				}
 				for what, count := range w.counts {
 					totals[what] += count
 				}
@@ -74,8 +81,12 @@ func (w *world) report() string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "seed %d (%s): %s: %s %s\n", w.seed, w.climate, v.verdict, v.shard, v.detail)
 	fmt.Fprintf(&b, "rerun: go test ./internal/suites/simulation -run TestSimulation -seeds 1 -first %d -count 20\n", w.seed)
+	fmt.Fprintln(&b, &w.scenario)
 	for _, c := range w.clients {
 		fmt.Fprintln(&b, c.profile)
+	}
+	if *showHistory {
+		return b.String() + w.history.String()
 	}
 	return b.String() + w.timeline(v, *shardEvents)
 }

@@ -1,7 +1,9 @@
 package simulation
 
 import (
+	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -19,7 +21,8 @@ type tenure struct {
 	running   map[string]int // records in a call, by key
 	highest   map[string]int // index, by key
 	failures  []*fate        // that have not been retried
-	cutShort  bool           // by a lapse or a drain timeout
+	cutShort  bool           // by a lapse, a drain timeout, a hook or a change to the tables
+	released  bool
 }
 
 // repeat is a delivery of a record that an earlier tenure delivered too. It is judged
@@ -32,40 +35,60 @@ type repeat struct {
 
 func (c *checker) checkCall(e *event) {
 	s, name := c.shards[e.shard], e.client.name
+	// With key concurrency, a drain goes on through a pause.
+	if state := c.client(name); state.paused && e.at > state.pausedAt && e.client.keyConcurrency == 1 {
+		c.blame("pause ignored", e.shard, "%s has been paused since %s", name, state.pausedAt)
+	}
+	var t *tenure
+	if !c.tampered {
+		t = c.checkOwner(e)
+	}
+	for _, id := range e.ids {
+		r := c.record(id)
+		if r == nil || r.shard != e.shard || r.beyondStop {
+			c.blame("stray record", e.shard, "record %d is not of this shard, or is past the stop position", id)
+			continue
+		}
+		c.counts["deliveries"]++
+		if before := r.previous; before != nil && !before.delivered && !c.isGone(before) {
+			c.blame("key order", e.shard, "record %d came before %d", r.id, before.id)
+		}
+		if t != nil {
+			c.checkDelivery(e, t, r)
+		}
+		r.delivered = true
+		if key := (delivery{e.client, e.epoch, r}); s.unanswered[key] == 0 { // a retry keeps its deadline
+			s.unanswered[key] = e.at
+		}
+	}
+}
+
+// checkOwner returns the tenure that a call belongs to, if there is one.
+func (c *checker) checkOwner(e *event) *tenure {
+	s, name := c.shards[e.shard], e.client.name
 	t := s.tenures[e.epoch]
 	if t == nil || s.lease.epoch != e.epoch || c.members[s.lease.owner] != name {
 		c.blame("two readers", e.shard, "%s delivered at epoch %d, when the lease was %+v and its owner's row named %q",
 			name, e.epoch, s.lease, c.members[s.lease.owner])
 	}
 	if t == nil {
-		return
+		return nil
 	}
 	if t.calls++; t.calls > e.client.keyConcurrency {
 		c.blame("key order", e.shard, "%s has %d calls under way", name, t.calls)
 	}
 	for _, earlier := range s.tenures {
-		if earlier != t && earlier.calls > 0 && (earlier.client == name || c.climate != hostile) {
+		if earlier != t && earlier.calls > 0 && (earlier.client == name || c.climate < hostile) {
 			c.blame("two readers", e.shard, "a call of epoch %d is still under way at epoch %d", earlier.epoch, t.epoch)
 		}
 	}
-	if !c.readable(s) {
+	if s.lease.finished || len(c.openParents(s)) > 0 {
 		c.blame("key order", e.shard, "it was read while finished, or before its parents %v were", s.parents)
 	}
-	// With key concurrency, a drain goes on through a pause.
-	if state := c.client(name); state.paused && e.at > state.pausedAt && e.client.keyConcurrency == 1 {
-		c.blame("pause ignored", e.shard, "%s has been paused since %s", name, state.pausedAt)
-	}
-	for _, id := range e.ids {
-		if id < 0 || id >= len(c.records) || c.records[id].shard != e.shard || c.records[id].beyondStop {
-			c.blame("stray record", e.shard, "record %d is not of this shard, or is past the stop position", id)
-			continue
-		}
-		c.checkDelivery(e, t, c.records[id])
-	}
+	return t
 }
 
 func (c *checker) checkDelivery(e *event, t *tenure, r *fate) {
-	c.counts["deliveries"]++
 	retry := r.tenure == t && slices.Contains(t.failures, r)
 	t.failures = slices.DeleteFunc(t.failures, func(f *fate) bool { return f == r })
 	switch {
@@ -78,9 +101,9 @@ func (c *checker) checkDelivery(e *event, t *tenure, r *fate) {
 	}
 	before := r.previous
 	switch {
-	case before != nil && (before.tenure == nil || before.shard == r.shard && before.index >= t.from && before.tenure != t):
+	case before != nil && before.shard == r.shard && before.index >= t.from && before.tenure != t && !c.isGone(before):
 		c.blame("key order", e.shard, "record %d came before %d", r.id, before.id)
-	case !e.client.batched && (t.running[r.key] > 0 || r.index < t.highest[r.key] || slices.Contains(t.failures, before)):
+	case !e.client.batched && (t.running[r.key] > 0 || r.index < t.highest[r.key] || !e.client.skips() && slices.Contains(t.failures, before)):
 		c.blame("key order", e.shard, "record %d came beside or after a later one of its key, or passed one that failed", r.id)
 	}
 	r.tenure, t.highest[r.key], t.delivered = t, r.index, max(t.delivered, r.index+1)
@@ -88,24 +111,50 @@ func (c *checker) checkDelivery(e *event, t *tenure, r *fate) {
 }
 
 func (c *checker) noteAnswer(e *event) {
-	t := c.shards[e.shard].tenures[e.epoch]
-	if t == nil {
-		return
-	}
-	if e.kind != acked {
+	s := c.shards[e.shard]
+	t := s.tenures[e.epoch]
+	endsCall := e.kind == returned || e.kind == failed
+	if t != nil && endsCall {
 		t.calls--
 	}
 	for _, id := range e.ids {
-		if id < 0 || id >= len(c.records) {
+		r := c.record(id)
+		if r == nil {
 			continue
 		}
-		r := c.records[id]
-		if e.kind == acked {
+		if t != nil && endsCall {
+			t.running[r.key]--
+		}
+		switch e.kind {
+		case acked:
 			r.acked = true
+			c.noteProgress(s)
+		case failed, rejected:
+			// A record that is handed back, or fails because of a stop, is for the next owner.
+			forNext := errors.Is(e.err, context.Canceled) || errors.Is(e.err, kinlease.ErrLeaseLost)
+			c.noteFailure(delivery{e.client, e.epoch, r}, !forNext)
+		default:
 			continue
 		}
-		if t.running[r.key]--; e.kind == failed {
-			t.failures = append(t.failures, r)
+		delete(s.unanswered, delivery{e.client, e.epoch, r})
+	}
+}
+
+func (c *checker) noteFailure(d delivery, maySkip bool) {
+	r := d.record
+	r.maySkip = r.maySkip || maySkip && d.client.skips()
+	if t := c.shards[r.shard].tenures[d.epoch]; t != nil {
+		t.failures = append(t.failures, r)
+	}
+}
+
+// timeOut fails the records whose ack timeout has passed.
+func (c *checker) timeOut(s *shardState) {
+	for d, at := range s.unanswered {
+		if d.client.ackTimeout > 0 && c.now-at >= d.client.ackTimeout {
+			c.counts["ack timeouts"]++
+			c.noteFailure(d, true)
+			delete(s.unanswered, d)
 		}
 	}
 }
@@ -113,7 +162,11 @@ func (c *checker) noteAnswer(e *event) {
 // checkRelease believes a client that lost its lease, or timed out, only if it was given cause.
 func (c *checker) checkRelease(e *event) {
 	s := c.shards[e.shard]
+	maps.DeleteFunc(s.unanswered, func(d delivery, _ time.Duration) bool { return d.client == e.client && d.epoch == e.epoch })
 	t := s.tenures[e.epoch]
+	if c.tampered || t == nil && s.dropped {
+		return
+	}
 	if t == nil {
 		c.blame("two readers", e.shard, "%s released epoch %d, which the table never had", e.client.name, e.epoch)
 		return
@@ -121,7 +174,10 @@ func (c *checker) checkRelease(e *event) {
 	// A membership that began before the end of a cut may lapse for it a max age later.
 	until := c.client(e.client.name).cutOffUntil
 	wasCutOff := until > 0 && t.claimedAt <= until+e.client.maxAge
+	t.released = true
 	switch {
+	case c.hinderedUntil > 0 && t.claimedAt <= c.hinderedUntil, c.isShardGone(s):
+		t.cutShort = true
 	case errors.Is(e.err, kinlease.ErrLeaseLost):
 		c.counts["leases lost"]++
 		if t.cutShort = true; !wasCutOff {

@@ -19,11 +19,9 @@ import (
 )
 
 const (
-	app, clientsTable = "sim", "sim-clients"
-	producerTick      = 200 * ms
-	keys              = 12
-	// patience is how long a fleet gets to catch up, or to stop, once faults are over.
-	patience = 3 * time.Minute
+	app, clientsTable, leasesTable = "sim", "sim-clients", "sim-leases"
+	keys                           = 12
+	mostStarts                     = 40
 )
 
 // world plays one scenario. One goroutine runs its schedule.
@@ -41,10 +39,16 @@ type world struct {
 	agenda   []appointment // soonest first
 	clients  []*client
 	known    map[shardName]bool
+	away     bool // during the absence
 	produced int
 	counts   map[string]int
 	dead     sync.Map     // of client names
 	busy     atomic.Int64 // goroutines of the applications
+	// incarnations names streams as shardName does, by stream id and, for the latest, by name.
+	incarnations sync.Map
+	trap         atomic.Pointer[trap]
+	refusesUntil atomic.Int64 // handlers hand every record back until then
+	isCalm       atomic.Bool
 
 	calls        sync.Mutex
 	spoiled      map[string]time.Time // by caller
@@ -59,14 +63,14 @@ type appointment struct {
 func newWorld(s scenario) *world {
 	counts := map[string]int{}
 	return &world{
-		scenario: s, plot: newDice(s.seed, 1), chance: newDice(s.seed, 2), checker: newChecker(s.climate, counts),
+		scenario: s, plot: newDice(s.seed, 1), chance: newDice(s.seed, 2), checker: newChecker(s.rules(), counts),
 		known: map[shardName]bool{}, counts: counts, spoiled: map[string]time.Time{}, largestReply: map[string]int64{},
 	}
 }
 
 func (w *world) play(t *testing.T) {
 	w.t, w.began = t, time.Now()
-	w.server = fake.New(fake.Options{KinesisLatency: w.kinesisLatency, DynamoLatency: w.dynamoLatency})
+	w.server = fake.New(w.aws)
 	defer w.server.Close()
 	w.arrange()
 	for len(w.agenda) > 0 {
@@ -77,46 +81,125 @@ func (w *world) play(t *testing.T) {
 	}
 	w.calm()
 
-	w.await(func() bool {
+	done := w.await(func() bool {
+		w.ensureRoom()
 		if w.stopAt.IsZero() {
 			return w.checker.caughtUp()
 		}
 		return w.allEnded()
 	})
+	if done {
+		w.awaitReports()
+	}
 	w.checker.conclude(w.now())
-	if !w.stopAt.IsZero() && !w.allEnded() {
-		w.checker.blame("stop position", "", "Run has not returned %s after the last fault", patience)
+	if !w.stopAt.IsZero() && !done && !w.checker.stuck {
+		w.checker.blame("stop position", "", "Run has not returned %s after the last fault", w.patience())
 	}
 	for _, c := range w.clients {
-		c.cancel()
+		c.stop()
 	}
 	if !w.await(func() bool { return w.allEnded() && w.busy.Load() == 0 }) {
-		w.checker.blame("goroutine left", "", "Run has not returned %s after its context was cancelled", patience)
+		w.checker.blame("goroutine left", "", "Run has not returned %s after its context was cancelled", w.patience())
 	}
 	w.checker.judgeRepeats()
-	w.counts["virtual seconds"] += int(w.now().Seconds())
+	w.counts["virtual seconds"] += int((w.now() - w.absence).Seconds())
+}
+
+// patience is how long a fleet gets to catch up, or to stop, once faults are over.
+func (w *world) patience() time.Duration {
+	if w.long { // ten records a minute is the slowest that a profile reads
+		return 5*time.Minute + time.Duration(w.produced)*6*time.Second
+	}
+	return 3 * time.Minute
+}
+
+// awaitReports gives the clients time to report what was passed over, and to clear their trouble.
+func (w *world) awaitReports() {
+	var left []event
+	w.await(func() bool {
+		left = nil
+		for _, c := range w.staying() {
+			for _, e := range c.Status().Trouble {
+				if !c.ended.Load() {
+					left = append(left, c.describe(lingered, e))
+				}
+			}
+		}
+		return len(left) == 0 && w.checker.firstUnaccounted() == nil
+	})
+	w.atomically(func() []event { return left })
+	w.checker.read(w.since(w.checker.seen))
 }
 
 func (w *world) arrange() {
 	w.server.SetClockOffset(w.clockOffset)
 	w.server.DB.OnWrite(w.observeWrite)
 	w.server.Observe(w.observeReply)
+	w.server.Inject(func(call fake.Call) fake.Fault {
+		if w.isDead(call.Caller) {
+			return fake.Fault{Break: fake.Reset}
+		}
+		return fake.Fault{}
+	})
+	for _, answer := range w.answers {
+		w.counts["answers: "+answer]++
+	}
+	for what, drawn := range map[string]bool{"minutes of time": w.long, string(w.damage): w.damage != ""} {
+		if drawn {
+			w.counts["seeds with "+what]++
+		}
+	}
 	if w.stopAfter > 0 {
 		w.stopAt = w.server.Now().Add(w.stopAfter)
 		w.counts["seeds with a stop position"]++
 	}
 	for i, stream := range w.streams {
-		w.reshard(stream, func() error { return w.server.Kinesis.CreateStream(stream, w.shards[i]) })
+		w.reshard(stream, func() error { return w.createStream(stream, stream, w.shards[i]) })
 	}
 	for range w.founders {
 		w.join()
 	}
-	for at := time.Duration(0); at < w.length; at += producerTick {
-		w.after(at, w.produce)
+	for at := time.Duration(0); at < w.length; at += w.tick {
+		if at < w.idleFrom || at >= w.idleUntil {
+			w.after(w.stretch(at), w.produce)
+		}
+	}
+	w.after(w.stretch(w.length), func() {})
+	if w.absence > 0 {
+		w.arrangeAbsence()
 	}
 	for _, s := range w.steps {
 		w.after(s.at, func() { w.take(s) })
 	}
+}
+
+func (w *world) createStream(stream, incarnation string, shards int) error {
+	if err := w.server.Kinesis.CreateStream(stream, shards); err != nil {
+		return err
+	}
+	created, err := w.server.Kinesis.Created(stream)
+	w.incarnations.Store(fmt.Sprint(stream, "@", created.UnixMilli()), incarnation)
+	w.incarnations.Store(stream, incarnation)
+	if err == nil && w.ignoresKeys {
+		err = w.server.Kinesis.SetDistribution(stream, "AUTO")
+	}
+	return err
+}
+
+// incarnation takes a stream id, or a name for the stream that has it now.
+func (w *world) incarnation(stream string) string {
+	known, _ := w.incarnations.Load(path.Base(stream))
+	incarnation, _ := known.(string)
+	return incarnation
+}
+
+func (w *world) nameOf(stream, shardID string) shardName {
+	return nameOf(w.incarnation(stream), shardID)
+}
+
+func (w *world) isDead(client string) bool {
+	_, dead := w.dead.Load(client)
+	return dead
 }
 
 func (w *world) after(wait time.Duration, do func()) {
@@ -126,46 +209,56 @@ func (w *world) after(wait time.Duration, do func()) {
 }
 
 func (w *world) staying() []*client {
-	return slices.DeleteFunc(slices.Clone(w.clients), func(c *client) bool { return c.leaving })
+	return slices.DeleteFunc(slices.Clone(w.clients), func(c *client) bool { return c.leaving || c.failed.Load() })
 }
 
 func (w *world) join() {
-	if len(w.staying()) < mostClients {
+	if !w.away && len(w.staying()) < mostClients {
 		w.start(w.newProfile(len(w.clients)))
 	}
 }
 
 func (w *world) take(s step) {
+	if w.away {
+		return
+	}
 	if len(w.staying()) == 0 {
 		w.join()
 	}
 	c := pick(w.plot, w.staying()...)
-	w.add(event{kind: noted, text: fmt.Sprintf("%q (client %s, %s)", s.name, c.name, s.lasts)})
+	w.add(event{kind: noted, text: fmt.Sprintf("%q (client %s)", s.name, c.name), lasts: s.lasts, fault: s.climate > planned})
 	w.counts["steps: "+s.name]++
 	s.do(w, c, s.lasts)
 }
 
-// calm makes sure that some client can take every shard, and starts the clock on that.
-func (w *world) calm() {
+// ensureRoom makes sure that some client can take every shard. Where an error from
+// Run is excused, that may need a restart, but a fleet that always fails gets only a few.
+func (w *world) ensureRoom() {
+	if len(w.clients) >= mostStarts {
+		return
+	}
 	if !slices.ContainsFunc(w.staying(), func(c *client) bool { return c.maxShards == 0 && len(c.streams) == len(w.streams) }) {
 		p := w.newProfile(len(w.clients))
 		p.maxShards, p.streams = 0, w.streams
 		w.start(p)
 	}
-	var maxAge, check time.Duration
-	for _, c := range w.clients {
-		maxAge, check = max(maxAge, c.maxAge), max(check, c.check)
-	}
+}
+
+// calm ends the faults, and starts the clock on shards that have no owner.
+func (w *world) calm() {
+	w.isCalm.Store(true)
+	w.ensureRoom()
 	if w.stopAt.IsZero() {
-		w.add(event{kind: calmed, lasts: coverageBound(w.climate, maxAge, check)})
+		w.add(event{kind: calmed})
 	}
 }
 
 // await feeds the checker until done holds, and reports whether it came to that.
 func (w *world) await(done func() bool) bool {
-	for limit := w.now() + patience; w.now() < limit; time.Sleep(250 * ms) {
+	for limit := w.now() + w.patience(); w.now() < limit; time.Sleep(w.tick) {
 		synctest.Wait()
 		w.checker.read(w.since(w.checker.seen))
+		w.checker.advance(w.now())
 		if done() {
 			return true
 		}
@@ -181,9 +274,9 @@ func (w *world) reshard(stream string, change func() error) {
 	w.atomically(func() (events []event) {
 		require.NoError(w.t, change())
 		for _, shard := range w.listing(stream) {
-			e := event{kind: created, shard: nameOf(stream, shard.ID)}
+			e := event{kind: created, shard: w.nameOf(stream, shard.ID)}
 			for _, parent := range shard.Parents {
-				e.parents = append(e.parents, nameOf(stream, parent))
+				e.parents = append(e.parents, w.nameOf(stream, parent))
 			}
 			if !w.known[e.shard] {
 				w.known[e.shard], events = true, append(events, e)
@@ -216,9 +309,14 @@ func (w *world) produce() {
 		w.atomically(func() (events []event) {
 			shard, sequence, err := w.server.Kinesis.Put(stream, key, data)
 			require.NoError(w.t, err)
+			name := w.nameOf(stream, shard)
+			ordered := name.incarnation() // where a key has an order
+			if w.ignoresKeys {
+				ordered = string(name)
+			}
 			for i, user := range users {
 				events = append(events, event{kind: put, record: record{
-					id: w.produced + i, key: stream + "/" + user.Key, shard: nameOf(stream, shard), sequence: sequence, sub: i,
+					id: w.produced + i, key: ordered + "/" + user.Key, shard: name, sequence: sequence, sub: i,
 					beyondStop: !w.stopAt.IsZero() && !w.server.Now().Before(w.stopAt),
 				}})
 			}
@@ -236,9 +334,10 @@ func (w *world) observeWrite(_ string, before, after dynamo.Item) {
 	}
 	id := strings.Split(row.String("id"), "#")
 	switch {
+	case id[0] == "lease" && after == nil:
+		w.add(event{kind: dropped, shard: w.nameOf(id[1], id[2])})
 	case id[0] == "lease":
-		stream, _, _ := strings.Cut(path.Base(id[1]), "@")
-		w.add(event{kind: wrote, shard: nameOf(stream, id[len(id)-1]), lease: leaseRow{
+		w.add(event{kind: wrote, shard: w.nameOf(id[1], id[2]), lease: leaseRow{
 			owner: after.String("owner"), epoch: after.Int("epoch"), sequence: after.String("sequence"),
 			sub: after.Int("sub_sequence"), insideAggregate: after.Bool("inside_aggregate"), finished: after.Bool("finished"),
 		}})
@@ -251,8 +350,14 @@ func (w *world) observeWrite(_ string, before, after dynamo.Item) {
 }
 
 // observeReply keeps an upper bound on the size of a reply on the wire, with the
-// room that is reserved around it.
+// room that is reserved around it, and notes the reads that met no fault.
 func (w *world) observeReply(r fake.Result) {
+	if r.Service != fake.Kinesis {
+		return
+	}
+	if isRead := r.Operation == "GetRecords" || r.Operation == fake.SubscriptionEvent; isRead && !r.Ending && r.Applied && r.Code == "" && r.Fault == (fake.Fault{}) {
+		w.add(event{kind: answered, shard: w.nameOf(r.Stream, r.Shard), text: r.Caller, lag: r.Lag, empty: r.Records == 0})
+	}
 	w.calls.Lock()
 	defer w.calls.Unlock()
 	w.largestReply[r.Caller] = max(w.largestReply[r.Caller], int64(r.Bytes*4/3+r.Records*256+5<<10))

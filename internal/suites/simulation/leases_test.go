@@ -1,0 +1,120 @@
+package simulation
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+func compareDecimals(a, b string) int { return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b)) }
+
+func (c *checker) checkWrite(e *event) {
+	s, row := c.shards[e.shard], e.lease
+	covered := 0
+	for _, r := range s.records {
+		order := compareDecimals(r.sequence, row.sequence)
+		if order < 0 || order == 0 && (!row.insideAggregate || int64(r.sub) <= row.sub) {
+			covered++
+		}
+	}
+	if !c.tampered && (covered < s.stored || row.epoch < s.lease.epoch || s.lease.finished && !row.finished) {
+		c.blame("checkpoint backwards", e.shard, "from %d records at epoch %d to %d at epoch %d", s.stored, s.lease.epoch, covered, row.epoch)
+	}
+	due := s.records[:covered]
+	if row.finished {
+		if due = s.records; !s.closed && s.deletedAt == 0 {
+			c.blame("checkpoint ahead", e.shard, "an open shard is marked finished")
+		}
+	}
+	if i := slices.IndexFunc(due, func(r *fate) bool { return !r.acked && !r.maySkip && !c.isGone(r) }); i >= 0 {
+		c.blame("checkpoint ahead", e.shard, "it passes record %d, which is not acknowledged", due[i].id)
+	}
+	if row.epoch > s.lease.epoch {
+		s.tenures[row.epoch] = &tenure{
+			epoch: row.epoch, client: c.members[row.owner], claimedAt: e.at, from: covered,
+			running: map[string]int{}, highest: map[string]int{},
+		}
+		s.lastHolder = c.members[row.owner]
+		c.firstClaim[e.shard.incarnation()] = cmp.Or(c.firstClaim[e.shard.incarnation()], e.at)
+		c.counts["leases claimed"]++
+	}
+	if row.insideAggregate {
+		c.counts["checkpoints inside an aggregate"]++
+	}
+	if covered > s.stored || row.finished && !s.lease.finished {
+		c.noteCheckpoint(s)
+	}
+	s.lease, s.stored = row, covered
+}
+
+func (c *checker) checkDrop(e *event) {
+	s := c.shards[e.shard]
+	if !c.tampered && !c.isShardGone(s) {
+		c.blame("checkpoint backwards", e.shard, "its lease was deleted while Kinesis has the shard")
+	}
+	s.lease, s.stored, s.dropped = leaseRow{}, 0, true
+}
+
+// longestBackoff is how long a shard may be kept from a client that has failed to read it.
+const longestBackoff = time.Minute
+
+// coverageBound is the design's 4T and a drain for planned changes. After faults it
+// is A + 4T, from when a call that fell silent has timed out and been repeated.
+func (c *checker) coverageBound() time.Duration {
+	const drain, silentCall = 3 * time.Second, 3 * time.Second
+	bound := 4*c.longest.check + c.delays
+	switch {
+	case c.climate == planned:
+		return bound + drain
+	case c.hinderedUntil > 0 || c.climate == damaging:
+		bound += longestBackoff
+	}
+	return bound + c.longest.maxAge + silentCall
+}
+
+func (c *checker) checkCoverage(now time.Duration) {
+	if c.coverage == 0 || c.tampered { // an owner with nothing to write goes on reading under a row that has changed
+		return
+	}
+	for name, s := range c.shards {
+		if s.unowned && now-s.unownedSince > c.coverage {
+			if !c.mayStayStalled(s) {
+				c.blame("unowned", name, "it has had no owner since %s, and the bound is %s", s.unownedSince, c.coverage)
+			}
+			s.unowned = false
+		}
+		owner, member := c.members[s.lease.owner]
+		unowned := c.readable(s) && (!member || c.client(owner).gone)
+		if unowned && !s.unowned {
+			s.unownedSince = now
+		}
+		s.unowned = unowned
+	}
+}
+
+func (c *checker) caughtUp() bool {
+	for _, s := range c.shards {
+		if s.unowned || s.closed && !c.isOver(s) || c.firstWaiting(s) != nil {
+			return false
+		}
+	}
+	return true
+}
+
+// conclude judges what should have been done by the time the fleet is stopped.
+func (c *checker) conclude(now time.Duration) {
+	c.advance(now)
+	c.checkCoverage(now)
+	c.checkLoss()
+	for name, s := range c.shards {
+		if c.mayStayStalled(s) {
+			c.stuck = true
+		} else if c.coverage > 0 && s.closed && c.readable(s) {
+			c.blame("unfinished", name, "it is closed and was never marked finished")
+		}
+	}
+	if c.stuck {
+		c.counts["seeds that ended in a reported stall"]++
+	}
+	c.coverage = 0
+}

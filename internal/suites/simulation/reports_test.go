@@ -1,0 +1,137 @@
+package simulation
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/kinlease/kinlease"
+)
+
+// gapMargin is how long before records expire a client may say that they might have.
+const gapMargin = 5 * time.Minute
+
+// checkReport takes an event of the Error hook. Only stalls, gaps and skips are judged.
+func (c *checker) checkReport(e *event) {
+	if errors.Is(e.err, kinlease.ErrStalled) {
+		c.checkStallReport(e)
+	}
+	// A stall's error matches its cause too, and then says nothing of what was passed over.
+	if errors.Is(e.err, kinlease.ErrPossibleGap) && !errors.Is(e.err, kinlease.ErrStalled) {
+		c.checkGapReport(e)
+	}
+	if e.reason == kinlease.ReasonSkipped {
+		c.checkSkipReport(e)
+	}
+}
+
+// named returns the shard of a report, or else all of its stream, or else all.
+func (c *checker) named(e *event) (shards []*shardState) {
+	for name, s := range c.shards {
+		if name == e.shard || e.shard == "" && (e.stream == "" || e.stream == name.stream()) {
+			shards = append(shards, s)
+		}
+	}
+	return shards
+}
+
+func (c *checker) checkStallReport(e *event) {
+	c.counts["reports of a stall"]++
+	// A client that has been kept from AWS throughout, and knew of no other, cannot learn that one has joined.
+	reporter := c.client(e.client.name)
+	plausible := c.now <= reporter.cutOffUntil+earlyBy || reporter.joinedAt == 0 && c.now <= reporter.isolatedUntil+earlyBy
+	for _, s := range c.named(e) {
+		if c.inLine(s, func(s *shardState) bool { return c.mayBeStalled(s, e.client.maxAge) }) {
+			plausible, s.watch.reported = true, true
+		}
+	}
+	if !plausible {
+		c.blame("false report", e.shard, "%s reported a stall where there was none: %v", e.client.name, e.err)
+	}
+}
+
+// checkGapReport lets a report cover the records so far of the shards that it names, and of
+// their ancestors that are gone, whose names a client may never have learned.
+func (c *checker) checkGapReport(e *event) {
+	c.counts["reports of a gap"]++
+	var cover func(*shardState)
+	cover = func(s *shardState) {
+		for _, r := range s.records {
+			r.gapReported = true
+		}
+		for _, name := range s.parents {
+			if parent := c.shards[name]; c.isShardGone(parent) {
+				cover(parent)
+			}
+		}
+	}
+	shards := c.named(e)
+	for _, s := range shards {
+		cover(s)
+	}
+	if !c.tampered && !slices.ContainsFunc(shards, func(s *shardState) bool { return c.mayHaveGap(s, e.epoch) }) {
+		c.blame("false report", e.shard, "%s reported a gap where no record can have gone: %v", e.client.name, e.err)
+	}
+}
+
+// mayHaveGap reports whether anything after the place where an epoch began can be gone,
+// had it been written. A client cannot know that nothing was.
+func (c *checker) mayHaveGap(s *shardState, epoch int64) bool {
+	var from time.Duration
+	if t := s.tenures[epoch]; t != nil && t.from > 0 {
+		from = s.records[t.from-1].at
+	}
+	return s.deletedAt > 0 || c.now+gapMargin >= from+c.retention
+}
+
+func (c *checker) checkSkipReport(e *event) {
+	c.counts["reports of a skip"]++
+	if len(e.ids) == 0 {
+		return // it covers nothing
+	}
+	r := c.record(e.ids[0])
+	if r == nil || !r.maySkip {
+		c.blame("false report", e.shard, "%s reported a skip of record %d, which has not failed, or only in a stop: %v", e.client.name, e.ids[0], e.err)
+		return
+	}
+	r.skipReported = true
+	c.noteProgress(c.shards[r.shard])
+}
+
+// isAccounted reports whether a record was acknowledged, or passed over with a report.
+// One that was gone before the application first read its stream was never owed.
+func (c *checker) isAccounted(r *fate) bool {
+	if r.acked || r.beyondStop || r.skipReported {
+		return true
+	}
+	began, claimed := c.firstClaim[r.shard.incarnation()]
+	return c.isGone(r) && (r.gapReported || !claimed || began >= c.goneAt(r))
+}
+
+func (c *checker) firstUnaccounted() *fate {
+	if i := slices.IndexFunc(c.records, func(r *fate) bool { return !c.isAccounted(r) }); i >= 0 {
+		return c.records[i]
+	}
+	return nil
+}
+
+// checkLoss judges every record at the end. "loss" is for one left behind a stall that was
+// reported, but should have ended with the faults.
+func (c *checker) checkLoss() {
+	for _, r := range c.records {
+		s := c.shards[r.shard]
+		switch {
+		case c.isAccounted(r):
+			if !r.acked && !r.beyondStop {
+				c.counts["records passed over, and reported or not owed"]++
+			}
+		case c.mayStayStalled(s):
+		case c.isReported(s) && !c.isGone(r) && r.index >= s.stored:
+			c.blame("loss", r.shard, "record %d was never acknowledged: its shard is still stalled", r.id)
+			return
+		default:
+			c.blame("unreported loss", r.shard, "record %d (put at %s, gone: %t) was never acknowledged, and no report covers it", r.id, r.at, c.isGone(r))
+			return
+		}
+	}
+}

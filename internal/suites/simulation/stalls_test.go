@@ -1,0 +1,201 @@
+package simulation
+
+import (
+	"slices"
+	"time"
+)
+
+// Stalls are judged from both sides. A report is due when a shard has certainly
+// stalled, and false when it certainly has not. In between, either is accepted.
+
+const (
+	// stallAfter, plus the max age, is how long a shard must stand still to be stalled.
+	stallAfter = 30 * time.Second
+	// earlyBy allows for a reply or a checkpoint that the server sees later than its client counts it.
+	earlyBy = 3 * time.Second
+)
+
+// watch is what the checker keeps to judge one shard's stalls.
+type watch struct {
+	settled int // so many records from the start need no more handling
+	// waitingSince is when a record began to wait without any sign of work or excuse.
+	waitingSince time.Duration
+	// reported lasts from a report until the next checkpoint, so that one report is enough.
+	reported, blamed bool
+	// wellAt is the last proof that the shard advanced or was caught up, and
+	// recoveredAt the last such proof that came after long enough for a stall.
+	wellAt, recoveredAt time.Duration
+}
+
+// slack is how late a report may be: four check periods for a claim or a leader to notice,
+// a scan interval and a batch's wait before a record is due, and the delays of AWS.
+func (c *checker) slack() time.Duration {
+	return 4*c.longest.check + c.longest.scan + c.longest.batchWait + c.delays
+}
+
+// firstWaiting returns the first record that Kinesis holds and that is still to be handled.
+func (c *checker) firstWaiting(s *shardState) *fate {
+	for w := &s.watch; w.settled < len(s.records); w.settled++ {
+		r := s.records[w.settled]
+		if skipped := r.skipReported || r.maySkip && r.index < s.stored; !r.acked && !skipped && !r.beyondStop && !c.isGone(r) {
+			return r
+		}
+	}
+	return nil
+}
+
+// inLine reports whether holds is true of a shard, or of an ancestor that holds it up.
+func (c *checker) inLine(s *shardState, holds func(*shardState) bool) bool {
+	return holds(s) || slices.ContainsFunc(c.openParents(s), func(p *shardState) bool { return c.inLine(p, holds) })
+}
+
+func (c *checker) isReported(s *shardState) bool {
+	// A parent that has expired holds up its children for as long as a client holds it.
+	return s.watch.reported || slices.ContainsFunc(s.parents, func(name shardName) bool {
+		return !c.shards[name].lease.finished && c.isReported(c.shards[name])
+	})
+}
+
+func (c *checker) mayStayStalled(s *shardState) bool {
+	return c.mayStick && !c.isOver(s) && c.isReported(s)
+}
+
+func (c *checker) checkStalls() {
+	bound := c.longest.maxAge + stallAfter + c.slack()
+	for name, s := range c.shards {
+		if !c.hasRoom(name.stream()) {
+			c.troubledUntil = max(c.troubledUntil, c.now)
+		}
+		w := &s.watch
+		// Behind an ancestor that has records waiting, that ancestor is the one judged.
+		if c.firstWaiting(s) == nil || c.inLine(s, func(a *shardState) bool { return c.isExcused(a) || a != s && c.firstWaiting(a) != nil }) {
+			w.waitingSince = c.now
+			continue
+		}
+		since := max(w.waitingSince, c.witnessedSince(s))
+		if c.now-since > bound && !w.blamed && !c.isReported(s) {
+			w.blamed = true
+			c.blame("unreported stall", name, "record %d has waited since %s, and a report was due within %s", c.firstWaiting(s).id, since, bound)
+		}
+	}
+}
+
+// hasRoom reports whether some client can take all of a stream's shards.
+func (c *checker) hasRoom(stream string) bool {
+	for _, state := range c.clients {
+		if !state.gone && !state.stopping && state.maxShards == 0 && slices.Contains(state.streams, stream) {
+			return true
+		}
+	}
+	return false
+}
+
+// isExcused reports whether the application is what a shard waits for: it has records in
+// hand, is paused, or uses a small budget for another shard.
+func (c *checker) isExcused(s *shardState) bool {
+	holder := c.client(c.members[s.lease.owner])
+	if len(s.unanswered) > 0 || holder.paused && !holder.gone {
+		return true
+	}
+	if holder.profile == nil || holder.budget > 64<<10 {
+		return false
+	}
+	for _, other := range c.shards {
+		for d := range other.unanswered {
+			if d.client == holder.profile {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// witnessedSince returns since when some client could have watched a shard. It must read
+// the stream and reach DynamoDB, without which it cannot know that nobody else is reading.
+// Without Kinesis it knows only of the shards that it held.
+func (c *checker) witnessedSince(s *shardState) time.Duration {
+	since := c.now
+	for name, state := range c.clients {
+		if state.gone || state.stopping || state.joinedAt == 0 || !slices.Contains(state.streams, s.name.stream()) {
+			continue
+		}
+		from := max(state.joinedAt, state.cutOffUntil)
+		if name != s.lastHolder {
+			from = max(from, state.isolatedUntil)
+		}
+		since = min(since, from)
+	}
+	return since
+}
+
+// loseWitness restarts the waits that a client may have been the one to time. One that
+// joined during a wait restarts nothing, so a crash loop hides no stall.
+func (c *checker) loseWitness(state *clientState) {
+	for _, s := range c.shards {
+		if state.joinedAt > 0 && state.joinedAt <= max(s.watch.waitingSince, c.witnessedSince(s)) {
+			s.watch.waitingSince = c.now
+		}
+	}
+}
+
+// noteProgress takes any sign of work, for the shard and those that it holds up.
+func (c *checker) noteProgress(worked *shardState) {
+	worked.watch.waitingSince = c.now
+	if !worked.closed {
+		return
+	}
+	for _, s := range c.shards {
+		if c.inLine(s, func(a *shardState) bool { return a == worked }) {
+			s.watch.waitingSince = c.now
+		}
+	}
+}
+
+// noteWell takes proof that a shard is not stalled.
+func (c *checker) noteWell(s *shardState) {
+	if c.now-s.watch.wellAt >= stallAfter-earlyBy {
+		s.watch.recoveredAt = c.now
+	}
+	s.watch.wellAt = c.now
+}
+
+func (c *checker) noteCheckpoint(s *shardState) {
+	c.noteProgress(s)
+	c.noteWell(s)
+	s.watch.reported = false
+}
+
+func (c *checker) noteReply(e *event) {
+	s := c.shards[e.shard]
+	if !e.empty || e.lag >= c.retention || e.text != c.members[s.lease.owner] {
+		return
+	}
+	c.noteProgress(s) // it crosses an empty stretch, or is at the tip
+	if e.lag == 0 && !s.closed && s.stored == len(s.records) && c.now > c.client(e.text).hookHungUntil {
+		c.noteWell(s)
+	}
+}
+
+// mayBeStalled reports whether a client with the given max age could rightly call a shard stalled.
+func (c *checker) mayBeStalled(s *shardState, maxAge time.Duration) bool {
+	switch w := s.watch; {
+	case c.tampered:
+		return true
+	case !c.mayStick && c.hadNoCause():
+		return false
+	case w.recoveredAt > 0 && c.now-w.recoveredAt <= c.slack():
+		return true
+	default:
+		return !s.lease.finished && c.now-w.wellAt >= maxAge+stallAfter-earlyBy
+	}
+}
+
+// hadNoCause reports whether every fault, and every lack of room, ended so long ago that
+// shards must have recovered. A fleet that is only paused, idle, slow or behind has none.
+func (c *checker) hadNoCause() bool {
+	recovery := c.longest.maxAge + c.slack()
+	if c.climate >= hostile {
+		recovery += longestBackoff
+	}
+	return c.troubledUntil == 0 || c.now > c.troubledUntil+recovery
+}
