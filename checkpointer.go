@@ -103,10 +103,10 @@ func (c *checkpointer) release(life *lifecycle, finished bool, deadline time.Tim
 		}
 		err := c.save(life.values, true, finished)
 		if err == nil || c.fenced {
-			c.shard.Wrote(nil)
+			c.shard.Attempted(nil)
 			return err
 		}
-		if c.shard.Wrote(err); awscall.KindOf(err) == awscall.Throttled {
+		if c.shard.Attempted(err); awscall.KindOf(err) == awscall.Throttled {
 			backoff.Max = 250 * time.Millisecond // sooner than any other write
 		}
 		if life.stopping.Err() != nil && time.Since(began) >= c.callTimeout && (c.member.lapseCause() != nil || time.Now().After(deadline)) {

@@ -47,6 +47,8 @@ type leader struct {
 	row         model.Leader
 	vacantSince time.Time
 	resignedAt  time.Time
+	// silentSince has the clients that were seen to fall silent while the last leader did.
+	silentSince map[string]time.Time
 	term        *term // nil while another client leads
 	// The plans up to putOffVersion change nothing for this client, and are read at readPlanAt.
 	putOffVersion int64
@@ -78,6 +80,7 @@ func (l *leader) elected() bool { return l.row.Holder == l.member.id }
 // elect takes over if there is no leader, and starts or ends this client's term.
 func (l *leader) elect(ctx context.Context, fleet fleetView) error {
 	l.row = fleet.leader
+	l.noteSilence(fleet)
 	if slices.ContainsFunc(fleet.clients, func(c model.Client) bool { return c.ID == l.row.Holder }) {
 		l.vacantSince = time.Time{}
 	} else if l.vacantSince.IsZero() {
@@ -106,8 +109,18 @@ func (l *leader) elect(ctx context.Context, fleet fleetView) error {
 		l.log.DebugContext(ctx, "kinlease: leading", "term", l.row.Term)
 		l.member.leading.Store(true)
 		l.term = &term{number: l.row.Term, listers: map[string]*catalog.Lister{}, reported: map[plan.Finding]bool{}}
+		l.term.coverage.SilentSince = l.silentSince
 	}
 	return nil
+}
+
+func (l *leader) noteSilence(fleet fleetView) {
+	if silence, present := fleet.silence[l.row.Holder]; l.silentSince == nil || present && silence == 0 && (l.term != nil || !l.elected()) {
+		l.silentSince = map[string]time.Time{}
+	}
+	for id, silence := range fleet.silence {
+		l.silentSince[id] = time.Now().Add(-silence)
+	}
 }
 
 // mayResign limits how often the leader changes when no client can list.
@@ -171,6 +184,7 @@ func (l *leader) lead(ctx context.Context, fleet fleetView, current model.Plan) 
 	}
 
 	var due bool
+	t.coverage.Begin(current, time.Now())
 	if due, t.state = plan.Review(snapshot, t.state, time.Now()); due {
 		current, err = l.replan(ctx, snapshot)
 	}

@@ -53,10 +53,11 @@ type shardResult struct {
 // consume takes one shard through one lease. It gives the shard up when wanted ends.
 // again says that the last attempt did not get as far as a claim.
 func (c *shardConsumer) consume(wanted context.Context, shard *progress.Shard, again bool) shardResult {
-	defer shard.End()
 	c.waiting.Add(1)
 	lease, err := c.acquire(wanted, shard, again)
-	c.waiting.Add(-1)
+	if c.waiting.Add(-1); err != nil {
+		shard.End(func() {})
+	}
 	switch {
 	case errors.Is(err, errNothingToRead):
 		shard.SetCause(doneCause(shard))
@@ -70,7 +71,7 @@ func (c *shardConsumer) consume(wanted context.Context, shard *progress.Shard, a
 		return shardResult{}
 	}
 	result := c.hold(wanted, shard, lease)
-	c.events.released(shard.Describe(), result.ending)
+	shard.End(func() { c.events.released(shard.Describe(), result.ending) })
 	return result
 }
 
@@ -110,7 +111,7 @@ func (c *shardConsumer) acquire(wanted context.Context, shard *progress.Shard, a
 		wait := min(max(fleet.watchEvery(), time.Duration(c.waiting.Load())*watchCost), fleet.checkEvery)
 		switch {
 		case err != nil:
-			shard.Failed(err)
+			shard.Attempted(err)
 			wait = backoff.Next()
 		case !taken:
 			shard.ExcuseUntil(time.Time{})
@@ -118,7 +119,7 @@ func (c *shardConsumer) acquire(wanted context.Context, shard *progress.Shard, a
 				return held, nil
 			}
 		default:
-			if lease.Epoch != waitedEpoch {
+			if shard.Attempted(nil); lease.Epoch != waitedEpoch {
 				waitedEpoch, waitedSince = lease.Epoch, time.Now()
 			}
 			// By then the owner has drained, or has been evicted.
@@ -142,12 +143,12 @@ func (c *shardConsumer) claim(wanted context.Context, shard *progress.Shard, see
 		c.writes.MakeWay(time.Now())
 		held, err := c.store.Claim(c.member.alive, seen, c.member.id, failures)
 		if err == nil || errors.Is(err, model.ErrFenced) {
-			shard.Wrote(nil)
+			shard.Attempted(nil)
 			c.events.monitor.Observe(health.LeaseWrites, shard.Describe(), nil)
 			return held, err == nil
 		}
 		if c.member.alive.Err() == nil {
-			shard.Wrote(err)
+			shard.Attempted(err)
 			c.events.monitor.Observe(health.LeaseWrites, shard.Describe(), err)
 		}
 		wait := backoff.Next()
@@ -155,20 +156,16 @@ func (c *shardConsumer) claim(wanted context.Context, shard *progress.Shard, see
 			c.writes.Throttled(c.config.commitEvery, time.Now())
 			wait = max(wait, 250*time.Millisecond+retry.Jitter(time.Second/2))
 		}
-		if retry.Sleep(c.member.working, wait) != nil || wanted.Err() != nil && c.claimIsMoot(shard, seen) {
+		if wanted.Err() != nil { // a claim that is known not to have landed is in nobody's way
+			if now, err := c.store.Lease(c.member.working, seen.LeaseKey); err == nil && now.Owner != c.member.id {
+				shard.Attempted(nil)
+			}
+		}
+		if retry.Sleep(c.member.working, wait) != nil {
 			break
 		}
 	}
 	return model.Lease{}, false
-}
-
-// claimIsMoot reports whether another client has claimed the lease, so that an unanswered claim can no longer land.
-func (c *shardConsumer) claimIsMoot(shard *progress.Shard, seen model.Lease) bool {
-	now, err := c.store.Lease(c.member.working, seen.LeaseKey)
-	if err == nil && now.Owner == c.member.id && shard.BlockedFor() >= c.config.fleet.maxAge+health.StallMargin {
-		c.member.lapse(fmt.Errorf("the lease of %s can be neither used nor released, and another client waits for it", shard))
-	}
-	return err == nil && now.Epoch != seen.Epoch && now.Owner != c.member.id
 }
 
 // hold reads a claimed shard until it has been released. Scanning, delivering and

@@ -149,7 +149,7 @@ func (s *shardSet) followShard(shard *runningShard, planned model.StreamPlan) {
 	holder := planned.Shards[shard.status.Key.ShardID]
 	shard.wantedElsewhere = shard.wantedElsewhere || holder != "" && holder != s.member.id
 	// A lease that its owner cannot release is freed only by the end of that owner's membership.
-	if shard.wantedElsewhere && shard.status.Claimed() && shard.status.BlockedFor() >= s.watch.StallAfter() {
+	if shard.wantedElsewhere && shard.status.BlockedFor() >= s.watch.StallAfter() {
 		s.member.lapse(fmt.Errorf("the lease of %s could not be released for %s, and another client waits for it", shard.status, s.watch.StallAfter()))
 	}
 }
@@ -190,7 +190,7 @@ func (s *shardSet) assignments(p model.Plan, held plan.Held) map[model.LeaseKey]
 		}
 	}
 	for key, shard := range s.running {
-		if _, planned := assignments[key]; planned || shard.status.Claimed() {
+		if _, planned := assignments[key]; planned || shard.status.Held() {
 			assignments[key] = progress.Assignment{Stream: shard.status.Stream.Name, Shard: shard.status}
 		}
 	}

@@ -251,3 +251,17 @@ func TestTheManualListsEverySeries(t *testing.T) {
 		assert.ElementsMatch(t, served, listed)
 	})
 }
+
+func TestAStallIsAGaugeThatClears(t *testing.T) {
+	run(t, 1, func(t *testing.T, p process) {
+		p.Put(1)
+		blocked, unblock := p.Blocking(rig.AnyRecord)
+		p.start("a", blocked)
+		assert.Zero(t, p.value("trouble", `reason="stalled"`))
+		time.Sleep(rig.MaxAge + 33*time.Second)
+		assert.Equal(t, 1.0, p.value("trouble", `reason="stalled"`))
+		unblock()
+		time.Sleep(2 * time.Second)
+		assert.Zero(t, p.value("trouble", `reason="stalled"`))
+	})
+}

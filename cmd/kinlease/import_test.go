@@ -360,3 +360,21 @@ func TestImportRepeatsAShardWhoseMissingRowIsInDoubt(t *testing.T) {
 		assertDelivered(t, w.consume(), "a2 b1")
 	})
 }
+
+func TestImportRefusesToFinishAnOpenShard(t *testing.T) {
+	inWorld(t, 1, func(_ *testing.T, w *world) {
+		w.oldTable("old", "leaseKey", kclLease(0, "SHARD_END", 0))
+		w.refused("which is open", importFrom("kcl")...)
+	})
+}
+
+func TestImportSaysThatACheckpointsRecordHasExpired(t *testing.T) {
+	inWorld(t, 1, func(t *testing.T, w *world) {
+		w.oldTable("old", "leaseKey", kclLease(0, w.put(0, "a1", "a2")["a1"], 0))
+		time.Sleep(25 * time.Hour)
+		w.put(0, "a3")
+		assert.Contains(t, strings.Join(strings.Fields(w.ok(importFrom("kcl")...)), " "), "may have expired unread")
+		assert.Equal(t, []string{"a3"}, w.consume())
+		assert.Len(t, w.Gaps(), 1)
+	})
+}

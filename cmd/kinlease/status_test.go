@@ -166,3 +166,28 @@ func TestStatusDoesNotWaitLongForAThrottledShard(t *testing.T) {
 		assert.Contains(t, strings.Join(status.Trouble, " "), "Not every lag")
 	})
 }
+
+func TestStatusRepeatsAStallInTheClientsWords(t *testing.T) {
+	inWorld(t, 2, func(t *testing.T, w *world) {
+		w.put(0, "stuck")
+		blocked, unblock := w.Blocking(rig.AnyRecord)
+		client := w.New("one").Go(blocked)
+		time.Sleep(rig.MaxAge + 35*time.Second)
+		status := w.status()
+		assert.Contains(t, status.Trouble, `Client "one" reports: `+client.Status().Trouble[0].Err.Error())
+		assert.Equal(t, []bool{true, false}, []bool{status.Streams[0].Shards[0].Trouble, status.Streams[0].Shards[1].Trouble})
+		unblock()
+		time.Sleep(3 * time.Second)
+		assert.Empty(t, w.status().Trouble)
+	})
+}
+
+func TestStatusTakesShardsThatClosedBeforeTheStartAsFinished(t *testing.T) {
+	inWorld(t, 1, func(t *testing.T, w *world) {
+		w.split(0)
+		time.Sleep(time.Hour)
+		w.Start("one", kinlease.WithStartPosition(kinlease.Latest()))
+		w.Settle(2)
+		assert.Empty(t, w.status().Trouble)
+	})
+}

@@ -134,7 +134,9 @@ func (l *Lister) list(ctx context.Context, last model.Listing) (model.Listing, e
 		}
 		next.Shards[shard.ID] = shard
 	}
-	l.recreatedAt = time.Time{}
+	if l.recreatedAt = (time.Time{}); last.Shards == nil {
+		l.Recheck() // with no listing to compare this one with, only a later description shows whose it is
+	}
 
 	if next.BeforeStart = last.BeforeStart; next.BeforeStart == nil || !next.Stream.Start.Equal(last.Stream.Start) {
 		if next.BeforeStart, err = l.closedBeforeStart(ctx, next); err != nil {

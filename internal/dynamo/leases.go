@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/model"
 )
 
@@ -62,6 +63,11 @@ func (s *Store) Claim(ctx context.Context, seen model.Lease, owner string, failu
 			// Not wrapped: whatever the read's fault, the claim's outcome is unknown.
 			err = fmt.Errorf("settle a refused claim: %s", err.Error())
 		}
+	} else if unansweredAgain(err, failures) {
+		// Once the epoch has moved, by this claim or another, no attempt can land any more.
+		if now, readErr := s.leases.once().get(ctx, leaseID(seen.LeaseKey)); readErr == nil && s.leases.fields(now).number("epoch") != seen.Epoch {
+			row, err = now, nil
+		}
 	}
 	if err != nil {
 		return model.Lease{}, err
@@ -92,6 +98,11 @@ func (s *Store) Save(ctx context.Context, held model.Lease, release bool, failur
 	e.require("owner", "=", text(held.Owner))
 	e.require("writes", "<", number(held.Writes))
 	_, err := s.leases.afterFailures(failures).update(ctx, leaseID(held.LeaseKey), &e)
+	if release && unansweredAgain(err, failures) {
+		if now, readErr := s.leases.once().get(ctx, leaseID(held.LeaseKey)); readErr == nil && s.leases.fields(now).number("released_epoch") == held.Epoch {
+			return nil
+		}
+	}
 	if !refused(err) {
 		return err
 	}
@@ -107,6 +118,11 @@ func (s *Store) Save(ctx context.Context, held model.Lease, release bool, failur
 		return nil
 	}
 	return err
+}
+
+// unansweredAgain is true of a write whose outcome a read should settle, since it may never get an answer.
+func unansweredAgain(err error, failures int) bool {
+	return err != nil && failures > 1 && awscall.KindOf(err) != awscall.Throttled && !refused(err)
 }
 
 // DeleteLease removes the row of a shard that is gone, unless it was claimed meanwhile.

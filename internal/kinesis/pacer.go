@@ -126,8 +126,13 @@ func (p *pacer) throttled(sent time.Time) {
 	}
 	p.called(sent)
 	// A reader that calls as often as we do leaves 25 ms free between calls. Steps of less than that find them.
-	if p.spaced = p.spaced.Add(20*time.Millisecond + retry.Jitter(4*time.Millisecond)); p.throttles%40 == 0 {
-		p.spaced = p.spaced.Add(time.Second) // if refused calls count too, two readers could refuse each other for ever
+	p.spaced = p.spaced.Add(20*time.Millisecond + retry.Jitter(4*time.Millisecond))
+	// If refused calls count too, readers could refuse each other for ever. So slow down,
+	// but by enough to miss another reader's pause only once one is overdue.
+	if waited := sent.Sub(p.throttledSince); waited > pauseEvery+longestReply && p.throttles%10 == 0 {
+		p.spaced = p.spaced.Add(time.Second + retry.Jitter(time.Second))
+	} else if waited > turn+pause {
+		p.spaced = p.spaced.Add(callSpacing)
 	}
 }
 

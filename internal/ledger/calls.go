@@ -116,12 +116,14 @@ func (l *Ledger[T]) Finish(call Call, tickets []Ticket[T], err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, t := range tickets {
-		switch t.entry.inCall, t.entry.origin.Data = false, nil; {
+		switch t.entry.inCall = false; {
 		case t.entry.state != started:
 		case err != nil:
 			l.fail(t.entry, err)
 		case !l.config.Manual:
 			l.acknowledge(t.entry, accepted)
+		default:
+			t.entry.origin.Data = nil
 		}
 	}
 	l.running, l.finished = l.running-1, l.finished+1

@@ -34,7 +34,8 @@ type entry[T any] struct {
 	state      state
 	inCall     bool
 	before     model.Checkpoint // the checkpoint while this entry is first
-	// origin can be read while the handler changes item. It has its Data only until the call returns.
+	// origin can be read while the handler changes item. It lets go of its Data once the
+	// record is acknowledged or held, so that the application decides how long that lives.
 	origin  source.Record
 	lastErr error // of a call that is being retried
 	group   *group
@@ -145,7 +146,7 @@ func (l *Ledger[T]) acknowledge(e *entry[T], as state) {
 	} else {
 		e.next.prev = e.prev
 	}
-	e.state, e.prev, e.next = as, nil, nil // the application may keep the record, and so the entry
+	e.state, e.prev, e.next, e.origin.Data = as, nil, nil, nil // the application may keep the record, and so the entry
 	if l.watched && l.settled() {
 		l.changed.Notify()
 	}

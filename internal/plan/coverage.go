@@ -15,6 +15,9 @@ import (
 // that stay with it. The leader times those that no client vouches for: ones that nobody
 // holds, or that pass from client to client and never advance. The zero value is ready.
 type Coverage struct {
+	// SilentSince, by client id, lets a new leader count the time for which the last one's fleet was unread.
+	SilentSince map[string]time.Time
+
 	shards     map[model.LeaseKey]*covered
 	beats      map[string]int64 // by client id, at the last pass
 	noRoom     map[model.LeaseKey]bool
@@ -25,7 +28,8 @@ type covered struct {
 	holder  string
 	version int64       // of the plan that first named the holder
 	lease   model.Lease // as last read
-	since   time.Time   // when the shard was last known to be well
+	read    bool
+	since   time.Time // when the shard was last known to be well
 }
 
 // Wait is a shard, or without a ShardID a stream, that is not known to be read.
@@ -36,16 +40,23 @@ type Wait struct {
 	Cause  error
 }
 
+// Begin takes in the plan that a term starts with. Later calls do nothing.
+func (c *Coverage) Begin(p model.Plan, now time.Time) {
+	if c.shards == nil {
+		c.follow(p, now)
+	}
+}
+
 // Decided takes in a decision, and the leases that it was made from.
 func (c *Coverage) Decided(d Decision, leases map[model.LeaseKey]model.Lease, now time.Time) {
 	c.follow(d.Plan, now)
 	c.noRoom = d.NoRoom
 	for key, shard := range c.shards {
 		lease := leases[key]
-		if lease.Checkpoint != shard.lease.Checkpoint || lease.ReadUntil.After(shard.lease.ReadUntil) {
+		if shard.read && (lease.Checkpoint != shard.lease.Checkpoint || lease.ReadUntil.After(shard.lease.ReadUntil)) {
 			shard.since = now
 		}
-		shard.lease = lease
+		shard.lease, shard.read = lease, true
 	}
 	incomplete := map[string]Wait{}
 	for name, planned := range d.Plan.Streams {
@@ -65,21 +76,21 @@ func (c *Coverage) follow(p model.Plan, now time.Time) {
 		id := planned.ID()
 		for shardID, holder := range planned.Shards {
 			key := model.LeaseKey{StreamID: id, ShardID: shardID}
-			shard := cmp.Or(c.shards[key], &covered{since: now})
+			shard := c.shards[key]
+			if shard == nil {
+				shard = &covered{since: cmp.Or(c.SilentSince[holder], now)}
+			}
 			if shard.holder != holder {
 				shard.holder, shard.version = holder, p.Version
 			}
 			shards[key] = shard
 		}
 	}
-	c.shards = shards
+	c.shards, c.SilentSince = shards, nil
 }
 
 // Waits takes one pass's rows of the clients, and returns what nobody has vouched for since atLeast.
 func (c *Coverage) Waits(p model.Plan, clients []model.Client, atLeast time.Duration, now time.Time) []Wait {
-	if c.shards == nil {
-		c.follow(p, now)
-	}
 	byID, before := make(map[string]*model.Client, len(clients)), c.beats
 	c.beats = make(map[string]int64, len(clients))
 	for i, client := range clients {
@@ -93,7 +104,8 @@ func (c *Coverage) Waits(p model.Plan, clients []model.Client, atLeast time.Dura
 			shard := c.shards[key]
 			vouches := func(clientID string, version int64) bool {
 				client := byID[clientID]
-				return client != nil && client.Beat != before[clientID] && client.PlanSeen >= version &&
+				beat, seen := before[clientID]
+				return client != nil && client.Beat != beat && seen && client.PlanSeen >= version &&
 					(len(client.Progress.Unproven) == 0 || !slices.Contains(client.Progress.Unproven, model.DeclinedName(name, shardID)))
 			}
 			switch {

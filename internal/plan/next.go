@@ -203,7 +203,8 @@ func fitOf(client *model.Client, shard *Candidate, late, evacuate bool) Fit {
 	case cannotRead && evacuate,
 		len(client.Declined) > 0 && slices.Contains(client.Declined, model.DeclinedName(shard.Stream, shard.ShardID)):
 		return LastResort
-	case (late || client.CannotClaim) && shard.Owner != client.ID:
+	case (late || client.CannotClaim) && shard.Owner != client.ID,
+		client.CannotClaim && slices.Contains(client.Progress.Unproven, model.DeclinedName(shard.Stream, shard.ShardID)):
 		return LastResort
 	case cannotRead, late, client.CannotClaim:
 		return KeepOnly

@@ -27,17 +27,17 @@ type Shard struct {
 	Entry  *catalog.Entry
 	Budget *budget.Account
 
-	mu        sync.Mutex
-	epoch     int64    // 0 until the lease is claimed
-	delivery  Delivery // set with epoch
-	ended     bool
-	meter     plan.LoadMeter
-	lag       time.Duration // of the last page
-	lastFetch time.Time
-	offering  bool // a page waits for the handler
-	closed    bool
-	awaited   time.Time
-	stored    model.Progress
+	mu            sync.Mutex
+	epoch         int64    // 0 until the lease is claimed
+	delivery      Delivery // set with epoch
+	ended, ending bool
+	meter         plan.LoadMeter
+	lag           time.Duration // of the last page
+	lastFetch     time.Time
+	offering      bool // a page waits for the handler
+	closed        bool
+	awaited       time.Time
+	stored        model.Progress
 
 	caughtUp, checkpoints int64 // how often
 	excusedUntil          time.Time
@@ -90,8 +90,15 @@ func (s *Shard) Begin(lease model.Lease, d Delivery) {
 	})
 }
 
-// End notes that the lease is over, or will not be claimed.
-func (s *Shard) End() { s.update(func() { s.ended = true }) }
+// End notes that the lease is over, or will not be claimed. The shard is not claimed again while last runs.
+func (s *Shard) End(last func()) {
+	s.update(func() { s.ended, s.ending = true, true })
+	last()
+	s.update(func() { s.ending = false })
+}
+
+// Held reports whether the lease is claimed and not yet over.
+func (s *Shard) Held() bool { return read(s, func() bool { return s.epoch > 0 && !s.ended }) }
 
 // Claimed stays true after End.
 func (s *Shard) Claimed() bool { return read(s, func() bool { return s.epoch > 0 }) }
@@ -149,8 +156,8 @@ func (s *Shard) SetCause(cause Cause) { s.update(func() { s.cause = cause }) }
 // ExcuseUntil is for a wait that is as it should be, such as for another owner's drain.
 func (s *Shard) ExcuseUntil(t time.Time) { s.update(func() { s.excusedUntil = t }) }
 
-// Wrote notes the outcome of an attempt to claim or release the lease.
-func (s *Shard) Wrote(err error) {
+// Attempted notes the outcome of an attempt to claim or release the lease.
+func (s *Shard) Attempted(err error) {
 	s.update(func() {
 		if err != nil {
 			s.cause = Cause{Err: err, Reason: health.ReasonOf(err)}
@@ -208,7 +215,10 @@ type look struct {
 	record                                     *source.Record
 }
 
-var errNoMemory = errors.New("other shards' records hold all of WithMaxBufferedBytes, and their handlers have not returned")
+var (
+	errNoMemory     = errors.New("other shards' records hold all of WithMaxBufferedBytes, and their handlers have not returned")
+	errReleasedHook = errors.New("the Released hook has not returned")
+)
 
 func (s *Shard) look(now time.Time) look {
 	s.mu.Lock()
@@ -220,6 +230,8 @@ func (s *Shard) look(now time.Time) look {
 	l := look{acknowledged: c.Acknowledged, calls: c.Calls, caughtUp: s.caughtUp, checkpoints: s.checkpoints, idle: c.Idle, cause: s.cause}
 	l.held = s.epoch > 0 && !s.ended && s.blockedSince.IsZero()
 	switch {
+	case s.ending:
+		l.cause.Err = errReleasedHook
 	case s.ended || !s.blockedSince.IsZero():
 	case c.Cause != nil:
 		if l.cause, l.record = (Cause{Err: c.Cause}), c.Record; c.Retrying {

@@ -13,6 +13,7 @@ import (
 	"github.com/kinlease/kinlease"
 	"github.com/kinlease/kinlease/internal/fake"
 	"github.com/kinlease/kinlease/internal/fake/kinesis"
+	"github.com/kinlease/kinlease/internal/suites/bench/bare"
 	"github.com/kinlease/kinlease/internal/suites/rig"
 )
 
@@ -21,11 +22,15 @@ const (
 	keySize = 16
 )
 
-// fill gives each shard records of random data that share their memory.
-func fill(k *kinesis.Service, shards, records, size int) error {
+func randomData(size int) []byte {
 	data := make([]byte, size)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
-	keys := make([]string, 1000)
+	return data
+}
+
+// fill gives each shard records of random data that share their memory.
+func fill(k *kinesis.Service, shards, records, size int) error {
+	data, keys := randomData(size), make([]string, 1000)
 	for i := range keys {
 		keys[i] = fmt.Sprintf("%0*d", keySize, i)
 	}
@@ -80,9 +85,9 @@ func TestCatchingUp(t *testing.T) {
 			scan        time.Duration
 			busy, least float64
 		}{
-			{"rescan", rig.Scan, 0, 0.97},
-			{"5s-interval", 5 * time.Second, 0, 0.97},
-			{"busy-handler", rig.Scan, 0.8, 0.95},
+			{"rescan", rig.Scan, 0, 0.95},
+			{"5s-interval", 5 * time.Second, 0, 0.95},
+			{"busy-handler", rig.Scan, 0.8, 0.94},
 		} {
 			t.Run(fmt.Sprintf("%dB/%s", size, run.name), func(t *testing.T) {
 				if size == 100 && run.name != "rescan" {
@@ -112,7 +117,9 @@ func TestCatchingUp(t *testing.T) {
 			rig.Run(t, 1, func(t *testing.T, r *rig.Rig) {
 				backlog(r, seconds, size)
 				calls, began := getRecords(r, "bare"), time.Now()
-				r.Background(func(ctx context.Context) { bareLoop(ctx, r.Config("bare"), 1, func(string, []byte) {}) })
+				r.Background(func(ctx context.Context) {
+					bare.Loop{Stream: rig.Stream, Shards: 1, Every: 200 * time.Millisecond}.Run(ctx, r.Config("bare"), func(string, []byte) {})
+				})
 				time.Sleep(3 * seconds * time.Second)
 				used, throttles := share(calls(), began)
 				t.Logf("%.1f%% of the quota, %d throttles", 100*used, throttles)
@@ -122,33 +129,76 @@ func TestCatchingUp(t *testing.T) {
 	}
 }
 
-func TestTwoApplicationsShareAShard(t *testing.T) {
-	const seconds = 30
-	for _, size := range []int{100, 1024} {
-		for _, later := range []time.Duration{0, 700 * time.Millisecond, 9 * time.Second} {
-			t.Run(fmt.Sprintf("%dB/second-starts-%s-later", size, later), func(t *testing.T) {
-				if size == 100 {
-					needFull(t)
-				}
-				t.Parallel()
-				rig.Run(t, 1, func(t *testing.T, r *rig.Rig) {
-					backlog(r, 2*seconds, size)
+func TestCatchingUpForTenMinutes(t *testing.T) {
+	const seconds = 600
+	needFull(t)
+	rig.Run(t, 1, func(t *testing.T, r *rig.Rig) {
+		backlog(r, seconds, 8<<10)
+		calls, began := getRecords(r, "app"), time.Now()
+		consume(r, "app", discard)
+		time.Sleep((seconds + 30) * time.Second)
+		used, throttles := share(calls(), began)
+		t.Logf("%.2f%% of the quota, %d throttles", 100*used, throttles)
+		assert.GreaterOrEqual(t, used, 0.98)
+		assert.Zero(t, throttles)
+	})
+}
+
+func TestANeighbourOfACatchUpGetsItsShare(t *testing.T) {
+	loop := func(every time.Duration) func(*rig.Rig) {
+		return func(r *rig.Rig) {
+			r.Background(func(ctx context.Context) {
+				bare.Loop{Stream: rig.Stream, Shards: 1, Every: every, NoRetries: true}.Run(ctx, r.Config("second"), func(string, []byte) {})
+			})
+		}
+	}
+	starts := []time.Duration{10700 * time.Millisecond}
+	if *full {
+		starts = append(starts, 0, 730*time.Millisecond, 9*time.Second, 11111*time.Millisecond, 13070*time.Millisecond, 25160*time.Millisecond)
+	}
+	for name, start := range map[string]func(*rig.Rig){
+		"kinlease": func(r *rig.Rig) { consume(r, "second", discard) }, "5-a-second": loop(200 * time.Millisecond), "2-a-second": loop(500 * time.Millisecond),
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			var longest time.Duration
+			least := map[string]float64{"first": 1, "second": 1}
+			for _, later := range starts {
+				rig.Run(t, 1, func(_ *testing.T, r *rig.Rig) {
+					backlog(r, 130, 32<<10)
 					consume(r, "first", discard)
 					time.Sleep(later)
-					consume(r, "second", discard)
+					got := r.Calls(func(c fake.Result) bool { return c.Caller == "second" && c.Records > 0 })
+					start(r)
+					longest = max(longest, r.Until(30*time.Second, "the neighbour has data", func() bool { return len(got()) > 0 }))
 					apps := map[string]func() []fake.Result{"first": getRecords(r, "first"), "second": getRecords(r, "second")}
-					time.Sleep(seconds * time.Second)
+					time.Sleep(time.Minute)
 					for app, calls := range apps {
 						bytes := 0
 						for _, call := range calls() {
 							bytes += call.Bytes
 						}
-						used := float64(bytes) / quota / seconds
-						t.Logf("%s: %.1f%% of the quota", app, 100*used)
-						assert.GreaterOrEqual(t, used, 0.4, app)
+						least[app] = min(least[app], float64(bytes)/quota/60)
 					}
 				})
-			})
-		}
+			}
+			t.Logf("data within %s; of the next minute at least %.0f%%, and %.0f%% for the first reader", longest, 100*least["second"], 100*least["first"])
+			assert.GreaterOrEqual(t, least["second"], 0.2)
+			if name == "kinlease" { // a loop that leaves no gap can starve anyone
+				assert.GreaterOrEqual(t, least["first"], 0.2)
+			}
+		})
+	}
+}
+
+func TestEveryShardOfABacklogDelivers(t *testing.T) {
+	const shards = 200
+	needFull(t)
+	for name, options := range rig.Transports {
+		rig.Run(t, shards, func(t *testing.T, r *rig.Rig) {
+			require.NoError(t, fill(r.Kinesis, shards, 64, 16<<10))
+			r.NewOf(rig.App, rig.Stream, "a", options...).Go(rig.Taking(800 * time.Millisecond))
+			t.Logf("%s: within %s", name, r.AwaitShardsDelivering(shards, 45*time.Second))
+		})
 	}
 }

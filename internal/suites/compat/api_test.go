@@ -13,11 +13,13 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/kinlease/kinlease/internal/suites/release"
 )
 
 func TestReleasedAPIIsKept(t *testing.T) {
 	needAPIDiff(t)
-	released, current := trees(t)
+	released, current := release.Trees(t)
 	for _, change := range apiBreaks(t, released, current) {
 		t.Errorf("%s\nUsers of the release depend on this: restore it, and add the new form beside it.", change)
 	}
@@ -25,13 +27,13 @@ func TestReleasedAPIIsKept(t *testing.T) {
 
 func TestAPIComparisonReportsOnlyBreaks(t *testing.T) {
 	needAPIDiff(t)
-	module := func(files map[string]string) tree {
+	module := func(files map[string]string) release.Tree {
 		dir, contents := t.TempDir(), fstest.MapFS{"go.mod": {Data: []byte("module example.com/m\ngo 1.26\n")}}
 		for name, text := range files {
 			contents[name] = &fstest.MapFile{Data: []byte(text)}
 		}
 		require.NoError(t, os.CopyFS(dir, contents))
-		return tree(dir)
+		return release.Tree(dir)
 	}
 	released := module(map[string]string{
 		"m.go":            "package m; func Removed() {}; func Changed(int) {}; type Key struct{ A int }",
@@ -56,12 +58,12 @@ func TestAPIComparisonReportsOnlyBreaks(t *testing.T) {
 func needAPIDiff(t *testing.T) {
 	t.Helper()
 	if _, err := exec.LookPath("apidiff"); err != nil {
-		unavailable(t, "%v: run `make compat`, which installs it", err)
+		release.Unavailable(t, "%v: run `make compat`, which installs it", err)
 	}
 }
 
 // apiBreaks returns the incompatible changes to the released public packages.
-func apiBreaks(t *testing.T, released, current tree) []string {
+func apiBreaks(t *testing.T, released, current release.Tree) []string {
 	var breaks []string
 	remaining := publicPackages(t, current)
 	for _, pkg := range publicPackages(t, released) {
@@ -71,9 +73,9 @@ func apiBreaks(t *testing.T, released, current tree) []string {
 			continue
 		}
 		exported := filepath.Join(t.TempDir(), "released.api")
-		released.mustRun(t, "apidiff", "-w", exported, pkg)
+		released.MustRun(t, "apidiff", "-w", exported, pkg)
 		// apidiff succeeds whatever it finds, and prints one change on each line.
-		for line := range strings.Lines(current.mustRun(t, "apidiff", "-incompatible", exported, pkg)) {
+		for line := range strings.Lines(current.MustRun(t, "apidiff", "-incompatible", exported, pkg)) {
 			breaks = append(breaks, pkg+": "+strings.TrimSpace(strings.TrimPrefix(line, "- ")))
 		}
 	}
@@ -81,8 +83,8 @@ func apiBreaks(t *testing.T, released, current tree) []string {
 }
 
 // publicPackages returns the packages that another module can import.
-func publicPackages(t *testing.T, dir tree) []string {
-	listed := dir.mustRun(t, "go", "list", "-find", "-f", `{{if and .GoFiles (ne .Name "main")}}{{.ImportPath}}{{end}}`, "./...")
+func publicPackages(t *testing.T, dir release.Tree) []string {
+	listed := dir.MustRun(t, "go", "list", "-find", "-f", `{{if and .GoFiles (ne .Name "main")}}{{.ImportPath}}{{end}}`, "./...")
 	public := slices.DeleteFunc(strings.Fields(listed), func(pkg string) bool {
 		return slices.Contains(strings.Split(pkg, "/"), "internal")
 	})

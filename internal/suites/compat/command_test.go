@@ -13,12 +13,14 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/kinlease/kinlease/internal/suites/release"
 )
 
 func TestReleasedVerbsAndFlagsAreKept(t *testing.T) {
-	released, current := trees(t)
-	before := describeCommand(t, released.build(t, "cmd/kinlease"))
-	after := describeCommand(t, current.build(t, "cmd/kinlease"))
+	released, current := release.Trees(t)
+	before := describeCommand(t, released.Build(t, "cmd/kinlease"))
+	after := describeCommand(t, current.Build(t, "cmd/kinlease"))
 
 	// If the help's layout were misread, both descriptions could be equal and say nothing.
 	require.Equal(t, flagSpec{Shorthand: "n", Type: "uint"}, before["kinlease tail"]["limit"])

@@ -11,16 +11,17 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/kinlease/kinlease/internal/suites/release"
 	"github.com/kinlease/kinlease/testutil"
 )
 
 const consumerPackage = "internal/suites/compat/consumer"
 
 func TestMixedFleetHandlesEachRecordOnceAndInOrder(t *testing.T) {
-	releasedTree, currentTree := trees(t)
+	releasedTree, currentTree := release.Trees(t)
 	require.NoError(t, os.CopyFS(filepath.Join(string(releasedTree), "compatconsumer"), os.DirFS("consumer")))
-	released := version{"released", releasedTree.build(t, "compatconsumer")}
-	current := version{"current", currentTree.build(t, consumerPackage)}
+	released := version{"released", releasedTree.Build(t, "compatconsumer")}
+	current := version{"current", currentTree.Build(t, consumerPackage)}
 
 	t.Run("upgrade and rollback", func(t *testing.T) {
 		t.Parallel()

@@ -161,7 +161,7 @@ func (h *history) timeline(v violation, shardEvents int) string {
 	fleetReports := 5
 	for _, e := range slices.Backward(h.since(0)[:v.after]) {
 		switch {
-		case e.kind == put || e.kind == inspected || e.kind == answered:
+		case e.kind == put || e.kind == inspected || e.kind == answered || e.reason == kinlease.ReasonAWS:
 		case e.kind == reported && e.shard == "":
 			if fleetReports--; fleetReports >= 0 {
 				lines = append(lines, e.String())

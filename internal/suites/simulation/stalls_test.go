@@ -45,15 +45,16 @@ func (c *checker) firstWaiting(s *shardState) *fate {
 }
 
 // inLine reports whether holds is true of a shard, or of an ancestor that holds it up.
+// One that has expired does so for as long as a client holds it.
 func (c *checker) inLine(s *shardState, holds func(*shardState) bool) bool {
-	return holds(s) || slices.ContainsFunc(c.openParents(s), func(p *shardState) bool { return c.inLine(p, holds) })
+	return holds(s) || slices.ContainsFunc(s.parents, func(name shardName) bool {
+		parent := c.shards[name]
+		return (!c.isOver(parent) || c.members[parent.lease.owner] != "") && c.inLine(parent, holds)
+	})
 }
 
 func (c *checker) isReported(s *shardState) bool {
-	// A parent that has expired holds up its children for as long as a client holds it.
-	return s.watch.reported || slices.ContainsFunc(s.parents, func(name shardName) bool {
-		return !c.shards[name].lease.finished && c.isReported(c.shards[name])
-	})
+	return c.inLine(s, func(s *shardState) bool { return s.watch.reported })
 }
 
 func (c *checker) mayStayStalled(s *shardState) bool {

@@ -1,6 +1,5 @@
-//go:build unix
-
-package compat
+// Package release builds the released commit, for the suites that compare with it.
+package release
 
 import (
 	"bytes"
@@ -21,27 +20,28 @@ const releasedCommit = "05f0f674c1885304a3e8c03b0faa91a7260a115c"
 // requiredVariable, when set, turns every skip into a failure.
 const requiredVariable = "KINLEASE_COMPAT_REQUIRED"
 
-// tree is a directory that holds one version of a module.
-type tree string
+// Tree is a directory that holds one version of a module.
+type Tree string
 
-// trees returns a new copy of the released commit, and the working tree.
-func trees(t *testing.T) (released, current tree) {
+// Trees returns a new copy of the released commit, and the working tree. It is for a test of a suite.
+func Trees(t testing.TB) (released, current Tree) {
 	t.Helper()
 	root, err := filepath.Abs("../../..")
 	require.NoError(t, err)
-	released, current = tree(t.TempDir()), tree(root)
+	released, current = Tree(t.TempDir()), Tree(root)
 
-	if _, err := current.run("git", "cat-file", "-e", releasedCommit+"^{commit}"); err != nil {
-		unavailable(t, "the released commit is not in git history here: use a full clone, or run `git fetch --unshallow`\n%v", err)
+	if _, err := current.Run("git", "cat-file", "-e", releasedCommit+"^{commit}"); err != nil {
+		Unavailable(t, "the released commit is not in git history here: use a full clone, or run `git fetch --unshallow`\n%v", err)
 	}
 	archive := filepath.Join(t.TempDir(), "released.tar")
-	current.mustRun(t, "git", "archive", "--output", archive, releasedCommit)
-	released.mustRun(t, "tar", "-xf", archive)
+	current.MustRun(t, "git", "archive", "--output", archive, releasedCommit)
+	released.MustRun(t, "tar", "-xf", archive)
 	require.NoError(t, current.trackForTestCache())
 	return released, current
 }
 
-func unavailable(t *testing.T, format string, args ...any) {
+// Unavailable skips a test for want of a tool or the commit, unless the comparison is required.
+func Unavailable(t testing.TB, format string, args ...any) {
 	t.Helper()
 	if os.Getenv(requiredVariable) != "" {
 		t.Fatalf(format, args...)
@@ -52,7 +52,7 @@ func unavailable(t *testing.T, format string, args ...any) {
 // trackForTestCache lists every source directory. The go command reuses a test's
 // result until something that the test itself has opened changes, and does not
 // see what child processes read.
-func (dir tree) trackForTestCache() error {
+func (dir Tree) trackForTestCache() error {
 	return filepath.WalkDir(string(dir), func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.IsDir() && path != string(dir) && strings.ContainsAny(entry.Name()[:1], "._") {
 			return filepath.SkipDir
@@ -61,8 +61,8 @@ func (dir tree) trackForTestCache() error {
 	})
 }
 
-// run returns a program's standard output.
-func (dir tree) run(program string, args ...string) (string, error) {
+// Run returns a program's standard output.
+func (dir Tree) Run(program string, args ...string) (string, error) {
 	var stderr bytes.Buffer
 	cmd := exec.Command(program, args...)
 	cmd.Dir, cmd.Stderr = string(dir), &stderr
@@ -74,18 +74,19 @@ func (dir tree) run(program string, args ...string) (string, error) {
 	return string(stdout), nil
 }
 
-func (dir tree) mustRun(t *testing.T, program string, args ...string) string {
+// MustRun is Run for a program that must succeed.
+func (dir Tree) MustRun(t testing.TB, program string, args ...string) string {
 	t.Helper()
-	stdout, err := dir.run(program, args...)
+	stdout, err := dir.Run(program, args...)
 	require.NoError(t, err)
 	return stdout
 }
 
-// build returns the path of a main package's binary. It gives the compiler no
+// Build returns the path of a main package's binary. It gives the compiler no
 // flags, so that the SDK comes from the same build cache entries as for other tests.
-func (dir tree) build(t *testing.T, pkg string) string {
+func (dir Tree) Build(t testing.TB, pkg string) string {
 	t.Helper()
 	binary := filepath.Join(t.TempDir(), filepath.Base(pkg))
-	dir.mustRun(t, "go", "build", "-buildvcs=false", "-o", binary, "./"+pkg)
+	dir.MustRun(t, "go", "build", "-buildvcs=false", "-o", binary, "./"+pkg)
 	return binary
 }

@@ -1,0 +1,49 @@
+package plan
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/kinlease/kinlease/internal/model"
+)
+
+func TestWhichShardsNobodyVouchesFor(t *testing.T) {
+	for name, c := range map[string]struct {
+		row   model.Client // of b, which is given shard 1, a minute later
+		waits int
+	}{
+		"it beats":                 {model.Client{Beat: 2, ClientState: model.ClientState{PlanSeen: 7}}, 0},
+		"it is silent":             {model.Client{Beat: 1, ClientState: model.ClientState{PlanSeen: 7}}, 1},
+		"it has not seen the plan": {model.Client{Beat: 2, ClientState: model.ClientState{PlanSeen: 6}}, 1},
+		"it has not read the shard": {model.Client{Beat: 2, ClientState: model.ClientState{
+			PlanSeen: 7, Progress: model.ClientProgress{Unproven: []string{"orders/1"}},
+		}}, 1},
+	} {
+		var coverage Coverage
+		p := planOf(map[string]string{"1": "b"})
+		coverage.Begin(p, now)
+		coverage.Waits(p, []model.Client{{ID: "b", Beat: 1}}, time.Second, now)
+		c.row.ID = "b"
+		assert.Len(t, coverage.Waits(p, []model.Client{c.row}, time.Second, now.Add(time.Minute)), c.waits, name)
+	}
+}
+
+func TestWhoIsToldToReadAPlanAtOnce(t *testing.T) {
+	before, next := planOf(map[string]string{"0": "a", "1": "b"}), planOf(map[string]string{"0": "a", "1": "c"})
+	next.Version++
+	for name, c := range map[string]struct {
+		announced int64
+		clients   int
+		want      []string // none for all
+	}{
+		"a small fleet":            {7, SmallFleet, nil},
+		"a large fleet":            {7, 100, []string{"b", "c"}},
+		"after an unannounced one": {6, 100, nil},
+	} {
+		row := Announcement(model.Leader{PlanVersion: c.announced}, before, next, c.clients)
+		assert.Equal(t, c.want, row.Affected, name)
+		assert.Equal(t, next.Version, row.PlanVersion, name)
+	}
+}

@@ -1,0 +1,81 @@
+//go:build linux
+
+package bench
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/kinlease/kinlease/internal/fake/kinesis"
+	"github.com/kinlease/kinlease/internal/suites/rig"
+	"github.com/kinlease/kinlease/internal/syncx"
+)
+
+// BenchmarkCPUBacklog counts the whole process, from its start: leases, checkpoints and garbage collection too.
+func BenchmarkCPUBacklog(b *testing.B) {
+	_, worker := buildWorkers(b)
+	w := workload{Shards: 32, Records: 100_000, Limit: 5 * time.Minute}
+	s, figures := serve(b, w, 1024, false), rounds{}
+	for b.Loop() {
+		baseline, ours := s.measure(b, worker, w.baseline()), s.measure(b, worker, w)
+		require.Equal(b, w.Shards*w.Records, baseline.Records)
+		require.Equal(b, w.Shards*w.Records, ours.Records)
+		figures.add("cpu-ns/record", float64(ours.CPU)/float64(ours.Records))
+		figures.add("cpu/baseline", float64(ours.CPU)/float64(baseline.CPU))
+		figures.add("peak-MiB", float64(ours.PeakKiB)/1024)
+	}
+	figures.report(b)
+}
+
+// BenchmarkCPUCaughtUp counts the whole process for some seconds, once it has settled at the tip.
+func BenchmarkCPUCaughtUp(b *testing.B) {
+	const warmup, window = 4 * time.Second, 6 * time.Second
+	released, worker := buildWorkers(b)
+	for _, load := range []struct {
+		shards, perSecond int
+		maxScan           time.Duration
+	}{{128, 0, 0}, {128, 0, 2 * time.Second}, {64, 200, 0}, {16, 1000, 0}} {
+		b.Run(fmt.Sprintf("%d-shards/%d-a-second/max-scan-%s", load.shards, load.perSecond, load.maxScan), func(b *testing.B) {
+			w := workload{Shards: load.shards, MaxScan: load.maxScan, Warmup: warmup, Limit: warmup + window}
+			s, figures := serve(b, w, 0, true), rounds{}
+			defer s.produce(b, load.shards, load.perSecond)()
+			measure := func(worker string, w workload) float64 {
+				u := s.measure(b, worker, w)
+				due := float64(load.shards*load.perSecond) * window.Seconds()
+				require.InDelta(b, due, u.Records, due/10, "records handled")
+				return float64(u.CPU) / float64(window)
+			}
+			for b.Loop() {
+				baseline := measure(worker, w.baseline())
+				if load.maxScan == 0 {
+					figures.add("release/baseline", measure(released, w)/baseline)
+				}
+				figures.add("cpu/baseline", measure(worker, w)/baseline)
+				figures.add("baseline-%-of-a-core", 100*baseline)
+			}
+			figures.report(b)
+		})
+	}
+}
+
+// produce writes records of 1 KiB to each shard, until the returned function is called.
+func (s server) produce(b *testing.B, shards, perSecond int) (stop func()) {
+	ctx, cancel := context.WithCancel(b.Context())
+	stopped := syncx.Go(func() {
+		record, written := kinesis.Record{Key: fmt.Sprintf("%0*d", keySize, 0), Data: randomData(1024)}, 0
+		for began := time.Now(); ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
+			for ; float64(written) < float64(perSecond)*time.Since(began).Seconds(); written++ {
+				for shard := range shards {
+					_, err := s.Kinesis.PutToShard(rig.Stream, kinesis.ShardID(shard), record)
+					assert.NoError(b, err)
+				}
+			}
+		}
+	})
+	return func() { cancel(); <-stopped }
+}
