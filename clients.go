@@ -16,7 +16,6 @@ import (
 	"github.com/kinlease/kinlease/internal/health"
 	"github.com/kinlease/kinlease/internal/liveness"
 	"github.com/kinlease/kinlease/internal/model"
-	"github.com/kinlease/kinlease/internal/plan"
 	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/syncx"
 )
@@ -272,9 +271,12 @@ func newFleetWatcher(member *membership, config fleetConfig, store clientStore, 
 	}
 }
 
+// standIns is about how many followers of a large fleet watch everyone while the leader is late.
+const standIns = 6
+
 // deference is 0 for the few that stand in. If all did, their reads and writes would throttle the heartbeats.
 func (w *fleetWatcher) deference(leading bool) time.Duration {
-	if leading || w.rank*float64(w.fleetSize) < plan.SmallFleet {
+	if leading || w.rank*float64(w.fleetSize) < standIns {
 		return 0
 	}
 	return time.Duration((2 + 2*w.rank) * float64(w.checkEvery))

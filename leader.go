@@ -237,9 +237,11 @@ func (l *leader) replan(ctx context.Context, snapshot plan.Snapshot) (current mo
 	l.member.noteProgress()
 	stored := snapshot.Plan
 	if stored.Term > t.number { // this term is over, or the leader row has gone back
-		_, err := l.store.Elect(ctx, l.member.id, l.row, stored.Term)
+		if _, err := l.store.Elect(ctx, l.member.id, l.row, stored.Term); err != nil {
+			return current, err
+		}
 		l.wake.Notify()
-		return current, cmp.Or(err, model.ErrPlanChanged)
+		return current, model.ErrPlanChanged
 	}
 	decision, state := plan.Next(snapshot, t.state, time.Now())
 	if highest := max(stored.Version, current.Version, l.row.PlanVersion, snapshot.HighestSeen()); decision.Changed || highest > stored.Version {

@@ -45,7 +45,7 @@ func run(c *config, deliver delivery.Config[*Record], life *lifecycle, board *st
 	}
 	defer clients.Close()
 	reading := c.reading
-	reading.GridOrigin = began.Add(-retry.Jitter(reading.Interval))
+	reading.GridOrigin, reading.SubscribeVia = began.Add(-retry.Jitter(reading.Interval)), clients.ForSubscriptions
 	openSource := func(ref model.StreamRef) source.Source { return kinesis.New(clients.Kinesis, ref, reading) }
 	streams := catalog.New(openSource, store, monitor)
 	if err := start(life.leaving, c, began, streams, store, monitor); err != nil {
@@ -66,7 +66,7 @@ func run(c *config, deliver delivery.Config[*Record], life *lifecycle, board *st
 		fleet: c.fleet, commitEvery: c.commitEvery, balanceByLoad: c.balanceByLoad,
 		unpack: c.unpack, stopAt: row.StopAt, delivery: deliver,
 	}
-	history := newShardHistory()
+	history := progress.NewHistory(c.fleet.checkEvery)
 	for life.leaving.Err() == nil {
 		member := join(row, c.fleet, store, life, monitor, watch.Summary)
 		if member == nil {

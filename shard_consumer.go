@@ -61,12 +61,12 @@ func (c *shardConsumer) consume(wanted context.Context, shard *progress.Shard, a
 	switch {
 	case errors.Is(err, errNothingToRead):
 		shard.SetCause(doneCause(shard))
-		return shardResult{ending: ending{next: claimLater, replan: true}}
+		return shardResult{ending: ending{next: progress.ClaimLater, replan: true}}
 	case errors.Is(err, errNotReleased):
 		// Its owner may not know that it has the lease, as after a restore. Given the shard, it will claim that.
 		shard.Failed(err)
 		c.events.monitor.Report("a lease is not being released", shard.Describe(), err)
-		return shardResult{ending: ending{next: leaveToOthers, replan: true}}
+		return shardResult{ending: ending{next: progress.LeaveToOthers, replan: true}}
 	case err != nil:
 		return shardResult{}
 	}
@@ -252,18 +252,9 @@ type leaseFacts struct {
 type ending struct {
 	err    error // for the Released hook
 	reason Reason
-	next   nextClaim
+	next   progress.NextClaim
 	replan bool // the leader should read the leases
 }
-
-// nextClaim says when this client may claim a shard again.
-type nextClaim int
-
-const (
-	claimAtOnce nextClaim = iota
-	claimLater
-	leaveToOthers // later, and only if no other client takes it
-)
 
 func whyEnded(f leaseFacts) ending {
 	fenced := errors.Is(f.releaseErr, model.ErrFenced)
@@ -282,9 +273,9 @@ func whyEnded(f leaseFacts) ending {
 	}
 	switch {
 	case f.end == delivery.AcquiredFailed:
-		e.next = leaveToOthers
+		e.next = progress.LeaveToOthers
 	case e.replan, f.handedBack, f.leftAtStop, f.end == delivery.ShardEnded, f.end == delivery.DrainingFailed:
-		e.next = claimLater
+		e.next = progress.ClaimLater
 	}
 	e.replan = e.replan || fenced && !f.lapsed // the row may have been deleted or restored
 	return e

@@ -8,6 +8,7 @@ import (
 
 	"github.com/kinlease/kinlease/internal/delivery"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/progress"
 )
 
 func TestWhyALeaseEnded(t *testing.T) {
@@ -16,22 +17,22 @@ func TestWhyALeaseEnded(t *testing.T) {
 		facts leaseFacts
 		want  ending
 	}{
-		"handed over":            {leaseFacts{end: delivery.Drained}, ending{nil, ReasonHandedOver, claimAtOnce, false}},
-		"finished":               {leaseFacts{end: delivery.ShardEnded, finished: true}, ending{ErrShardEnded, ReasonShardEnded, claimLater, true}},
-		"ended with a hand-back": {leaseFacts{end: delivery.ShardEnded, handedBack: true}, ending{ErrLeaseLost, ReasonLost, claimLater, false}},
+		"handed over":            {leaseFacts{end: delivery.Drained}, ending{nil, ReasonHandedOver, progress.ClaimAtOnce, false}},
+		"finished":               {leaseFacts{end: delivery.ShardEnded, finished: true}, ending{ErrShardEnded, ReasonShardEnded, progress.ClaimLater, true}},
+		"ended with a hand-back": {leaseFacts{end: delivery.ShardEnded, handedBack: true}, ending{ErrLeaseLost, ReasonLost, progress.ClaimLater, false}},
 		"finished but fenced": {
-			leaseFacts{end: delivery.ShardEnded, finished: true, releaseErr: model.ErrFenced}, ending{ErrLeaseLost, ReasonLost, claimLater, true},
+			leaseFacts{end: delivery.ShardEnded, finished: true, releaseErr: model.ErrFenced}, ending{ErrLeaseLost, ReasonLost, progress.ClaimLater, true},
 		},
-		"stop position":      {leaseFacts{end: delivery.StopReached}, ending{nil, ReasonHandedOver, claimLater, true}},
-		"expired":            {leaseFacts{shardGone: true}, ending{nil, ReasonHandedOver, claimLater, true}},
-		"fenced":             {leaseFacts{end: delivery.LeaseLost, releaseErr: model.ErrFenced}, ending{ErrLeaseLost, ReasonLost, claimAtOnce, true}},
-		"failed in a stop":   {leaseFacts{leftAtStop: true}, ending{nil, ReasonHandedOver, claimLater, false}},
-		"lost":               {leaseFacts{end: delivery.LeaseLost}, ending{ErrLeaseLost, ReasonLost, claimAtOnce, false}},
-		"lapsed in a drain":  {leaseFacts{lapsed: true, releaseErr: unanswered}, ending{ErrLeaseLost, ReasonLost, claimAtOnce, false}},
-		"drain timed out":    {leaseFacts{end: delivery.DrainTimedOut, lapsed: true}, ending{ErrDrainTimeout, ReasonDrainTimeout, claimAtOnce, false}},
-		"release unanswered": {leaseFacts{releaseErr: unanswered}, ending{ErrDrainTimeout, ReasonDrainTimeout, claimAtOnce, false}},
-		"Acquired failed":    {leaseFacts{end: delivery.AcquiredFailed}, ending{nil, ReasonDeclined, leaveToOthers, false}},
-		"Draining failed":    {leaseFacts{end: delivery.DrainingFailed}, ending{nil, ReasonDeclined, claimLater, false}},
+		"stop position":      {leaseFacts{end: delivery.StopReached}, ending{nil, ReasonHandedOver, progress.ClaimLater, true}},
+		"expired":            {leaseFacts{shardGone: true}, ending{nil, ReasonHandedOver, progress.ClaimLater, true}},
+		"fenced":             {leaseFacts{end: delivery.LeaseLost, releaseErr: model.ErrFenced}, ending{ErrLeaseLost, ReasonLost, progress.ClaimAtOnce, true}},
+		"failed in a stop":   {leaseFacts{leftAtStop: true}, ending{nil, ReasonHandedOver, progress.ClaimLater, false}},
+		"lost":               {leaseFacts{end: delivery.LeaseLost}, ending{ErrLeaseLost, ReasonLost, progress.ClaimAtOnce, false}},
+		"lapsed in a drain":  {leaseFacts{lapsed: true, releaseErr: unanswered}, ending{ErrLeaseLost, ReasonLost, progress.ClaimAtOnce, false}},
+		"drain timed out":    {leaseFacts{end: delivery.DrainTimedOut, lapsed: true}, ending{ErrDrainTimeout, ReasonDrainTimeout, progress.ClaimAtOnce, false}},
+		"release unanswered": {leaseFacts{releaseErr: unanswered}, ending{ErrDrainTimeout, ReasonDrainTimeout, progress.ClaimAtOnce, false}},
+		"Acquired failed":    {leaseFacts{end: delivery.AcquiredFailed}, ending{nil, ReasonDeclined, progress.LeaveToOthers, false}},
+		"Draining failed":    {leaseFacts{end: delivery.DrainingFailed}, ending{nil, ReasonDeclined, progress.ClaimLater, false}},
 	} {
 		assert.Equal(t, c.want, whyEnded(c.facts), name)
 	}

@@ -1,7 +1,6 @@
 package kinlease
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -16,15 +15,7 @@ import (
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/plan"
 	"github.com/kinlease/kinlease/internal/progress"
-	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/syncx"
-)
-
-const (
-	// longestDelay is the most that a client waits before it claims a shard again.
-	longestDelay = 30 * time.Second
-	// longestDecline is the most that it asks for another client to take the shard instead.
-	longestDecline = 10 * time.Minute
 )
 
 // shardSet starts and ends one membership's shard goroutines as the plan says.
@@ -36,7 +27,7 @@ type shardSet struct {
 	monitor *health.Monitor
 	watch   *progress.Watch
 	budget  *budget.Budget
-	history *shardHistory
+	history *progress.History
 
 	running map[model.LeaseKey]*runningShard
 	probes  map[string]probe // by stream name
@@ -61,35 +52,13 @@ type runningShard struct {
 	result          atomic.Pointer[shardResult]
 }
 
-// claimDelay keeps a shard that was given up from being claimed again at once.
-type claimDelay struct {
-	plan.Delay
-	backoff, declining retry.Backoff
-	last               *progress.Shard
-}
-
-// shardHistory is what a client remembers of its failures. It outlasts a membership.
-type shardHistory struct {
-	// stuck has the calls of the application's code that outlived their lease.
-	stuck    map[model.LeaseKey][]syncx.Done
-	delays   map[model.LeaseKey]*claimDelay
-	reading  map[string]*health.Refusal // by stream name
-	claiming health.Refusal
-}
-
-func newShardHistory() *shardHistory {
-	return &shardHistory{
-		stuck: map[model.LeaseKey][]syncx.Done{}, delays: map[model.LeaseKey]*claimDelay{}, reading: map[string]*health.Refusal{},
-	}
-}
-
 type probe struct {
 	began time.Time
 	done  syncx.Done
 }
 
 func newShardSet(member *membership, row model.Client, streams *catalog.Catalog, budget *budget.Budget,
-	consume func(context.Context, *progress.Shard, bool) shardResult, history *shardHistory, monitor *health.Monitor, watch *progress.Watch,
+	consume func(context.Context, *progress.Shard, bool) shardResult, history *progress.History, monitor *health.Monitor, watch *progress.Watch,
 ) *shardSet {
 	return &shardSet{
 		member: member, row: row, streams: streams, budget: budget, consume: consume, history: history, monitor: monitor, watch: watch,
@@ -161,7 +130,7 @@ func (s *shardSet) cannotClaim() bool {
 		succeeded = succeeded || shard.status.Claimed() && !shard.countedClaim
 		shard.countedClaim = shard.status.Claimed()
 	}
-	return s.history.claiming.Refuses(failing, succeeded, time.Now())
+	return s.history.CannotClaim(failing, succeeded, time.Now())
 }
 
 func (s *shardSet) cannotRead(stream string) bool {
@@ -169,8 +138,7 @@ func (s *shardSet) cannotRead(stream string) bool {
 	for _, shard := range s.running {
 		reading = reading || shard.status.Stream.Name == stream && time.Since(shard.status.LastFetch()) < s.row.MaxAge
 	}
-	s.history.reading[stream] = cmp.Or(s.history.reading[stream], &health.Refusal{})
-	return s.history.reading[stream].Refuses(s.monitor.ReadsFailingFor(stream) >= s.row.MaxAge, reading, time.Now())
+	return s.history.CannotRead(stream, s.monitor.ReadsFailingFor(stream) >= s.row.MaxAge, reading, time.Now())
 }
 
 // assignments returns what this client answers for.
@@ -185,7 +153,7 @@ func (s *shardSet) assignments(p model.Plan, held plan.Held) map[model.LeaseKey]
 		}
 		for shardID, holder := range p.Streams[name].Shards {
 			if key := (model.LeaseKey{StreamID: id, ShardID: shardID}); holder == s.member.id {
-				assignments[key] = progress.Assignment{Stream: name, Shard: cmp.Or(s.history.delays[key], &claimDelay{}).last}
+				assignments[key] = progress.Assignment{Stream: name, Shard: s.history.Last(key)}
 			}
 		}
 	}
@@ -200,7 +168,7 @@ func (s *shardSet) assignments(p model.Plan, held plan.Held) map[model.LeaseKey]
 func (s *shardSet) held(p model.Plan) plan.Held {
 	held := plan.Held{
 		ClientID: s.member.id, MaxShards: s.row.MaxShards, Stopping: s.member.working.Err() != nil, Streams: map[string]string{},
-		Running: make(map[model.LeaseKey]plan.Running, len(s.running)), Delayed: map[model.LeaseKey]plan.Delay{},
+		Running: make(map[model.LeaseKey]plan.Running, len(s.running)), Delayed: s.history.Delays(time.Now()),
 	}
 	for _, entry := range s.streams.Entries() {
 		name := entry.Ref.Name
@@ -217,12 +185,6 @@ func (s *shardSet) held(p model.Plan) plan.Held {
 			Blocked: shard.status.BlockedFor() >= s.row.MaxAge,
 		}
 	}
-	for key, delay := range s.history.delays {
-		held.Delayed[key] = delay.Delay
-	}
-	for key := range s.history.stuck {
-		held.Delayed[key] = plan.Delay{Stuck: true}
-	}
 	return held
 }
 
@@ -230,7 +192,7 @@ func (s *shardSet) start(key model.LeaseKey, entry *catalog.Entry, planned model
 	shard := &runningShard{status: &progress.Shard{Key: key, Stream: planned.Stream, Entry: entry, Budget: s.budget.Account()}}
 	shard.status.Follow(planned)
 	shard.wanted, shard.drain = context.WithCancel(s.member.working)
-	again := s.history.delays[key] != nil && !s.history.delays[key].last.Claimed()
+	again := s.history.Last(key) != nil && !s.history.Last(key).Claimed()
 	s.running[key] = shard
 	s.active.Add(1)
 	s.goroutines.Go(func() {
@@ -243,7 +205,7 @@ func (s *shardSet) start(key model.LeaseKey, entry *catalog.Entry, planned model
 	})
 }
 
-// collect takes note of the shard goroutines, and the stuck calls, that have ended.
+// collect takes note of the shard goroutines that have ended.
 func (s *shardSet) collect() {
 	for key, shard := range s.running {
 		result := shard.result.Load()
@@ -251,45 +213,11 @@ func (s *shardSet) collect() {
 			continue
 		}
 		delete(s.running, key)
-		if s.history.stuck[key] = result.stuck; result.ending.replan {
+		s.history.Ended(shard.status, result.ending.next, result.advanced, result.stuck, time.Now())
+		if result.ending.replan {
 			s.changes++
 		}
-		s.history.delay(shard.status, result, s.row.CheckEvery)
 	}
-	s.history.forget()
-}
-
-func (h *shardHistory) delay(shard *progress.Shard, result *shardResult, checkEvery time.Duration) {
-	delay := h.delays[shard.Key]
-	if delay == nil || result.advanced {
-		delay = &claimDelay{
-			backoff:   retry.Backoff{Min: 2 * checkEvery, Max: max(longestDelay, checkEvery)},
-			declining: retry.Backoff{Min: 2 * checkEvery, Max: max(longestDecline, checkEvery)},
-		}
-		h.delays[shard.Key] = delay
-	}
-	switch delay.last, delay.Until = shard, time.Now(); result.ending.next {
-	case leaveToOthers:
-		delay.Until = delay.Until.Add(delay.backoff.Next())
-		delay.DeclinedUntil = model.Later(delay.Until, time.Now().Add(delay.declining.Next()))
-	case claimLater:
-		delay.Until = delay.Until.Add(delay.backoff.Next())
-	case claimAtOnce:
-		if len(result.stuck) == 0 && (shard.Claimed() || delay.DeclinedUntil.IsZero()) {
-			delete(h.delays, shard.Key)
-		}
-	}
-}
-
-func (h *shardHistory) forget() {
-	for key, calls := range h.stuck {
-		if h.stuck[key] = slices.DeleteFunc(calls, syncx.Done.Ended); len(h.stuck[key]) == 0 {
-			delete(h.stuck, key)
-		}
-	}
-	maps.DeleteFunc(h.delays, func(key model.LeaseKey, d *claimDelay) bool {
-		return h.stuck[key] == nil && time.Since(model.Later(d.Until, d.DeclinedUntil)) > 2*longestDelay
-	})
 }
 
 // successors returns the clients that are to get shards from this one.

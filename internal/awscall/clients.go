@@ -27,6 +27,7 @@ type Given struct {
 type Clients struct {
 	Kinesis                     *kinesis.Client
 	Heartbeats, Members, Leases *dynamodb.Client
+	kinesisConfig               *aws.Config // nil if the client was given
 	pools                       []*http.Transport
 }
 
@@ -52,23 +53,37 @@ func Connect(ctx context.Context, given Given, streamRegion string) (*Clients, e
 		return nil, errors.New("no AWS region is set: set AWS_REGION, or Region in WithAWSConfig")
 	}
 	if c.Members == nil {
-		c.Heartbeats = dynamodb.NewFromConfig(c.withPool(cfg, 16))
-		c.Members = dynamodb.NewFromConfig(c.withPool(cfg, 64))
-		c.Leases = dynamodb.NewFromConfig(c.withPool(cfg, 256))
+		c.Heartbeats = dynamodb.NewFromConfig(c.withPool(cfg, 16, largestWindow))
+		c.Members = dynamodb.NewFromConfig(c.withPool(cfg, 64, largestWindow))
+		c.Leases = dynamodb.NewFromConfig(c.withPool(cfg, 256, largestWindow))
 	}
 	if c.Kinesis == nil {
 		if streamRegion != "" {
 			cfg.Region = streamRegion
 		}
 		// Connections are only opened on demand: one for each shard being fetched.
-		c.Kinesis = kinesis.NewFromConfig(c.withPool(cfg, 20_000))
+		c.Kinesis, c.kinesisConfig = kinesis.NewFromConfig(c.withPool(cfg, 20_000, largestWindow)), &cfg
 	}
 	return c, nil
 }
 
+// An HTTP/2 window is what the transport may buffer for one call. The default of
+// 4 MiB would sit outside the memory budget. A smaller one needs a shorter round trip.
+const smallestWindow, largestWindow, allWindows = 64 << 10, 512 << 10, 32 << 20
+
+// ForSubscriptions returns an HTTP client for fan-out on so many shards. Their windows
+// are full whenever the handlers are behind, so the more there are, the smaller each is.
+// It is called only during the start.
+func (c *Clients) ForSubscriptions(shards int) aws.HTTPClient {
+	if c.kinesisConfig != nil {
+		return c.withPool(*c.kinesisConfig, 20_000, min(max(allWindows/max(shards, 1), smallestWindow), largestWindow)).HTTPClient
+	}
+	return c.Kinesis.Options().HTTPClient
+}
+
 // withPool gives cfg a pool of its own, unless the user chose an HTTP client
 // that cannot be copied.
-func (c *Clients) withPool(cfg aws.Config, connections int) aws.Config {
+func (c *Clients) withPool(cfg aws.Config, connections, window int) aws.Config {
 	base, ok := cfg.HTTPClient.(*awshttp.BuildableClient)
 	if cfg.HTTPClient == nil {
 		base = awshttp.NewBuildableClient()
@@ -78,10 +93,9 @@ func (c *Clients) withPool(cfg aws.Config, connections int) aws.Config {
 	pool := base.GetTransport()
 	pool.MaxIdleConns, pool.MaxIdleConnsPerHost, pool.MaxConnsPerHost = connections, connections, connections
 	if pool.HTTP2 == nil {
-		// Without pings a dead HTTP/2 connection is reused for ever. The
-		// default window of 4 MiB a shard would sit outside the memory budget.
+		// Without pings a dead HTTP/2 connection is reused for ever.
 		pool.HTTP2 = &http.HTTP2Config{
-			SendPingTimeout: 5 * time.Second, PingTimeout: 5 * time.Second, MaxReceiveBufferPerStream: 128 << 10,
+			SendPingTimeout: 5 * time.Second, PingTimeout: 5 * time.Second, MaxReceiveBufferPerStream: window,
 		}
 	}
 	c.pools = append(c.pools, pool)

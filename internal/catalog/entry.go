@@ -1,8 +1,10 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"sync"
 	"time"
 
@@ -51,7 +53,8 @@ func (e *Entry) Prepare(ctx context.Context) error {
 		}
 		e.Learn(stored)
 	}
-	return e.Source.Prepare(ctx, e.Stream().ARN)
+	// Only a large fleet goes without a description, so assume as large a stream.
+	return e.Source.Prepare(ctx, e.Stream().ARN, cmp.Or(e.OpenShards(), math.MaxInt))
 }
 
 // Stream returns the latest stream of this name that is known.

@@ -36,6 +36,7 @@ const slowActivation = 30 * time.Second
 type consumer struct {
 	client               *client
 	streamARN, nameOrARN string
+	http                 aws.HTTPClient // for subscriptions
 
 	lookingUp chan struct{} // held during a look-up, which serves all shards; it guards the next two
 	failedAt  time.Time
@@ -49,7 +50,7 @@ type consumer struct {
 }
 
 func newConsumer(client *client, streamARN, nameOrARN string) *consumer {
-	return &consumer{client: client, streamARN: streamARN, nameOrARN: nameOrARN, lookingUp: make(chan struct{}, 1)}
+	return &consumer{client: client, http: client.http, streamARN: streamARN, nameOrARN: nameOrARN, lookingUp: make(chan struct{}, 1)}
 }
 
 // activeARN returns the consumer's ARN, waiting for it to become active.

@@ -25,6 +25,8 @@ type Config struct {
 	Rescan     bool   // do not wait while further behind than Interval
 	MaxRecords int    // in one scan
 	FanOut     string // a consumer's name or ARN; "" for polling
+	// SubscribeVia, if set, returns the HTTP client for subscriptions to so many shards.
+	SubscribeVia func(shards int) aws.HTTPClient
 }
 
 // Source implements [source.Source] for one Kinesis stream.
@@ -50,12 +52,15 @@ func (s *Source) WithConfig(config Config) *Source {
 func (s *Source) Clock() *source.Clock { return s.client.clock }
 
 // Prepare looks up or registers the fan-out consumer, if there is one.
-func (s *Source) Prepare(ctx context.Context, streamARN string) error {
+func (s *Source) Prepare(ctx context.Context, streamARN string, openShards int) error {
 	if s.config.FanOut == "" {
 		return nil
 	}
 	if s.consumer == nil {
 		s.consumer = newConsumer(s.client, streamARN, s.config.FanOut)
+		if via := s.config.SubscribeVia; via != nil {
+			s.consumer.http = awscall.NonEmpty(clockReader{s.client.clock, via(openShards)})
+		}
 	}
 	_, err := s.consumer.find(ctx)
 	if kind := awscall.KindOf(err); kind == awscall.Transient || kind == awscall.Throttled {

@@ -153,6 +153,8 @@ func (s *subscriber) nextPage(ctx context.Context) (page *source.Page, err error
 		hold.Resize(min(size, max(int64(maxBytes), int64(page.Bytes)*3/2)))
 		s.cursor.continuation = ""
 		s.unsubscribe()
+	} else if maxBytes > 0 {
+		hold.Resize(size)
 	}
 	return page, nil
 }
@@ -178,7 +180,8 @@ func (s *subscriber) reserve(ctx context.Context, size int64) (hold *budget.Hold
 	if hold, err = s.budget.ReserveSpare(patience, size); err == nil || ctx.Err() != nil {
 		return hold, 0, err
 	}
-	hold, err = s.budget.Reserve(ctx, size)
+	// Most of it will be garbage at once, and many shards may run out of patience together.
+	hold, err = s.budget.Reserve(ctx, max(size, min(4*size, s.budget.Limit()/16)))
 	return hold, int(share), err
 }
 
@@ -213,7 +216,7 @@ func (s *subscriber) subscribe(ctx context.Context) error {
 		firstByte = subscriptionSilence
 	}
 	s.began, s.subscribeAt = time.Now(), time.Now().Add(subscribeSpacing)
-	s.current, err = subscribe(ctx, s.client,
+	s.current, err = subscribe(ctx, s.consumer,
 		&sdk.SubscribeToShardInput{ConsumerARN: &s.consumerARN, ShardId: &s.shardID, StartingPosition: &from}, firstByte)
 	if err != nil {
 		if errors.Is(err, context.DeadlineExceeded) {

@@ -32,10 +32,10 @@ type subscription struct {
 	prefix [4]byte // the length that the next message starts with
 }
 
-func subscribe(ctx context.Context, c *client, in *sdk.SubscribeToShardInput, firstByte time.Duration) (*subscription, error) {
+func subscribe(ctx context.Context, c *consumer, in *sdk.SubscribeToShardInput, firstByte time.Duration) (*subscription, error) {
 	s := &subscription{}
 	s.watch = newWatchdog(ctx, c.http, firstByte, subscriptionSilence, s.accept)
-	out, err := c.sdk.SubscribeToShard(s.watch.ctx, in, awscall.Kinesis(s.watch), ownCodec)
+	out, err := c.client.sdk.SubscribeToShard(s.watch.ctx, in, awscall.Kinesis(s.watch), ownCodec)
 	if err != nil {
 		err = s.watch.explain(err)
 		s.close()

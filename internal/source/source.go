@@ -19,7 +19,7 @@ type Source interface {
 	Ping(ctx context.Context) error
 	Describe(ctx context.Context) (Description, error)
 	// Prepare is called once, after the first description and before Open or Probe.
-	Prepare(ctx context.Context, streamARN string) error
+	Prepare(ctx context.Context, streamARN string, openShards int) error
 	// List returns every shard that has not expired.
 	List(ctx context.Context) ([]model.Shard, error)
 	// OpenAt returns the shards that were open at a time.

@@ -7,7 +7,7 @@ import (
 )
 
 // windowSize trades system calls against cache misses and memory per open reply.
-const windowSize = 128 << 10
+const windowSize = 32 << 10
 
 var windowPool = sync.Pool{New: func() any { return new([windowSize]byte) }}
 

@@ -153,7 +153,7 @@ func TestAtScaleALeadersCrashIsMetByAFewClients(t *testing.T) {
 		time.Sleep(2 * time.Second)
 		queries := r.CallsMatching(func(c fake.Call) bool { return c.Operation == "Query" && c.Table == rig.ClientsTable })
 		r.Clients()[0].Kill()
-		r.Until(rig.Takeover, "there is a new leader", func() bool {
+		r.Until(rig.Takeover+4*rig.Check, "there is a new leader", func() bool {
 			return slices.ContainsFunc(r.Clients()[1:], func(c *rig.Client) bool { return c.Status().Leader })
 		})
 		readers := map[string]bool{}

@@ -215,8 +215,8 @@ func (c *checker) apply(e *event) {
 	case lingered:
 		c.blame("false report", e.shard, "with faults over and all delivered, Status.Trouble of %s still has: %v", e.client.name, e.err)
 	case inspected:
-		// The reply in hand must be counted, and only one may stand outside the budget.
-		if e.buffered <= 0 || e.buffered > e.client.budget+e.largestReply {
+		// The records in hand must be counted, and only one reply may stand outside the budget.
+		if e.buffered < e.inHand || e.buffered > e.client.budget+e.largestReply {
 			c.blame("budget", "", "%s counts %d bytes during a handler call, with a budget of %d", e.client.name, e.buffered, e.client.budget)
 		}
 	case noted:

@@ -107,7 +107,7 @@ func (c *client) handle(_ context.Context, records []*kinlease.Record) error {
 	w.busy.Add(1)
 	defer w.busy.Add(-1)
 	c.noteAbout(called, nil, records...)
-	c.inspect()
+	c.inspect(records)
 	c.work(c.callTime)
 	if err := c.failure(records); err != nil {
 		c.noteAbout(failed, err, records...)
@@ -173,12 +173,16 @@ func (c *client) noteAbout(k kind, err error, records ...*kinlease.Record) {
 	c.note(e)
 }
 
-func (c *client) inspect() {
+func (c *client) inspect(records []*kinlease.Record) {
+	var inHand int64
+	for _, r := range records {
+		inHand += int64(len(r.Data))
+	}
 	buffered := c.Status().BufferedBytes
 	c.world.calls.Lock()
 	largest := c.world.largestReply[c.name]
 	c.world.calls.Unlock()
-	c.note(event{kind: inspected, buffered: buffered, largestReply: largest})
+	c.note(event{kind: inspected, buffered: buffered, inHand: inHand, largestReply: largest})
 }
 
 // idOf returns -1 for data that the producer did not write.

@@ -82,25 +82,25 @@ const (
 
 // event is one thing that happened. Which fields are set depends on its kind.
 type event struct {
-	kind                   kind
-	at                     time.Duration
-	client                 *profile
-	shard                  shardName
-	epoch                  int64
-	ids                    []int
-	err                    error
-	text                   string
-	record                 record
-	parents                []shardName
-	lease                  leaseRow
-	member                 string // the id of a client row, whose name is in text
-	lasts                  time.Duration
-	buffered, largestReply int64
-	stream                 string // of a report, or the incarnation that was deleted
-	reason                 kinlease.Reason
-	lag                    time.Duration // of an answer
-	empty                  bool          // the answer had no records
-	fault                  bool          // the step is no planned change
+	kind                           kind
+	at                             time.Duration
+	client                         *profile
+	shard                          shardName
+	epoch                          int64
+	ids                            []int
+	err                            error
+	text                           string
+	record                         record
+	parents                        []shardName
+	lease                          leaseRow
+	member                         string // the id of a client row, whose name is in text
+	lasts                          time.Duration
+	buffered, inHand, largestReply int64
+	stream                         string // of a report, or the incarnation that was deleted
+	reason                         kinlease.Reason
+	lag                            time.Duration // of an answer
+	empty                          bool          // the answer had no records
+	fault                          bool          // the step is no planned change
 }
 
 func (e *event) String() string {

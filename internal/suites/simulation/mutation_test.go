@@ -67,6 +67,24 @@ var mutations = []mutation{
 		edits:    []edit{{"internal/delivery/delivery.go", "d.ledger.Settled()", "true"}},
 	},
 	{
+		name:     "gap reports",
+		removes:  "the reader's comparison of its position with the retention",
+		verdicts: []string{"unreported loss"},
+		edits:    []edit{{"internal/kinesis/gaps.go", "if expired(since, retention, now) &&", "if false && expired(since, retention, now) &&"}},
+	},
+	{
+		name:     "stall reports",
+		removes:  "the clock of a shard that stays with its client",
+		verdicts: []string{"unreported stall"},
+		edits:    []edit{{"internal/health/stall.go", "c.still+elapsed, 0", "c.still, 0"}},
+	},
+	{
+		name:     "excuses",
+		removes:  "the allowance for a pause, a scan interval, a filling batch and a held acknowledgement",
+		verdicts: []string{"false report"},
+		edits:    []edit{{"internal/progress/watch.go", "signs[key] = health.Excused", "signs[key] = health.Still"}},
+	},
+	{
 		name:     "wait for parents",
 		removes:  "the test of a shard's ancestors",
 		verdicts: []string{"key order"},
