@@ -47,8 +47,8 @@ func New(app, stream string, opts ...Option) (*Consumer, error) {
 // checkpoints, releases its shards and returns nil.
 //
 // It returns an error, after the same orderly release, only for what the caller
-// must correct: a failed record; a missing stream, table or permission at the start;
-// tables that it cannot understand; [ErrDrainTimeout]; [ErrOutage]. All other
+// must correct: a failed record; a missing stream, table, permission or credentials at
+// the start; tables that it cannot understand; [ErrDrainTimeout]; [ErrOutage]. All other
 // trouble is retried, and reported to the log and the Error hook.
 func (c *Consumer) Run(ctx context.Context, h Handler) error {
 	switch {
@@ -101,6 +101,8 @@ func (c *Consumer) run(ctx context.Context, deliver delivery.Config[*Record]) er
 // Shutdown stops Run as cancelling its context does, but keeps delivering until
 // successors stand ready for the shards: only while another client has room, and
 // for at most the client record max age. It returns once Run has.
+//
+// From the call on, a record that fails is left to the next owner.
 //
 // If ctx ends first, Shutdown returns its error and the stop goes on as a
 // cancellation. Given a handler's or a hook's context, it starts the stop and

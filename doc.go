@@ -50,6 +50,10 @@
 // it, see [WithRetries], [WithFailureHandler] and [WithFailureTolerance]. Trouble
 // with AWS is retried for ever, unless [WithOutageLimit] is set.
 //
+// A readable shard that neither advances nor is caught up is stalled. That, and any
+// records that may have been passed over, go to the log and the Error hook: see
+// [ErrStalled], [ErrPossibleGap] and [Status.Trouble].
+//
 // # Stopping
 //
 // The package handles no signals. On SIGTERM call [Consumer.Shutdown], which

@@ -2,7 +2,7 @@ package health
 
 import "time"
 
-// StallMargin, plus the max age, is how long a shard must stand still to be stalled.
+// StallMargin is how much longer than the max age a shard must stand still to be stalled.
 const StallMargin = 30 * time.Second
 
 // Sign is what one look at a shard shows.

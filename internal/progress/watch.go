@@ -229,7 +229,7 @@ func early(subject health.Subject, cause Cause, record *source.Record) Trouble {
 func (w *Watch) stall(subject health.Subject, cause error, record *source.Record) Trouble {
 	at := ""
 	if record != nil {
-		at = ", at record " + record.Checkpoint.String()
+		at = ", at record " + record.String()
 	}
 	return Trouble{subject, health.Stalled, fmt.Errorf("%w: %s has stood still for over %s%s: %w",
 		model.ErrStalled, shardName(subject.ShardID, subject.Stream), w.stallAfter, at, cmp.Or(cause, errUnknown)), record}
