@@ -110,7 +110,8 @@ func (c *Coverage) Waits(p model.Plan, clients []model.Client, atLeast time.Dura
 			}
 			switch {
 			case shard == nil:
-			case shard.holder == "" && !c.noRoom[key], vouches(shard.holder, shard.version), vouches(shard.lease.Owner, 0):
+			case shard.holder == "" && !c.noRoom[key], vouches(shard.holder, shard.version),
+				shard.lease.Owner != shard.holder && vouches(shard.lease.Owner, 0): // it reads on until its successor is ready
 				shard.since = now
 			case now.Sub(shard.since) >= atLeast:
 				waits = append(waits, Wait{key, name, shard.since, whyUnread(byID[shard.holder], c.noRoom[key])})

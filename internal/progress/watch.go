@@ -215,6 +215,8 @@ func (w *Watch) judge(key model.LeaseKey, s *watched, around Surroundings) (t Tr
 		cause.Err = errors.New("this client is not in its fleet, and cannot tell whether another is reading")
 	case cause.Err == nil && key.ShardID == "":
 		cause.Err = errors.New("the leader has made no plan for it")
+	case cause.Err == nil && s.Shard == nil:
+		cause.Err = errors.New("this client has no room for it until another shard has drained; see WithMaxShards")
 	}
 	if len(around.Failing) > 0 && (!around.Joined || key.ShardID == "" || cause.Done) {
 		cause.Err = fmt.Errorf("%w: %w", cause.Err, around.Failing[0].Err)

@@ -241,6 +241,9 @@ func (c *checker) applyToClient(e *event) {
 		p, l := e.client, &c.longest
 		c.clients[p.name] = &clientState{profile: p}
 		l.maxAge, l.check, l.scan, l.batchWait = max(l.maxAge, p.maxAge), max(l.check, p.check), max(l.scan, p.scan), max(l.batchWait, p.batchWait)
+		if p.maxShards > 0 && p.slow {
+			l.maxShards, l.ackTime = p.maxShards, p.ackTime+p.callTime
+		}
 	case stopping:
 		state.stopping = true
 		c.loseWitness(state)

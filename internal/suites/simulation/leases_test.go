@@ -63,6 +63,9 @@ const longestBackoff = time.Minute
 func (c *checker) coverageBound() time.Duration {
 	const drain, silentCall = 3 * time.Second, 3 * time.Second
 	bound := 4*c.longest.check + c.delays
+	if c.longest.maxShards > 0 { // a client that is full takes a shard only once another has drained
+		bound += c.longest.ackTime
+	}
 	switch {
 	case c.climate == planned:
 		return bound + drain
