@@ -12,14 +12,13 @@ FIRST ?= 1
 .PHONY: test lint lint-tools simulate mutate soak bench
 
 # The integration tests install and start their own servers, unless LOCALSTACK_ENDPOINT is set.
-# Go 1.26's race detector can crash when two threads fire timers of one synctest bubble, so the
-# packages with bubbles get one thread. The last two lines have what that leaves out: the
-# simulation on every core, and the sizes that are too slow under the race detector.
+# The first line runs every test. The others run those with goroutines of ours again, under the
+# race detector, which is too slow for every variant and seed. Go 1.26's can crash when two threads
+# fire timers of one synctest bubble, so the packages with bubbles get one thread.
 test:
-	go test -race -cpu 1 -tags integration $$(go list -tags integration ./... | grep -v '/internal/suites/soak$$')
-	go test -race ./internal/suites/soak
-	go test ./internal/suites/simulation
-	go test ./internal/suites/scenarios -run TestAtScale
+	go test -tags integration ./...
+	go test -race -cpu 1 -skip 'TestFigure|TestAtScale|TestBalanceByLoad' ./internal/suites/scenarios ./internal/suites/simulation \
+		. ./cmd/... ./internal/budget ./internal/fake ./internal/guard ./internal/ledger ./otelmetrics ./testutil
 
 simulate:
 	go test ./internal/suites/simulation -run TestSimulation -v -timeout 0 -seeds $(SEEDS) -first $(FIRST)

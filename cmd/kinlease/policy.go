@@ -60,7 +60,7 @@ create-tables. For import, give --from and its table flags too.`,
 	flags.StringSliceVar(&f.roles, "for", []string{"consumer"}, "`WHO` is to be allowed")
 	flags.StringVar(&f.fanOut, "fan-out", "", "the `NAME` or ARN given to WithEnhancedFanOut")
 	flags.BoolVar(&f.noTableCreation, "no-table-creation", false, "the tables are created beforehand")
-	flags.StringSliceVar(&f.keys, "kms-key", nil, "the `ARN` of a stream's or table's customer-managed key")
+	flags.StringSliceVar(&f.keys, "kms-key", nil, "the `ARN` of a stream's or table's own KMS key")
 	flags.StringVar(&f.tableAccount, "table-account", "", "the `ID` of the tables' account")
 	addSourceFlags(cmd, &f.old)
 

@@ -42,7 +42,7 @@ func install(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("find the module's directory: %w", err)
 	}
-	dir := filepath.Join(filepath.Dir(strings.TrimSpace(string(goMod))), "internal", "emulators", "_npm")
+	dir := filepath.Join(filepath.Dir(strings.TrimSpace(string(goMod))), "internal", "suites", "emulators", "_npm")
 	lock, err := os.Stat(filepath.Join(dir, "package-lock.json"))
 	if err != nil {
 		return "", err

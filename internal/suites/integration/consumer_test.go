@@ -116,7 +116,7 @@ func TestLatestSurvivesARestartBeforeAnyRecord(t *testing.T) {
 
 func TestConsumerResumesInsideAKPLAggregate(t *testing.T) {
 	f := newFleet(t, 1)
-	file, err := os.ReadFile("../source/kpl/testdata/aggregates.json")
+	file, err := os.ReadFile("../../kinesis/kpl/testdata/aggregates.json")
 	require.NoError(t, err)
 	type sample struct {
 		Name      string

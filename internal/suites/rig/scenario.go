@@ -55,11 +55,16 @@ func ScenarioPerTransport(t *testing.T, shards int, test func(*testing.T, *Rig),
 	})
 }
 
-// Each runs a subtest for every variant, in parallel with other tests.
+// Each runs a subtest for every variant, in parallel with other tests. Under the race
+// detector, which makes the suite seven times as slow, it takes one of any three or more.
 func Each[V any](t *testing.T, variants map[string]V, test func(*testing.T, V)) {
 	t.Helper()
 	t.Parallel()
-	for _, name := range slices.Sorted(maps.Keys(variants)) {
+	names := slices.Sorted(maps.Keys(variants))
+	if len(names) > 2 && RaceDetector() {
+		names = names[:1]
+	}
+	for _, name := range names {
 		t.Run(name, func(t *testing.T) { test(t, variants[name]) })
 	}
 }
@@ -70,8 +75,7 @@ func RaceDetector() bool {
 	return ok && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
-// SkipUnderRaceDetector skips a test that would be too slow with it. Name such a
-// test TestAtScale..., so that the Makefile runs it again without.
+// SkipUnderRaceDetector skips a test that would be too slow with it.
 func SkipUnderRaceDetector(t *testing.T) {
 	t.Helper()
 	if RaceDetector() {

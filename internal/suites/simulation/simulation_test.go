@@ -12,10 +12,12 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+
+	"github.com/kinlease/kinlease/internal/suites/rig"
 )
 
 var (
-	seeds       = flag.Uint64("seeds", 100, "how many seeds to simulate")
+	seeds       = flag.Uint64("seeds", map[bool]uint64{false: 100, true: 25}[rig.RaceDetector()], "how many seeds to simulate")
 	firstSeed   = flag.Uint64("first", 1, "the first seed")
 	maxFailures = flag.Int64("failures", 5, "stop after this many seeds have failed")
 	verdicts    = flag.String("verdicts", "", "count only these verdicts, separated by |")
