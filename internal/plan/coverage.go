@@ -49,7 +49,11 @@ func (c *Coverage) Begin(p model.Plan, now time.Time) {
 
 // Decided takes in a decision, and the leases that it was made from.
 func (c *Coverage) Decided(d Decision, leases map[model.LeaseKey]model.Lease, now time.Time) {
+	before := c.shards
 	c.follow(d.Plan, now)
+	if len(d.Incomplete) < len(d.Plan.Streams) || slices.ContainsFunc(slices.Collect(maps.Values(d.Incomplete)), isError) {
+		maps.Copy(c.shards, before) // a shard that is left out only until it is listed keeps its clock
+	}
 	c.noRoom = d.NoRoom
 	for key, shard := range c.shards {
 		lease := leases[key]
@@ -69,6 +73,8 @@ func (c *Coverage) Decided(d Decision, leases map[model.LeaseKey]model.Lease, no
 	}
 	c.incomplete = incomplete
 }
+
+func isError(err error) bool { return err != nil }
 
 func (c *Coverage) follow(p model.Plan, now time.Time) {
 	shards := make(map[model.LeaseKey]*covered, len(c.shards))
