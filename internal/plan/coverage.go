@@ -114,13 +114,17 @@ func (c *Coverage) Waits(p model.Plan, clients []model.Client, atLeast time.Dura
 				return client != nil && client.Beat != beat && seen && client.PlanSeen >= version &&
 					(len(client.Progress.Unproven) == 0 || !slices.Contains(client.Progress.Unproven, model.DeclinedName(name, shardID)))
 			}
+			if shard == nil {
+				continue
+			}
+			holder := byID[shard.holder]
+			// The last owner reads on until its successor has seen the plan, and knows nothing of the shard after that.
+			moving := shard.lease.Owner != shard.holder && holder != nil && holder.PlanSeen < shard.version
 			switch {
-			case shard == nil:
-			case shard.holder == "" && !c.noRoom[key], vouches(shard.holder, shard.version),
-				shard.lease.Owner != shard.holder && vouches(shard.lease.Owner, 0): // it reads on until its successor is ready
+			case shard.holder == "" && !c.noRoom[key], vouches(shard.holder, shard.version), moving && vouches(shard.lease.Owner, 0):
 				shard.since = now
 			case now.Sub(shard.since) >= atLeast:
-				waits = append(waits, Wait{key, name, shard.since, whyUnread(byID[shard.holder], c.noRoom[key])})
+				waits = append(waits, Wait{key, name, shard.since, whyUnread(holder, c.noRoom[key])})
 			}
 		}
 	}

@@ -47,3 +47,14 @@ func TestWhoIsToldToReadAPlanAtOnce(t *testing.T) {
 		assert.Equal(t, next.Version, row.PlanVersion, name)
 	}
 }
+
+func TestAnOldOwnerVouchesOnlyUntilItsSuccessorHasSeenThePlan(t *testing.T) {
+	for seen, waits := range map[int64]int{6: 0, 7: 1} {
+		var coverage Coverage
+		p := planOf(map[string]string{"1": "b"})
+		coverage.Decided(Decision{Plan: p}, map[model.LeaseKey]model.Lease{key("1"): {Owner: "a"}}, now)
+		coverage.Waits(p, []model.Client{{ID: "a"}, {ID: "b"}}, time.Second, now)
+		later := []model.Client{{ID: "a", Beat: 1}, {ID: "b", ClientState: model.ClientState{PlanSeen: seen}}}
+		assert.Len(t, coverage.Waits(p, later, time.Second, now.Add(time.Minute)), waits, "it has seen %d", seen)
+	}
+}

@@ -95,6 +95,9 @@ func (c *checker) hasRoom(stream string) bool {
 // hand, is paused, or uses a small budget for another shard.
 func (c *checker) isExcused(s *shardState) bool {
 	holder := c.client(c.members[s.lease.owner])
+	if c.tampered && holder.profile == nil { // the row no longer says who is reading
+		holder = c.client(s.lastHolder)
+	}
 	if len(s.unanswered) > 0 || holder.paused && !holder.gone {
 		return true
 	}
