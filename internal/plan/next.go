@@ -91,8 +91,13 @@ func Next(s Snapshot, state LeaderState, now time.Time) (Decision, LeaderState) 
 	for i, client := range in.Clients {
 		late[i] = state.isLate(client, s.Silence[client.ID], now)
 	}
+	unreleased := s.unreleased(in.Shards)
 	in.Fit = func(client, shard int) Fit {
-		return fitOf(&in.Clients[client], &in.Shards[shard], late[client], state.evacuates(in.Shards[shard].Stream, now))
+		fit := fitOf(&in.Clients[client], &in.Shards[shard], late[client], state.evacuates(in.Shards[shard].Stream, now))
+		if fit != Never && unreleased[shard] && in.Clients[client].ID != in.Shards[shard].Owner {
+			return LastResort
+		}
+		return fit
 	}
 	for i, holder := range Place(in) {
 		d.Plan.Streams[in.Shards[i].Stream].Shards[in.Shards[i].ShardID] = holder
@@ -116,6 +121,23 @@ func Next(s Snapshot, state LeaderState, now time.Time) (Decision, LeaderState) 
 		state.inputs = fingerprint(s, state, now)
 	}
 	return d, state
+}
+
+// unreleased marks the shards that a client has declined while another, which is alive, has the
+// lease. After a restore the owner may not know that it has, and only it can claim the shard.
+func (s Snapshot) unreleased(shards []Candidate) []bool {
+	decliners := map[string][]string{}
+	for _, client := range s.Clients {
+		for _, name := range client.Declined {
+			decliners[name] = append(decliners[name], client.ID)
+		}
+	}
+	marked := make([]bool, len(shards))
+	for i := 0; i < len(shards) && len(decliners) > 0; i++ {
+		by := decliners[model.DeclinedName(shards[i].Stream, shards[i].ShardID)]
+		marked[i] = len(by) > 0 && !slices.Contains(by, shards[i].Owner) && s.isLive(shards[i].Owner)
+	}
+	return marked
 }
 
 // fingerprint differs whenever the plan might.

@@ -88,6 +88,12 @@ func TestWhoIsGivenWhichShard(t *testing.T) {
 		"declined by all": {func(s *Snapshot) {
 			s.Clients[0].Declined, s.Clients[1].Declined = []string{"orders/1"}, []string{"orders/1"}
 		}, 0, holders{"0": "a", "1": "b"}, 0},
+		"declined, and its lease is another's": {func(s *Snapshot) {
+			s.Clients = append(s.Clients, model.Client{ID: "c", Streams: []string{"orders"}}, model.Client{ID: "d", Streams: []string{"orders"}})
+			s.Clients[2].Declined = []string{"orders/1"}
+			s.Plan = planOf(holders{"0": "a", "1": "c"})
+			s.setLease("1", "a", model.Progress{})
+		}, 0, holders{"0": "a", "1": "a"}, 0},
 		"cannot read, briefly": {cannotRead, time.Second, holders{"0": "a", "1": "b"}, 0},
 		"cannot read, still":   {cannotRead, 2 * time.Second, holders{"0": "a", "1": "a"}, 0},
 		"nobody can read": {func(s *Snapshot) {

@@ -46,6 +46,9 @@ type setback struct {
 	stuck               []syncx.Done // calls of the application's code that outlived the lease
 }
 
+// shortestDecline lets a leader that checks less often than this client see that it has declined.
+const shortestDecline = 4 * time.Second
+
 // NewHistory returns a History whose waits start from two check periods.
 func NewHistory(checkEvery time.Duration) *History {
 	return &History{checkEvery: checkEvery, shards: map[model.LeaseKey]*setback{}, reading: map[string]*health.Refusal{}}
@@ -57,7 +60,7 @@ func (h *History) Ended(shard *Shard, next NextClaim, advanced bool, stuck []syn
 	if s == nil || advanced {
 		s = &setback{
 			delaying:  retry.Backoff{Min: 2 * h.checkEvery, Max: max(longestDelay, h.checkEvery)},
-			declining: retry.Backoff{Min: 2 * h.checkEvery, Max: max(longestDecline, h.checkEvery)},
+			declining: retry.Backoff{Min: max(2*h.checkEvery, shortestDecline), Max: max(longestDecline, h.checkEvery)},
 		}
 		h.shards[shard.Key] = s
 	}

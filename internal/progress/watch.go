@@ -55,7 +55,10 @@ type Watch struct {
 	trouble    []Trouble            // at the last Look, stalls first
 	reportedAt map[string]time.Time // of each stall, by name
 	unproven   bool                 // some shard was, at the last Look
+	unplanned  map[string]span      // by stream: its last wait for a plan
 }
+
+type span struct{ from, to time.Time }
 
 type watched struct {
 	Assignment
@@ -67,7 +70,7 @@ type watched struct {
 
 // NewWatch returns a Watch of streams that have no plan yet.
 func NewWatch(maxAge time.Duration, streams []model.StreamRef) *Watch {
-	w := &Watch{stallAfter: maxAge + health.StallMargin}
+	w := &Watch{stallAfter: maxAge + health.StallMargin, unplanned: map[string]span{}}
 	unplanned := map[model.LeaseKey]Assignment{}
 	for _, ref := range streams {
 		unplanned[model.LeaseKey{StreamID: ref.Name}] = Assignment{Stream: ref.Name}
@@ -96,7 +99,18 @@ func (w *Watch) Follow(assignments map[model.LeaseKey]Assignment) {
 		}
 		next[key] = s
 	}
+	for key, s := range w.watched {
+		if now := time.Now(); key.ShardID == "" && next[key] == nil {
+			w.unplanned[s.Stream] = span{now.Add(-s.clock.StillFor()), now}
+		}
+	}
 	w.watched = next
+}
+
+// vouchesFor reports whether the leader may take a shard to be well. The leader times one that
+// has begun to stand still as well, since a move would start its holder's clock again.
+func (w *Watch) vouchesFor(s *watched) bool {
+	return s.clock.Proven && s.clock.StillFor() < w.stallAfter/4
 }
 
 // update takes another look, and reports whether the shard has advanced.
@@ -114,8 +128,14 @@ func (s *watched) update(now time.Time) (advanced bool) {
 
 // Lead replaces what the leader has found. A wait is a stall once it has lasted for limit.
 func (w *Watch) Lead(waits []plan.Wait, limit time.Duration, now time.Time) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	var found []Trouble
 	for _, wait := range waits {
+		// A shard that has had no room ever since it was planned has also waited for that plan.
+		if before := w.unplanned[wait.Stream]; errors.Is(wait.Cause, model.ErrNoRoom) && !wait.Since.After(before.to) && before.from.Before(wait.Since) {
+			wait.Since = before.from
+		}
 		subject := health.Subject{Stream: wait.Stream, StreamID: wait.StreamID, ShardID: wait.ShardID}
 		if now.Sub(wait.Since) >= limit {
 			found = append(found, w.stall(subject, wait.Cause, nil))
@@ -123,8 +143,6 @@ func (w *Watch) Lead(waits []plan.Wait, limit time.Duration, now time.Time) {
 			found = append(found, early(subject, Cause{Err: wait.Cause, Reason: health.NoRoom}, nil))
 		}
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
 	w.fromLeader = found
 }
 
@@ -149,7 +167,7 @@ func (w *Watch) Look(around Surroundings, elapsed time.Duration, now time.Time) 
 		if s.clock.Look(sign, elapsed); s.fresh && sign == health.Still { // it came at some time since the last look
 			s.clock = health.StallClock{}
 		}
-		s.fresh, w.unproven = false, w.unproven || !s.clock.Proven && key.ShardID != ""
+		s.fresh, w.unproven = false, w.unproven || !w.vouchesFor(s) && key.ShardID != ""
 		// The holder knows the cause better than the leader does.
 		if t, ok := w.judge(key, s, around); ok && (t.Reason == health.Stalled || found[t.name()].Reason != health.Stalled) {
 			found[t.name()] = t
@@ -269,7 +287,7 @@ func (w *Watch) Summary() model.ClientProgress {
 	defer w.mu.Unlock()
 	summary := model.ClientProgress{Stalls: map[string]string{}, Stalled: len(w.reportedAt)}
 	for key, s := range w.watched {
-		if key.ShardID != "" && !s.clock.Proven {
+		if key.ShardID != "" && !w.vouchesFor(s) {
 			summary.Unproven = append(summary.Unproven, model.DeclinedName(s.Stream, key.ShardID))
 		}
 	}

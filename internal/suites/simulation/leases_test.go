@@ -112,7 +112,7 @@ func (c *checker) conclude(now time.Duration) {
 	for name, s := range c.shards {
 		if c.mayStayStalled(s) {
 			c.stuck = true
-		} else if c.coverage > 0 && s.closed && c.readable(s) {
+		} else if c.coverage > 0 && s.closed && c.readable(s) && !c.tampered { // the mark may have been deleted
 			c.blame("unfinished", name, "it is closed and was never marked finished")
 		}
 	}

@@ -99,12 +99,15 @@ func (c *checker) checkSkipReport(e *event) {
 }
 
 // isAccounted reports whether a record was acknowledged, or passed over with a report.
-// One that was gone before the application first read its stream was never owed.
+// One that was gone, or about to expire, when the application first read its stream was never owed.
 func (c *checker) isAccounted(r *fate) bool {
 	if r.acked || r.beyondStop || r.skipReported {
 		return true
 	}
 	began, claimed := c.firstClaim[r.shard.incarnation()]
+	if c.shards[r.shard].deletedAt == 0 {
+		began += gapMargin
+	}
 	return c.isGone(r) && (r.gapReported || !claimed || began >= c.goneAt(r))
 }
 

@@ -62,7 +62,8 @@ func (c *checker) mayStayStalled(s *shardState) bool {
 }
 
 func (c *checker) checkStalls() {
-	bound := c.longest.maxAge + stallAfter + c.slack()
+	limit := c.longest.maxAge + stallAfter
+	bound := limit + limit/4 + c.slack() // a holder vouches for a shard for a quarter of the limit
 	for name, s := range c.shards {
 		if !c.hasRoom(name.stream()) {
 			c.troubledUntil = max(c.troubledUntil, c.now)
