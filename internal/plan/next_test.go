@@ -93,7 +93,7 @@ func TestWhoIsGivenWhichShard(t *testing.T) {
 			s.Clients[2].Declined = []string{"orders/1"}
 			s.Plan = planOf(holders{"0": "a", "1": "c"})
 			s.setLease("1", "a", model.Progress{})
-		}, 0, holders{"0": "a", "1": "a"}, 0},
+		}, 0, holders{"0": "b", "1": "a"}, 0},
 		"cannot read, briefly": {cannotRead, time.Second, holders{"0": "a", "1": "b"}, 0},
 		"cannot read, still":   {cannotRead, 2 * time.Second, holders{"0": "a", "1": "a"}, 0},
 		"nobody can read": {func(s *Snapshot) {
