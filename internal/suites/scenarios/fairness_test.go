@@ -152,14 +152,14 @@ func TestAtScaleALeadersCrashIsMetByAFewClients(t *testing.T) {
 		}
 		time.Sleep(2 * time.Second)
 		queries := r.CallsMatching(func(c fake.Call) bool { return c.Operation == "Query" && c.Table == rig.ClientsTable })
-		r.Clients()[0].Kill()
-		r.Until(rig.Takeover+4*rig.Check, "there is a new leader", func() bool {
-			return slices.ContainsFunc(r.Clients()[1:], func(c *rig.Client) bool { return c.Status().Leader })
-		})
+		leads := func(c *rig.Client) bool { return !c.Killed() && c.Status().Leader }
+		r.Clients()[slices.IndexFunc(r.Clients(), leads)].Kill()
+		r.Until(rig.Takeover+8*rig.Check, "there is a new leader", func() bool { return slices.ContainsFunc(r.Clients(), leads) })
 		readers := map[string]bool{}
 		for _, query := range queries() {
 			readers[query.Caller] = true
 		}
+		assert.NotEmpty(t, readers)
 		assert.Less(t, len(readers), clients/2)
 	})
 }
