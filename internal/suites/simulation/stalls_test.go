@@ -45,11 +45,15 @@ func (c *checker) firstWaiting(s *shardState) *fate {
 }
 
 // inLine reports whether holds is true of a shard, or of an ancestor that holds it up.
-// One that has expired does so for as long as a client holds it.
+// One that has expired does so for as long as a client holds it, also from behind another.
 func (c *checker) inLine(s *shardState, holds func(*shardState) bool) bool {
-	return holds(s) || slices.ContainsFunc(s.parents, func(name shardName) bool {
+	return holds(s) || c.aheadInLine(s, holds)
+}
+
+func (c *checker) aheadInLine(s *shardState, holds func(*shardState) bool) bool {
+	return slices.ContainsFunc(s.parents, func(name shardName) bool {
 		parent := c.shards[name]
-		return (!c.isOver(parent) || c.members[parent.lease.owner] != "") && c.inLine(parent, holds)
+		return (!c.isOver(parent) || c.members[parent.lease.owner] != "") && holds(parent) || c.aheadInLine(parent, holds)
 	})
 }
 
