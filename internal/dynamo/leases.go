@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
+
 	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/model"
 )
@@ -144,6 +146,7 @@ func (e *expression) setProgress(p model.Lease) {
 	e.setIf(!p.ResumeAt.IsZero() && !at.IsZero(), "resume_after", text(at.Sequence))
 	e.setIf(p.Finished, "finished", flag(true))
 	e.setIf(p.Load > 0, "load", number(p.Load))
+	e.setIf(!p.Failure.Record.IsZero(), "failure", failureAttribute(p.Failure))
 }
 
 func (s *Store) decodeLease(row item) (model.Lease, error) {
@@ -164,5 +167,23 @@ func (s *Store) decodeLease(row item) (model.Lease, error) {
 	if strings.Trim(lease.Checkpoint.Sequence, "0123456789") != "" {
 		f.malformed("sequence")
 	}
+	// A release that does not know the attribute leaves it in the row when it gets past the record.
+	if failure := decodeFailure(f.nested("failure")); !lease.Finished && (failure.Sink || !lease.Checkpoint.Covers(failure.Record)) {
+		lease.Failure = failure
+	}
 	return lease, *f.err
+}
+
+func failureAttribute(f model.Failure) types.AttributeValue {
+	return &types.AttributeValueMemberM{Value: item{
+		"sequence": text(f.Record.Sequence), "sub_sequence": number(int64(f.Record.Sub)),
+		"at": moment(f.At), "error": text(f.Text), "sink": flag(f.Sink),
+	}}
+}
+
+func decodeFailure(f fields) model.Failure {
+	return model.Failure{
+		Record: model.Checkpoint{Sequence: f.text("sequence"), Sub: int(f.number("sub_sequence"))},
+		At:     f.moment("at"), Text: f.text("error"), Sink: f.flag("sink"),
+	}
 }

@@ -30,7 +30,20 @@ type Progress struct {
 	ResumeAt time.Time
 	Finished bool
 	Load     int64 // bytes a second
+	Failure  Failure
 }
+
+// Failure is the last record to stop a shard, which has not got past it since. The zero value is none.
+type Failure struct {
+	Record Checkpoint // its Sequence and Sub
+	At     time.Time  // by Kinesis's clock
+	Text   string     // at most MaxFailureText bytes
+	// Sink means that the application's sink keeps the position, so moving the checkpoint would not pass the record.
+	Sink bool
+}
+
+// MaxFailureText keeps a lease's row within one write unit.
+const MaxFailureText = 300
 
 // StartIn returns where the shard begins without a checkpoint; zero is its oldest record.
 func (l Lease) StartIn(stream Stream) time.Time {
