@@ -39,7 +39,9 @@ func (c *coordinator) run() {
 	c.loop(ctx)
 	c.leader.stepDown()
 	if why := c.member.lapseCause(); why != nil {
-		if !c.alone { // the others take its shards, and answer for them
+		if c.alone { // nobody else will answer for any shard
+			c.shards.watch.Adopt(c.plan)
+		} else {
 			c.shards.watch.Follow(nil)
 		}
 		c.monitor.Report("the membership lapsed", health.Subject{}, fmt.Errorf("%w, with all this client's others: %w", ErrLeaseLost, why))

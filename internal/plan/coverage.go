@@ -30,6 +30,8 @@ type covered struct {
 	lease   model.Lease // as last read
 	read    bool
 	since   time.Time // when the shard was last known to be well
+	entered time.Time // when it came into the plan, if it took over another shard's wait
+	dropped bool      // from the plan
 }
 
 // Wait is a shard, or without a ShardID a stream, that is not known to be read.
@@ -51,6 +53,7 @@ func (c *Coverage) Begin(p model.Plan, now time.Time) {
 func (c *Coverage) Decided(d Decision, leases map[model.LeaseKey]model.Lease, now time.Time) {
 	before := c.shards
 	c.follow(d.Plan, now)
+	c.inheritWaits(before, leases, now)
 	if len(d.Incomplete) < len(d.Plan.Streams) || slices.ContainsFunc(slices.Collect(maps.Values(d.Incomplete)), isError) {
 		maps.Copy(c.shards, before) // a shard that is left out only until it is listed keeps its clock
 	}
@@ -72,6 +75,23 @@ func (c *Coverage) Decided(d Decision, leases map[model.LeaseKey]model.Lease, no
 		}
 	}
 	c.incomplete = incomplete
+}
+
+// inheritWaits is for a parent that expires unread: its children's records have been waiting as long as its own.
+func (c *Coverage) inheritWaits(before map[model.LeaseKey]*covered, leases map[model.LeaseKey]model.Lease, now time.Time) {
+	waited := map[string]time.Time{} // by stream id
+	for key, shard := range before {
+		dropped := c.shards[key] == nil
+		if dropped && !shard.dropped && !leases[key].Finished && shard.since.Before(cmp.Or(waited[key.StreamID], now)) {
+			waited[key.StreamID] = shard.since
+		}
+		shard.dropped = dropped
+	}
+	for key, shard := range c.shards {
+		if since, ok := waited[key.StreamID]; ok && before[key] == nil {
+			shard.since, shard.entered = since, now
+		}
+	}
 }
 
 func isError(err error) bool { return err != nil }
@@ -123,7 +143,7 @@ func (c *Coverage) Waits(p model.Plan, clients []model.Client, atLeast time.Dura
 			switch {
 			case shard.holder == "" && !c.noRoom[key], vouches(shard.holder, shard.version), moving && vouches(shard.lease.Owner, 0):
 				shard.since = now
-			case now.Sub(shard.since) >= atLeast:
+			case now.Sub(model.Later(shard.since, shard.entered)) >= atLeast:
 				waits = append(waits, Wait{key, name, shard.since, whyUnread(holder, c.noRoom[key])})
 			}
 		}

@@ -58,3 +58,16 @@ func TestAnOldOwnerVouchesOnlyUntilItsSuccessorHasSeenThePlan(t *testing.T) {
 		assert.Len(t, coverage.Waits(p, later, time.Second, now.Add(time.Minute)), waits, "it has seen %d", seen)
 	}
 }
+
+func TestAChildTakesOverTheWaitOfAParentThatExpiredUnread(t *testing.T) {
+	for finished, since := range map[bool]time.Time{false: now, true: now.Add(30 * time.Second)} {
+		var coverage Coverage
+		children, replanned := planOf(map[string]string{"1": "b"}), now.Add(30*time.Second)
+		coverage.Decided(Decision{Plan: planOf(map[string]string{"0": "b"})}, nil, now)
+		coverage.Decided(Decision{Plan: children}, map[model.LeaseKey]model.Lease{key("0"): {Progress: model.Progress{Finished: finished}}}, replanned)
+		assert.Empty(t, coverage.Waits(children, nil, time.Second, replanned), "its client has had no time yet")
+		if waits := coverage.Waits(children, nil, time.Second, replanned.Add(time.Second)); assert.Len(t, waits, 1) {
+			assert.Equal(t, since, waits[0].Since, "finished: %t", finished)
+		}
+	}
+}

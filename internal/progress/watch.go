@@ -107,6 +107,18 @@ func (w *Watch) Follow(assignments map[model.LeaseKey]Assignment) {
 	w.watched = next
 }
 
+// Adopt adds every shard of a plan to what is watched, until the next Follow.
+func (w *Watch) Adopt(p model.Plan) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for name, planned := range p.Streams {
+		for shardID := range planned.Shards {
+			key := model.LeaseKey{StreamID: planned.ID(), ShardID: shardID}
+			w.watched[key] = cmp.Or(w.watched[key], &watched{Assignment: Assignment{Stream: name}, fresh: true})
+		}
+	}
+}
+
 // vouchesFor reports whether the leader may take a shard to be well. The leader times one that
 // has begun to stand still as well, since a move would start its holder's clock again.
 func (w *Watch) vouchesFor(s *watched) bool {

@@ -222,6 +222,19 @@ func TestAClientThatIsCutOffLeavesItsShardsToTheOthersWord(t *testing.T) {
 	})
 }
 
+func TestALoneClientThatCannotRejoinAnswersForEveryShard(t *testing.T) {
+	rig.Scenario(t, 2, func(t *testing.T, r *rig.Rig) {
+		r.AwaitHolding(r.Start("a", kinlease.WithMaxShards(1)), 1)
+		r.Break(rig.Reset, rig.Between("a", fake.DynamoDB))
+		time.Sleep(stallAfter + 10*time.Second)
+		var named []string
+		for _, stall := range stalls(r) {
+			named = append(named, stall.ShardID)
+		}
+		assert.ElementsMatch(t, []string{rig.Shard0, rig.Shard1}, named)
+	})
+}
+
 func TestEventsSayWhyAndNameTheirRecord(t *testing.T) {
 	rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
 		var events rig.List[rig.Event]

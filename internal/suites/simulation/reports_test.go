@@ -42,7 +42,7 @@ func (c *checker) checkStallReport(e *event) {
 	plausible := c.now <= reporter.cutOffUntil+earlyBy || reporter.joinedAt == 0 && c.now <= reporter.isolatedUntil+earlyBy
 	for _, s := range c.named(e) {
 		if c.inLine(s, func(s *shardState) bool { return c.mayBeStalled(s, e.client.maxAge) }) {
-			plausible, s.watch.reported = true, true
+			plausible, s.watch.reported, s.watch.reportedAt = true, true, c.now
 		}
 	}
 	if !plausible {

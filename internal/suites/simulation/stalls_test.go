@@ -13,6 +13,8 @@ const (
 	stallAfter = 30 * time.Second
 	// earlyBy allows for a reply or a checkpoint that the server sees later than its client counts it.
 	earlyBy = 3 * time.Second
+	// reportsRepeatAfter is how often a stall that goes on is reported.
+	reportsRepeatAfter = 2 * time.Minute
 )
 
 // watch is what the checker keeps to judge one shard's stalls.
@@ -22,6 +24,7 @@ type watch struct {
 	waitingSince time.Duration
 	// reported lasts from a report until the next checkpoint, so that one report is enough.
 	reported, blamed bool
+	reportedAt       time.Duration
 	// wellAt is the last proof that the shard advanced or was caught up, and
 	// recoveredAt the last such proof that came after long enough for a stall.
 	wellAt, recoveredAt time.Duration
@@ -58,7 +61,16 @@ func (c *checker) aheadInLine(s *shardState, holds func(*shardState) bool) bool 
 }
 
 func (c *checker) isReported(s *shardState) bool {
-	return c.inLine(s, func(s *shardState) bool { return s.watch.reported })
+	return c.inLine(s, func(s *shardState) bool { return s.watch.reported }) || c.expiredAncestorIsReported(s)
+}
+
+// expiredAncestorIsReported is for a parent that Kinesis goes on answering for, so that it still has
+// to be read to its end. A report of it counts only until it would have been repeated.
+func (c *checker) expiredAncestorIsReported(s *shardState) bool {
+	return slices.ContainsFunc(s.parents, func(name shardName) bool {
+		parent := c.shards[name]
+		return !parent.lease.finished && (parent.watch.reported && c.now-parent.watch.reportedAt <= reportsRepeatAfter || c.expiredAncestorIsReported(parent))
+	})
 }
 
 func (c *checker) mayStayStalled(s *shardState) bool {
