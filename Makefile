@@ -9,16 +9,26 @@ export AWS_EC2_METADATA_DISABLED := true
 SEEDS ?= 5000
 FIRST ?= 1
 
-.PHONY: test lint lint-tools simulate mutate soak bench
+# The directory of every module. Like the go command, this passes over testdata and names that begin with . or _.
+MODULES := $(patsubst %/go.mod,%,$(sort $(shell \
+	find . \( -name '[._]?*' -o -name testdata -o -name node_modules \) -prune -o -name go.mod -print)))
+
+# Runs a command in every module, and fails afterwards if it failed in any.
+in-each-module = @failed=; for module in $(MODULES); do \
+		echo "$$module: $(1)"; (cd "$$module" && $(1)) || failed="$$failed $$module"; \
+	done; test -z "$$failed" || { echo "failed in:$$failed" >&2; exit 1; }
+
+.PHONY: test lint lint-tools tidy simulate mutate soak bench
 
 # The integration tests install and start their own servers, unless LOCALSTACK_ENDPOINT is set.
 # The first line runs every test. The others run those with goroutines of ours again, under the
 # race detector, which is too slow for every variant and seed. Go 1.26's can crash when two threads
 # fire timers of one synctest bubble, so the packages with bubbles get one thread.
 test:
-	go test -tags integration ./...
+	$(call in-each-module,go test -tags integration ./...)
 	go test -race -cpu 1 -skip 'TestFigure|TestAtScale|TestBalanceByLoad' ./internal/suites/scenarios ./internal/suites/simulation \
-		. ./cmd/... ./internal/budget ./internal/fake ./internal/guard ./internal/ledger ./otelmetrics ./testutil
+		. ./cmd/... ./internal/budget ./internal/fake ./internal/guard ./internal/ledger ./testutil
+	go -C internal/suites/metrics test -race -cpu 1 .
 
 simulate:
 	go test ./internal/suites/simulation -run TestSimulation -v -timeout 0 -seeds $(SEEDS) -first $(FIRST)
@@ -38,9 +48,13 @@ bench:
 
 # Without env, some versions of make search the PATH they were started with.
 lint: lint-tools
-	env golangci-lint run --allow-parallel-runners ./...
-	go vet -tags integration ./...
+	$(call in-each-module,go mod tidy -diff)
+	$(call in-each-module,golangci-lint run --allow-parallel-runners ./...)
+	$(call in-each-module,go vet -tags integration ./...)
 	env actionlint
+
+tidy:
+	$(call in-each-module,go mod tidy)
 
 lint-tools:
 	@golangci-lint version --short 2>/dev/null | grep -qxE 'v?$(GOLANGCI_LINT_VERSION)' || \

@@ -20,6 +20,7 @@ jobs:
       - uses: actions/setup-go@v6
         with:
           go-version-file: go.mod
+          cache-dependency-path: "**/go.sum"
       - uses: actions/setup-node@v5
         with:
           node-version: 20
@@ -34,6 +35,7 @@ jobs:
       - uses: actions/setup-go@v6
         with:
           go-version-file: go.mod
+          cache-dependency-path: "**/go.sum"
       - name: Start LocalStack 4.14.0, as pinned in compose.yaml
         run: docker compose up --wait
       - run: make test
