@@ -16,8 +16,9 @@ const scope = "github.com/kinlease/kinlease/otelmetrics"
 
 // troubleReasons have a series even while there is no such trouble.
 var troubleReasons = []kinlease.Reason{
-	kinlease.ReasonStalled, kinlease.ReasonRetried, kinlease.ReasonDeclined, kinlease.ReasonLost, kinlease.ReasonDrainTimeout,
-	kinlease.ReasonNoRoom, kinlease.ReasonThrottled, kinlease.ReasonDenied, kinlease.ReasonMissing, kinlease.ReasonAWS, kinlease.ReasonOther,
+	kinlease.ReasonStalled, kinlease.ReasonParked, kinlease.ReasonRetried, kinlease.ReasonDeclined, kinlease.ReasonLost,
+	kinlease.ReasonDrainTimeout, kinlease.ReasonNoRoom, kinlease.ReasonThrottled, kinlease.ReasonDenied, kinlease.ReasonMissing,
+	kinlease.ReasonAWS, kinlease.ReasonOther,
 }
 
 // Register reports the counts, and the Status of the Consumer that was given the

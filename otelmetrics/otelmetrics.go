@@ -104,6 +104,8 @@ func (m *Metrics) countRelease(e kinlease.Event) {
 	m.lease(e.Shard)
 	delete(m.leases, keyOf(e.Shard))
 	switch {
+	case e.Reason == kinlease.ReasonParked: // this series begins with the first, since most Consumers cannot park
+		m.released["parked"]++
 	case e.Err == nil:
 		m.released["handed_over"]++
 	case errors.Is(e.Err, kinlease.ErrShardEnded):
@@ -120,6 +122,8 @@ func (m *Metrics) countError(e kinlease.Event) {
 	call, isCall := errors.AsType[*awscall.Error](e.Err)
 	switch {
 	case e.Reason == kinlease.ReasonStalled: // its cause has been counted already
+		m.errors["other"]++
+	case e.Reason == kinlease.ReasonParked: // the handler's error might wrap anything
 		m.errors["other"]++
 	case errors.Is(e.Err, kinlease.ErrPossibleGap):
 		m.errors["possible_gap"]++

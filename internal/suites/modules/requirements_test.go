@@ -13,10 +13,9 @@ import (
 	"github.com/kinlease/kinlease/internal/suites/release"
 )
 
-const (
-	root release.Tree = "../../.."
-	sdk               = "github.com/aws/aws-sdk-go-v2"
-)
+const root release.Tree = "../../.."
+
+const sdk = "github.com/aws/aws-sdk-go-v2"
 
 // floors are the modules that the root module imports, each at the oldest version that works and is safe.
 // Go raises a user's program to at least these.
