@@ -18,17 +18,27 @@ in-each-module = @failed=; for module in $(MODULES); do \
 		echo "$$module: $(1)"; (cd "$$module" && $(1)) || failed="$$failed $$module"; \
 	done; test -z "$$failed" || { echo "failed in:$$failed" >&2; exit 1; }
 
-.PHONY: test lint lint-tools tidy simulate mutate soak bench
+.PHONY: test alerts lint lint-tools tidy simulate mutate soak bench
 
 # The integration tests install and start their own servers, unless LOCALSTACK_ENDPOINT is set.
-# The first line runs every test. The others run those with goroutines of ours again, under the
+# The first line runs every test. The next two run those with goroutines of ours again, under the
 # race detector, which is too slow for every variant and seed. Go 1.26's can crash when two threads
 # fire timers of one synctest bubble, so the packages with bubbles get one thread.
-test:
+test: alerts
 	$(call in-each-module,go test -tags integration ./...)
 	go test -race -cpu 1 -skip 'TestFigure|TestAtScale|TestBalanceByLoad' ./internal/suites/scenarios ./internal/suites/simulation \
 		. ./cmd/... ./internal/budget ./internal/fake ./internal/guard ./internal/ledger ./testutil
 	go -C internal/suites/metrics test -race -cpu 1 .
+	@command -v promtool >/dev/null || echo 'Left out: the tests of the alert rules. Install promtool to run them.'
+	@test -n "$$KINLEASE_POSTGRES_URL" || echo 'Left out: the tests on PostgreSQL. Run `.ci/with-postgres make test` for them.'
+
+alerts:
+ifeq ($(shell command -v promtool),)
+	@echo 'promtool is not installed, so deploy/alerts.yml is not tested.'
+else
+	promtool check rules deploy/alerts.yml
+	promtool test rules deploy/alerts_test.yml
+endif
 
 simulate:
 	go test ./internal/suites/simulation -run TestSimulation -v -timeout 0 -seeds $(SEEDS) -first $(FIRST)

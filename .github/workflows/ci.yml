@@ -10,7 +10,7 @@ permissions:
 
 jobs:
   checks:
-    name: Lint, and test against kinesis-local and dynalite
+    name: Lint, and test against kinesis-local, dynalite and PostgreSQL
     runs-on: ubuntu-24.04
     timeout-minutes: 20
     steps:
@@ -24,7 +24,7 @@ jobs:
       - uses: actions/setup-node@v5
         with:
           node-version: 20
-      - run: .ci/run
+      - run: .ci/run # installs promtool and PostgreSQL through sudo, if they are missing
 
   localstack:
     name: Test against LocalStack
