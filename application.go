@@ -14,41 +14,45 @@ import (
 
 // application is the application's side of one lease's delivery.
 type application struct {
-	shard  *progress.Shard
-	epoch  int64
-	events *events
-	life   *lifecycle
+	config    *shardConfig
+	shard     *progress.Shard
+	lease     model.Lease // as claimed
+	readLease func(context.Context, model.LeaseKey) (model.Lease, error)
+	events    *events
+	life      *lifecycle
+
+	listed model.Shard // as Kinesis lists it; zero if nothing needs that
+	resume model.Lease // set by Prepare: the lease, with the sink's position if there is a sink
 }
 
 func (a *application) NewRecord(page *source.Page, from *source.Record) *Record {
-	return newRecord(a.shard.Key, a.shard.Stream.Name, a.epoch, page.Lag, from)
+	return newRecord(a.shard.Key, a.shard.Stream.Name, a.lease.Epoch, page.Lag, from)
 }
 
 func (a *application) SetTicket(r *Record, t ticket) { r.ticket = t }
 
 func (a *application) Acquired(ctx context.Context) error {
-	return a.runHooks(ctx, a.events.hooks.acquired, "", "Acquired", "a shard was given back")
+	return a.runHooks(ctx, a.events.hooks.acquired, a.claimEvent(a.lease, a.listed), "Acquired", "a shard was given back")
 }
 
 func (a *application) Draining(ctx context.Context, end delivery.End) error {
-	reason := ReasonHandedOver
+	event := Event{Shard: Shard(a.shard.Describe()), Reason: ReasonHandedOver}
 	switch end {
 	case delivery.ShardEnded:
-		reason = ReasonShardEnded
+		event.Reason = ReasonShardEnded
 	case delivery.LeaseLost:
-		reason = ReasonLost
+		event.Reason = ReasonLost
+	case delivery.Parked:
+		event.Reason, event.Record = ReasonParked, parkedRecord(a.shard)
 	}
-	return a.runHooks(ctx, a.events.hooks.draining, reason, "Draining", "a drain was cut short")
+	return a.runHooks(ctx, a.events.hooks.draining, event, "Draining", "a drain was cut short")
 }
 
 // runHooks stops at the first that fails, and reports that.
-func (a *application) runHooks(ctx context.Context, hooks []func(context.Context, Event) error, reason Reason, name, consequence string) error {
-	event := Event{Shard: Shard(a.shard.Describe()), Reason: reason}
+func (a *application) runHooks(ctx context.Context, hooks []func(context.Context, Event) error, event Event, name, consequence string) error {
 	for _, hook := range hooks {
 		if err := guard.Isolate(func() error { return hook(ctx, event) }); err != nil {
-			err = fmt.Errorf("the %s hook failed on %s: %w", name, event.ShardID, err)
-			a.shard.SetCause(progress.Cause{Err: err, Reason: health.Declined})
-			a.events.report(consequence, Event{Shard: Shard(a.shard.Describe()), Err: err, Reason: ReasonDeclined})
+			a.decline(consequence, fmt.Errorf("the %s hook failed on %s: %w", name, event.ShardID, err))
 			return err
 		}
 	}
@@ -75,13 +79,40 @@ func (a *application) FailedTooLate(r *Record, err error) {
 	err = fmt.Errorf("%w (Fail came after the handler had returned nil, so the record is not delivered again; "+
 		"to answer later, use WithManualCheckpointing)", err)
 	a.events.queueLateFailure(Event{
-		Shard: Shard{Stream: a.shard.Stream.Name, StreamID: a.shard.Key.StreamID, ShardID: a.shard.Key.ShardID, LeaseEpoch: a.epoch},
+		Shard: Shard{Stream: a.shard.Stream.Name, StreamID: a.shard.Key.StreamID, ShardID: a.shard.Key.ShardID, LeaseEpoch: a.lease.Epoch},
 		Err:   a.about(r, err), Reason: ReasonSkipped, Record: r.unanswerable(),
 	})
 }
 
-func (a *application) Fail(r *Record, err error) {
-	a.life.fail(fmt.Errorf("kinlease: %w", a.about(r, err)))
+// Stop leaves the failure in the lease's row, and parks the shard or ends the run.
+func (a *application) Stop(r *Record, err error) {
+	place, hasSink := r.Checkpoint().place(), a.config.sink != nil
+	a.shard.StopOn(model.Failure{
+		Record: place, At: a.shard.Entry.Source.Clock().Now(), Text: model.Shorten(err.Error(), model.MaxFailureText), Sink: hasSink,
+	})
+	wayPast := "run `" + a.config.commands.Skip(a.shard.Entry.Ref, a.lease.ShardID, place) + "`"
+	if hasSink {
+		wayPast = "store " + place.String() + " as the shard's position in the sink, which decides where reading resumes"
+	}
+	if a.config.delivery.Batch != nil && a.config.delivery.Queue == nil {
+		wayPast += " (if its whole batch failed, the bad record may be a later one)"
+	}
+	if err = fmt.Errorf("%w; to pass over this record, %s", a.about(r, err), wayPast); !a.config.delivery.Failures.Park {
+		a.life.fail(fmt.Errorf("kinlease: %w", err))
+		return
+	}
+	place.Arrival = r.ArrivalTime
+	a.shard.Park(source.Record{Data: r.Data, Key: r.PartitionKey, Checkpoint: place}, err, a.config.fleet.maxAge+health.StallMargin)
+	a.events.report("a shard is parked", Event{Shard: Shard(a.shard.Describe()), Err: err, Reason: ReasonParked, Record: r.unanswerable()})
+}
+
+// parkedRecord returns nil unless the shard is parked.
+func parkedRecord(shard *progress.Shard) *Record {
+	parked := shard.Parked()
+	if parked == nil {
+		return nil
+	}
+	return troubleEvent(progress.Trouble{Subject: shard.Describe(), Record: &parked.Record}).Record
 }
 
 // about says which record an error concerns, without its content.

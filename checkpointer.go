@@ -1,12 +1,14 @@
 package kinlease
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/health"
+	"github.com/kinlease/kinlease/internal/ledger"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/pace"
 	"github.com/kinlease/kinlease/internal/progress"
@@ -74,12 +76,24 @@ func (c *checkpointer) commitPeriodically(ctx context.Context) error {
 	return nil
 }
 
+// acknowledged returns what may be stored. It differs from the delivery's progress only if a sink has chosen the position.
+func (c *checkpointer) acknowledged() ledger.Progress {
+	acked := c.shard.Progress()
+	if !c.lease.Checkpoint.Behind(acked.Checkpoint) { // a replay leaves the lease at its highest
+		acked.Checkpoint, c.storedRecords = c.lease.Checkpoint, acked.Records
+	}
+	if acked.Checkpoint.Behind(c.shard.Start()) { // the records in between were never acknowledged, so they are no idle stretch
+		acked.ReadUntil = time.Time{}
+	}
+	return acked
+}
+
 func (c *checkpointer) due() bool {
-	acked, awaited := c.shard.Progress(), c.shard.Hints().Awaited
+	acked, awaited := c.acknowledged(), c.shard.Hints().Awaited
 	switch {
 	case !awaited.IsZero() && !c.lease.Reached(awaited) && !acked.ReadUntil.Before(awaited):
 		return true
-	case acked.Records > c.storedRecords, c.storesLoad && c.lease.Load > 0 && c.shard.Load() == 0:
+	case acked.Records > c.storedRecords, c.lease.Failure != c.shard.Failure(), c.storesLoad && c.lease.Load > 0 && c.shard.Load() == 0:
 		return true
 	case time.Since(c.storedAt) < noteAfter || !acked.ReadUntil.After(c.lease.ReadUntil):
 		return false
@@ -91,11 +105,13 @@ func (c *checkpointer) due() bool {
 
 // release stores the last checkpoint and frees the lease in one write. It is
 // repeated until it is answered, since otherwise nobody could claim the lease and
-// its records would be repeated. Only a stop gives up: at the deadline, or after a lapse.
+// its records would be repeated. A stop gives up at the deadline, or after a lapse. So
+// does a client that has lapsed and has been able to rejoin for a max age, since it cannot before.
 func (c *checkpointer) release(life *lifecycle, finished bool, deadline time.Time) error {
 	if c.fenced {
 		return model.ErrFenced
 	}
+	var couldRejoin time.Time
 	for backoff, began := retry.UntilAnswered(), time.Now(); ; time.Sleep(backoff.Next()) {
 		c.writes.MakeWay(time.Now())
 		if life.stopping.Err() != nil && c.member.lapseCause() != nil {
@@ -108,6 +124,10 @@ func (c *checkpointer) release(life *lifecycle, finished bool, deadline time.Tim
 		}
 		if c.shard.Attempted(err); awscall.KindOf(err) == awscall.Throttled {
 			backoff.Max = 250 * time.Millisecond // sooner than any other write
+		} else if !c.member.couldRejoin() {
+			couldRejoin = time.Time{}
+		} else if couldRejoin = cmp.Or(couldRejoin, time.Now()); time.Since(couldRejoin) >= c.member.config.maxAge {
+			return err
 		}
 		if life.stopping.Err() != nil && time.Since(began) >= c.callTimeout && (c.member.lapseCause() != nil || time.Now().After(deadline)) {
 			return err
@@ -117,13 +137,18 @@ func (c *checkpointer) release(life *lifecycle, finished bool, deadline time.Tim
 
 // save makes one attempt.
 func (c *checkpointer) save(ctx context.Context, release, finished bool) error {
-	acked := c.shard.Progress()
+	acked := c.acknowledged()
 	c.lease.Writes++
 	next := c.lease
 	next.Progress = model.Progress{
 		Checkpoint: acked.Checkpoint, ReadUntil: model.Later(c.lease.ReadUntil, acked.ReadUntil), Finished: finished, Load: c.shard.Load(),
 		// Never from the stored ReadUntil, which an earlier release may have guessed.
 		ResumeAt: source.ResumePoint(acked.Checkpoint, c.lease.ResumeAt, acked.ReadUntil),
+	}
+	if start := c.shard.Start(); !finished {
+		next.Failure = c.shard.Failure()
+	} else if acked.Checkpoint.Behind(start) {
+		next.Last = start
 	}
 	err := c.store.Save(ctx, next, release, c.failures)
 	// Nobody takes a lease from a trusted client, so an unanswered release of ours has landed.

@@ -68,6 +68,7 @@ func join(row model.Client, config fleetConfig, store clientStore, life *lifecyc
 	for backoff := retry.UntilAnswered(); ; {
 		row.ID = strings.ToLower(rand.Text()[:16])
 		m := &membership{id: row.ID, config: config, store: store, life: life, monitor: monitor, summary: summary, beatNow: syncx.NewSignal()}
+		m.state = row.ClientState
 		err := m.register(row)
 		if err == nil || life.leaving.Err() == nil {
 			monitor.Observe(health.Joining, health.Subject{}, err)
@@ -155,6 +156,15 @@ func (m *membership) lapseCause() error {
 		return *why
 	}
 	return nil
+}
+
+// couldRejoin reports whether the membership has lapsed, and the clients table answers.
+func (m *membership) couldRejoin() bool {
+	if m.lapseCause() == nil {
+		return false
+	}
+	_, err := m.store.Leader(m.life.stopping)
+	return err == nil
 }
 
 // noteProgress says that the coordinator is not stuck, however slow DynamoDB may be.

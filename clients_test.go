@@ -40,7 +40,7 @@ func TestNoHandlerCallStartsOnceTheMembershipHasRunOut(t *testing.T) {
 				require.NoError(t, err)
 				life := newLifecycle(t.Context(), time.Second)
 				defer life.stop()
-				events := newEvents(c, slog.New(slog.DiscardHandler), life)
+				events := newEvents(c, nil, slog.New(slog.DiscardHandler), life)
 				member := join(model.Client{}, c.fleet, agreeingStore{}, life, events.monitor, nil)
 
 				calls, deliver := 0, c.delivery
@@ -57,7 +57,7 @@ func TestNoHandlerCallStartsOnceTheMembershipHasRunOut(t *testing.T) {
 				}
 				d := delivery.New(deliver, delivery.Lease[*Record]{
 					Held: member.alive, Wanted: member.working, Trusted: member.trusted, Stopping: life.toldToStop,
-					App: &application{shard: &progress.Shard{Entry: &catalog.Entry{}}, events: events, life: life},
+					App: &application{config: &shardConfig{}, shard: &progress.Shard{Entry: &catalog.Entry{}}, events: events, life: life},
 				})
 				go d.Offer(&source.Page{Count: 2, Ended: true, Records: func(yield func(*source.Record) bool) {
 					_ = yield(&source.Record{Key: "k", Checkpoint: model.Checkpoint{Sequence: "1"}}) &&

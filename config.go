@@ -1,9 +1,12 @@
 package kinlease
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"strings"
 	"time"
 
@@ -13,6 +16,7 @@ import (
 	"github.com/kinlease/kinlease/internal/dynamo"
 	"github.com/kinlease/kinlease/internal/kinesis"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/remedy"
 )
 
 const (
@@ -28,7 +32,6 @@ type config struct {
 	tablesNamed, createTables bool
 
 	streams     []model.StreamRef
-	region      string   // of the streams, if an ARN names it
 	start, stop Position // a stop at Oldest is no stop
 	reading     kinesis.Config
 	fanOut      bool
@@ -40,6 +43,7 @@ type config struct {
 	balanceByLoad bool
 	commitEvery   time.Duration
 	delivery      delivery.Config[*Record]
+	sink          sinkFunc
 
 	outageLimit time.Duration
 	logger      *slog.Logger
@@ -47,6 +51,8 @@ type config struct {
 
 	problems []error
 }
+
+type sinkFunc = func(context.Context, Event) (Checkpoint, error)
 
 // fleetConfig is the timing of membership and leadership.
 type fleetConfig struct{ maxAge, checkEvery time.Duration }
@@ -71,6 +77,8 @@ type shardConfig struct {
 	balanceByLoad, unpack bool
 	stopAt                time.Time // by Kinesis's clock; zero for never
 	delivery              delivery.Config[*Record]
+	sink                  sinkFunc // may be nil
+	commands              remedy.App
 }
 
 func newConfig(app, stream string, options []Option) (*config, error) {
@@ -95,6 +103,13 @@ func newConfig(app, stream string, options []Option) (*config, error) {
 	start, stop := c.start.position, c.stop.position
 	c.require(start.Kind != catalog.AtTime || stop.Kind != catalog.AtTime || start.Time.Before(stop.Time),
 		"WithStopPosition: must be after WithStartPosition (%s), not %s", start.Time, stop.Time)
+	c.require(c.sink == nil || stop.Kind == catalog.Oldest,
+		"WithSinkCheckpoints and WithStopPosition: the lease table decides when a stop is reached, and the sink may be behind it; use one or the other")
+	if retries := c.delivery.Retries; retries.MaxBackoff > 0 &&
+		c.require(retries.Backoff > 0, "WithMaxRetryBackoff: needs WithRetries, with a backoff above 0 for it to double") {
+		c.require(retries.MaxBackoff >= retries.Backoff,
+			"WithMaxRetryBackoff: must be at least the backoff of WithRetries (%s), not %s", retries.Backoff, retries.MaxBackoff)
+	}
 	if len(c.problems) > 0 {
 		return nil, fmt.Errorf("kinlease: bad configuration:\n%w", errors.Join(c.problems...))
 	}
@@ -131,12 +146,35 @@ func (c *config) addStream(name, nameOrARN string) {
 	for _, other := range c.streams {
 		c.require(other.Name != ref.Name, "%s: %q and %q have the same name; each stream's must differ", name, other, ref)
 	}
-	if ref.Region != "" {
-		c.require(c.region == "" || c.region == ref.Region,
-			"%s: %q is not in %s; use a Consumer for each region", name, ref, c.region)
-		c.region = ref.Region
+	for _, other := range c.streams {
+		if err := checkRegion(ref, other.Region); !c.require(err == nil, "%s: %w", name, err) {
+			break
+		}
 	}
 	c.streams = append(c.streams, ref)
+}
+
+// changeableStream parses the argument of AddStream or RemoveStream.
+func (c *config) changeableStream(nameOrARN string) (model.StreamRef, error) {
+	if c.stop.position.Kind != catalog.Oldest {
+		return model.StreamRef{}, errors.New("a Consumer with a stop position keeps its streams, since it ends when all have reached that")
+	}
+	return model.ParseStreamRef(nameOrARN)
+}
+
+func (c *config) consumerByARN() bool { return strings.HasPrefix(c.reading.FanOut, "arn:") }
+
+// batchLimits makes each reply one batch, unless WithBatch says otherwise.
+func (c *config) batchLimits() *delivery.BatchLimits {
+	return cmp.Or(c.delivery.Batch, &delivery.BatchLimits{Records: math.MaxInt, Bytes: math.MaxInt})
+}
+
+func (c *config) commands() remedy.App {
+	app := remedy.App{Name: c.app}
+	if clients, leases := dynamo.DefaultTables(c.app); clients != c.clientsTable || leases != c.leaseTable {
+		app.ClientsTable, app.LeaseTable = c.clientsTable, c.leaseTable
+	}
+	return app
 }
 
 func (c *config) checkNames() {

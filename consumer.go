@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"sync"
 	"time"
 
@@ -17,11 +16,12 @@ import (
 // Consumer is one client of an application's fleet. It runs once. Its methods
 // may be called from any goroutine.
 type Consumer struct {
-	config *config
-	budget *budget.Budget
-	pause  syncx.Gate
-	board  statusBoard
-	done   chan struct{} // closed as Run returns
+	config  *config
+	budget  *budget.Budget
+	pause   syncx.Gate
+	board   statusBoard
+	streams *streamSet
+	done    chan struct{} // closed as Run returns
 
 	mu            sync.Mutex
 	life          *lifecycle // nil until Run is called
@@ -38,7 +38,7 @@ func New(app, stream string, opts ...Option) (*Consumer, error) {
 	}
 	// The rest is left to the garbage collector, which lets the heap reach twice what is live.
 	usable := max(1, config.maxBuffered/5*3)
-	return &Consumer{config: config, budget: budget.New(usable), done: make(chan struct{})}, nil
+	return &Consumer{config: config, budget: budget.New(usable), streams: newStreamSet(config.streams), done: make(chan struct{})}, nil
 }
 
 // Run joins the fleet and passes the records of this client's shards to h, until
@@ -55,11 +55,11 @@ func (c *Consumer) Run(ctx context.Context, h Handler) error {
 	case h == nil:
 		return errors.New("kinlease: Run needs a handler")
 	case c.config.delivery.Batch != nil:
-		return errors.New("kinlease: WithBatch is for RunBatch: call that, or leave the option out")
+		return errors.New("kinlease: WithBatch is for RunBatch and Start: call one of those, or leave the option out")
 	}
 	deliver := c.config.delivery
 	deliver.Handler = func(ctx context.Context, records []*Record) error { return h(ctx, records[0]) }
-	return c.run(ctx, deliver)
+	return c.runOnce(ctx, deliver)
 }
 
 // RunBatch is [Consumer.Run] for batches, which [WithBatch] shapes. A batch that
@@ -72,30 +72,40 @@ func (c *Consumer) RunBatch(ctx context.Context, h BatchHandler) error {
 		return errors.New("kinlease: RunBatch and WithKeyConcurrency: " + whyNoKeyedBatches)
 	}
 	deliver := c.config.delivery
-	if deliver.Handler = h; deliver.Batch == nil { // each reply is one batch
-		deliver.Batch = &delivery.BatchLimits{Records: math.MaxInt, Bytes: math.MaxInt}
-	}
-	return c.run(ctx, deliver)
+	deliver.Handler, deliver.Batch = h, c.config.batchLimits()
+	return c.runOnce(ctx, deliver)
 }
 
-func (c *Consumer) run(ctx context.Context, deliver delivery.Config[*Record]) error {
-	life := newLifecycle(context.WithValue(ctx, insideRun{c}, true), c.config.fleet.maxAge)
+func (c *Consumer) runOnce(ctx context.Context, deliver delivery.Config[*Record]) error {
+	life, err := c.begin(ctx)
+	if err != nil {
+		return err
+	}
+	return c.run(life, deliver)
+}
+
+// begin takes the Consumer's one run. The caller must call run.
+func (c *Consumer) begin(ctx context.Context) (*lifecycle, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.life != nil {
+		return nil, errors.New("kinlease: a Consumer runs once: make another with New")
+	}
+	c.life = newLifecycle(context.WithValue(ctx, insideRun{c}, true), c.config.fleet.maxAge)
+	return c.life, nil
+}
+
+func (c *Consumer) run(life *lifecycle, deliver delivery.Config[*Record]) error {
+	defer close(c.done)
 	defer life.stop()
 	c.mu.Lock()
-	ranBefore, shutdownAsked := c.life != nil, c.shutdownAsked
-	if !ranBefore {
-		c.life = life
-	}
+	shutdownAsked := c.shutdownAsked
 	c.mu.Unlock()
-	if ranBefore {
-		return errors.New("kinlease: a Consumer runs once: make another with New")
-	}
-	defer close(c.done)
 	if shutdownAsked {
 		return nil
 	}
 	deliver.Pause, deliver.Budget = &c.pause, c.budget
-	return run(c.config, deliver, life, &c.board)
+	return run(c.config, deliver, life, c.streams, &c.board)
 }
 
 // Shutdown stops Run as cancelling its context does, but keeps delivering until
@@ -116,27 +126,22 @@ func (c *Consumer) Shutdown(ctx context.Context) error {
 		return nil
 	}
 	life.leave()
-	if ctx.Value(insideRun{c}) != nil {
+	if c.isInsideRun(ctx) {
 		return nil
 	}
-	select {
-	case <-c.done:
-	case <-ctx.Done():
-		life.stop()
-	}
-	if syncx.Done(c.done).Ended() {
-		return nil
-	}
-	return ctx.Err()
+	defer life.stop()
+	return syncx.Done(c.done).Wait(ctx)
 }
 
 // insideRun marks the contexts of handlers and hooks. Run waits for those, so they cannot wait for Run.
 type insideRun struct{ consumer *Consumer }
 
+func (c *Consumer) isInsideRun(ctx context.Context) bool { return ctx.Value(insideRun{c}) != nil }
+
 // CreateTables creates the two tables if they are missing, billed on demand, and
 // waits until they are usable. Run does the same, unless [WithoutTableCreation] is set.
 func (c *Consumer) CreateTables(ctx context.Context) error {
-	clients, tables, err := c.config.connect(ctx)
+	clients, tables, err := c.config.connect(ctx, c.streams.region())
 	if err != nil {
 		return fmt.Errorf("kinlease: %w", err)
 	}
@@ -167,6 +172,7 @@ type lifecycle struct {
 	values, stopping, leaving context.Context
 	caller                    context.Context // given to Run
 	stop, leave               context.CancelFunc
+	joined                    syncx.Signal // is notified each time that the client joins its fleet
 
 	mu  sync.Mutex
 	err error
@@ -174,7 +180,7 @@ type lifecycle struct {
 
 // newLifecycle stops at most maxLeaving after it starts to leave. The caller must call stop.
 func newLifecycle(ctx context.Context, maxLeaving time.Duration) *lifecycle {
-	l := &lifecycle{values: context.WithoutCancel(ctx), caller: ctx}
+	l := &lifecycle{values: context.WithoutCancel(ctx), caller: ctx, joined: syncx.NewSignal()}
 	l.stopping, l.stop = context.WithCancel(ctx)
 	l.leaving, l.leave = context.WithCancel(l.stopping)
 	context.AfterFunc(l.leaving, func() {

@@ -73,7 +73,7 @@ func (c *coordinator) awaitLastShard() {
 }
 
 func (c *coordinator) loop(ctx context.Context) {
-	// While it joins or leaves, a client expects a new plan sooner than the next tick.
+	// While it joins, leaves or changes its streams, a client expects a new plan sooner than the next tick.
 	eagerUntil, leaving := time.Now().Add(min(2*c.config.checkEvery, 2*time.Second)), c.life.leaving.Done()
 	tick := time.NewTimer(0)
 	defer tick.Stop()
@@ -84,6 +84,9 @@ func (c *coordinator) loop(ctx context.Context) {
 		case <-c.shards.ended:
 			c.shards.follow(ctx, c.plan)
 			continue
+		case <-c.shards.streams.Changed:
+			c.shards.follow(ctx, c.plan)
+			eagerUntil = model.Later(eagerUntil, time.Now().Add(min(2*c.config.checkEvery, 2*time.Second)))
 		case <-leaving:
 			leaving, eagerUntil = nil, time.Now().Add(c.config.maxAge)
 		case <-c.leader.wake:
@@ -125,6 +128,9 @@ func (c *coordinator) pass(ctx context.Context) (nextEviction time.Time, err err
 	successors, err := c.watcher.lookUp(ctx, c.shards.successors())
 	if err == nil {
 		c.shards.handOver(successors)
+	}
+	if c.life.leaving.Err() != nil && c.shards.allDraining() { // a puller learns at once that no more will come
+		c.life.stop()
 	}
 	return fleet.nextEviction, cmp.Or(leadErr, err, c.stopIfReached(ctx))
 }

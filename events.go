@@ -9,12 +9,14 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kinlease/kinlease/internal/delivery"
 	"github.com/kinlease/kinlease/internal/guard"
 	"github.com/kinlease/kinlease/internal/health"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/progress"
 	"github.com/kinlease/kinlease/internal/source"
 	"github.com/kinlease/kinlease/internal/syncx"
+	"github.com/kinlease/kinlease/internal/version"
 )
 
 const (
@@ -51,14 +53,14 @@ type overdueHook struct {
 	trouble Event
 }
 
-func newEvents(c *config, log *slog.Logger, life *lifecycle) *events {
+func newEvents(c *config, streams []string, log *slog.Logger, life *lifecycle) *events {
 	e := &events{
 		hooks: c.hooks, releaseLimit: max(hookLimit, c.delivery.DrainTimeout), ctx: life.values, log: log,
 		overdue: map[hookKey]*overdueHook{},
 	}
 	e.monitor = health.New(health.Config{
 		Log: log, Stopping: life.stopping, Fail: life.fail,
-		OutageLimit: c.outageLimit, StartWindow: c.fleet.maxAge + 4*c.fleet.checkEvery,
+		OutageLimit: c.outageLimit, StartWindow: c.fleet.maxAge + 4*c.fleet.checkEvery, Streams: streams,
 		Notify: func(message string, subject health.Subject, err error) {
 			e.report(message, Event{Shard: Shard(subject), Err: err, Reason: Reason(health.ReasonOf(err))})
 		},
@@ -66,17 +68,32 @@ func newEvents(c *config, log *slog.Logger, life *lifecycle) *events {
 	return e
 }
 
+func (e *events) starting(c *config, streams []string, deliver delivery.Config[*Record]) {
+	reading := slog.Duration("scan_interval", c.reading.Interval)
+	if c.fanOut {
+		reading = slog.String("fan_out", c.reading.FanOut)
+	}
+	e.log.InfoContext(e.ctx, "kinlease: starting", "version", version.String(), "streams", streams,
+		"clients_table", c.clientsTable, "leases_table", c.leaseTable, reading,
+		"max_age", c.fleet.maxAge, "check_every", c.fleet.checkEvery, "commit_every", c.commitEvery,
+		"drain_timeout", deliver.DrainTimeout, "ack_timeout", deliver.AckTimeout, "max_buffered_bytes", c.maxBuffered,
+		"manual", deliver.Manual, "parking", deliver.Failures.Park, "sink", c.sink != nil)
+}
+
 func (e *events) claimed(shard health.Subject) {
 	e.log.InfoContext(e.ctx, "kinlease: acquired a shard", shard.LogKeys()...)
 }
 
-func (e *events) released(shard health.Subject, end ending) {
-	keys := append(shard.LogKeys(), "reason", string(end.reason))
+func (e *events) released(shard *progress.Shard, end ending) {
+	event := Event{Shard: Shard(shard.Describe()), Err: end.err, Reason: end.reason, Checkpoint: checkpointAt(shard.Stored().Checkpoint)}
+	keys := append(health.Subject(event.Shard).LogKeys(), "reason", string(end.reason))
 	if end.err != nil {
 		keys = append(keys, "error", end.err)
+	} else if end.reason == ReasonParked {
+		event.Record = parkedRecord(shard)
 	}
 	e.log.InfoContext(e.ctx, "kinlease: released a shard", keys...)
-	e.notify("Released", e.hooks.released, e.releaseLimit, Event{Shard: Shard(shard), Err: end.err, Reason: end.reason})
+	e.notify("Released", e.hooks.released, e.releaseLimit, event)
 }
 
 func (e *events) fetched(shard *progress.Shard, page *source.Page) {
@@ -86,7 +103,9 @@ func (e *events) fetched(shard *progress.Shard, page *source.Page) {
 }
 
 func (e *events) checkpointed(shard *progress.Shard, records int) {
-	e.notify("Checkpointed", e.hooks.checkpointed, hookLimit, Event{Shard: Shard(shard.Describe()), Records: records})
+	e.notify("Checkpointed", e.hooks.checkpointed, hookLimit, Event{
+		Shard: Shard(shard.Describe()), Records: records, Checkpoint: checkpointAt(shard.Stored().Checkpoint),
+	})
 }
 
 // report passes trouble to the log and the Error hook.

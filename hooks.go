@@ -16,9 +16,17 @@ type Event struct {
 	Err            error
 	// Reason is set for Draining, Released and Error, and in [Status.Trouble].
 	Reason Reason
-	// Record is the one retried, skipped or stalled on, if there is one. It is a
+	// Record is the one retried, skipped, parked or stalled on, if there is one. It is a
 	// copy that cannot be answered, and shares its Data with the handler's.
 	Record *Record `json:"-"`
+	// Checkpoint is what the lease table holds. It is set for the function of
+	// [WithSinkCheckpoints], and for Acquired, Checkpointed and Released.
+	Checkpoint Checkpoint
+	// These are set for that function and for Acquired, so that state can follow its keys through
+	// a reshard. A split has one parent, and a merge two. If Kinesis cannot list the shard
+	// for 5 s, that is reported, and unless there is a sink Acquired runs without them.
+	ParentShardID, AdjacentParentShardID string
+	HashKeys                             HashKeyRange
 }
 
 // Reason says why an event happened. Values are stable, and the set may grow.
@@ -32,7 +40,7 @@ const (
 	ReasonLost         = Reason(health.Lost)         // "lost": see [ErrLeaseLost]
 	ReasonDrainTimeout = Reason(health.DrainTimeout) // "drain_timeout": see [ErrDrainTimeout]
 	ReasonDeclined     = Reason(health.Declined)     // "declined": the Acquired or Draining hook failed
-	ReasonParked       = Reason(health.Parked)       // "parked": reserved; no event has it yet
+	ReasonParked       = Reason(health.Parked)       // "parked": see [WithParking]
 )
 
 // The other reasons of Error events and [Status.Trouble].

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/catalog"
@@ -49,6 +48,7 @@ type leader struct {
 	resignedAt  time.Time
 	// silentSince has the clients that were seen to fall silent while the last leader did.
 	silentSince map[string]time.Time
+	unheldSince map[model.LeaseKey]time.Time
 	term        *term // nil while another client leads
 	// The plans up to putOffVersion change nothing for this client, and are read at readPlanAt.
 	putOffVersion int64
@@ -58,8 +58,8 @@ type leader struct {
 // term is the state of one term as leader.
 type term struct {
 	number   int64
-	listers  map[string]*catalog.Lister // by stream name
-	changes  string                     // the clients' counters of changed leases, as last seen
+	listers  map[string]*catalog.Lister   // by stream name
+	clients  map[string]model.ClientState // by id, as last seen
 	coverage plan.Coverage
 	state    plan.LeaderState
 	planning health.Streak
@@ -109,7 +109,7 @@ func (l *leader) elect(ctx context.Context, fleet fleetView) error {
 		l.log.DebugContext(ctx, "kinlease: leading", "term", l.row.Term)
 		l.member.leading.Store(true)
 		l.term = &term{number: l.row.Term, listers: map[string]*catalog.Lister{}, reported: map[plan.Finding]bool{}}
-		l.term.coverage.SilentSince = l.silentSince
+		l.term.coverage.SilentSince, l.term.coverage.UnheldSince = l.silentSince, l.unheldSince
 	}
 	return nil
 }
@@ -169,7 +169,7 @@ func (l *leader) putsOff(current model.Plan) bool {
 // lead does nothing for a follower. It returns the plan to follow, even with an error.
 func (l *leader) lead(ctx context.Context, fleet fleetView, current model.Plan) (_ model.Plan, err error) {
 	t := l.term
-	if t == nil {
+	if l.unheldSince = plan.Unheld(current, l.unheldSince, time.Now()); t == nil {
 		return current, nil
 	}
 	snapshot := plan.Snapshot{Clients: l.usable(fleet.clients), Silence: fleet.silence, Plan: current, CheckEvery: l.config.checkEvery}
@@ -315,21 +315,18 @@ func (l *leader) cleanUp(ctx context.Context, cleanup plan.Cleanup) error {
 
 // refreshListers lists every stream that some client reads, whether or not this one does.
 func (l *leader) refreshListers(ctx context.Context, clients []model.Client) {
-	t, wanted := l.term, map[string]bool{}
-	var changes strings.Builder
+	t, wanted, seen, recheck := l.term, map[string]bool{}, make(map[string]model.ClientState, len(clients)), false
 	for _, client := range clients {
-		if client.Changes > 0 {
-			fmt.Fprintln(&changes, client.ID, client.Changes)
-		}
+		// A change may be that a reader found its stream recreated, unless it is one of the client's streams.
+		before, known := t.clients[client.ID]
+		recheck = recheck || client.Changes != before.Changes && (!known || slices.Equal(client.Streams, before.Streams))
+		seen[client.ID] = client.ClientState
 		for _, nameOrARN := range client.Streams {
 			name := model.StreamName(nameOrARN)
 			if wanted[name] = true; t.listers[name] != nil {
 				continue
-			}
-			if entry := l.streams.Find(name); entry != nil {
-				t.listers[name] = catalog.StartLister(ctx, entry, l.config.checkEvery, l.wake)
 			} else if ref, err := model.ParseStreamRef(nameOrARN); err == nil {
-				entry = l.streams.Open(ref, catalog.Position{}, time.Now())
+				entry := cmp.Or(l.streams.Find(name), l.streams.Open(ref, catalog.Position{}, time.Now()))
 				t.listers[name] = catalog.StartLister(ctx, entry, l.config.checkEvery, l.wake)
 			}
 		}
@@ -338,11 +335,12 @@ func (l *leader) refreshListers(ctx context.Context, clients []model.Client) {
 		if !wanted[name] {
 			lister.Close()
 			delete(t.listers, name)
-		} else if changes.String() != t.changes {
-			lister.Recheck() // the change may be that a reader found the stream recreated
+			l.monitor.Forget(name)
+		} else if recheck {
+			lister.Recheck()
 		}
 	}
-	t.changes = changes.String()
+	t.clients = seen
 }
 
 // listings also returns the longest time for which Kinesis has not answered a lister.

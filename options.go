@@ -150,9 +150,23 @@ func WithDrainTimeout(timeout time.Duration) Option {
 
 // WithAckTimeout sets how long a record may go unanswered from its first
 // delivery, retries included. It has then failed with [ErrAckTimeout], and is
-// not retried. The default is 5 min.
+// not retried. The default is 5 min, and 0 is no timeout.
 func WithAckTimeout(timeout time.Duration) Option {
-	return option(func(c *config) { c.delivery.AckTimeout = c.atLeast("WithAckTimeout", timeout, time.Millisecond) })
+	return option(func(c *config) {
+		if c.delivery.AckTimeout = 0; timeout != 0 {
+			c.delivery.AckTimeout = c.atLeast("WithAckTimeout", timeout, time.Millisecond)
+		}
+	})
+}
+
+// WithMaxUnacked makes a record wait while it is this many or more past its shard's oldest
+// unacknowledged one, which bounds what the application holds. It caps batches. A drain
+// may exceed it. The default is no limit.
+func WithMaxUnacked(records int) Option {
+	return option(func(c *config) {
+		c.require(records >= 1, "WithMaxUnacked: must be at least 1, not %d", records)
+		c.delivery.MaxUnacked = records
+	})
 }
 
 // WithRetries calls a handler that returned an error up to n more times, waiting
@@ -161,7 +175,46 @@ func WithAckTimeout(timeout time.Duration) Option {
 func WithRetries(n int, backoff time.Duration) Option {
 	return option(func(c *config) {
 		c.require(n >= 0, "WithRetries: n must be at least 0, not %d", n)
-		c.delivery.Retries = delivery.Retries{Count: n, Backoff: c.atLeast("WithRetries: backoff", backoff, 0)}
+		c.delivery.Retries.Count, c.delivery.Retries.Backoff = n, c.atLeast("WithRetries: backoff", backoff, 0)
+	})
+}
+
+// WithMaxRetryBackoff makes the backoff of [WithRetries] double with each retry of a call,
+// up to this. Each wait is then cut by up to half, at random. By default it is constant.
+func WithMaxRetryBackoff(limit time.Duration) Option {
+	return option(func(c *config) { c.delivery.Retries.MaxBackoff = c.atLeast("WithMaxRetryBackoff", limit, 1) })
+}
+
+// WithParking keeps a failed record from ending Run: its shard parks, and the others go on.
+//
+// The shard drains and is released with [ReasonParked]. This client claims it again after
+// 1 s, doubling to 30 s, with a new epoch and the usual hooks; what followed the failed record
+// may repeat. Until it gets past the record, it stands in [Status.Trouble], and holds up its
+// children and a stop position. Its count against [WithFailureTolerance] goes on.
+func WithParking() Option {
+	return option(func(c *config) { c.delivery.Failures.Park = true })
+}
+
+// WithSinkCheckpoints lets the application's sink say where each shard resumes. A sink that
+// stores [Record.Checkpoint] in the transaction that stores the record gets each exactly once,
+// even after it is restored from a backup. It must keep one for each StreamID and ShardID.
+//
+// The function is called after each claim, before Acquired: fence by LeaseEpoch and read the
+// position there, in one transaction. An error gives the shard back. It returns:
+//
+//   - The Event's Checkpoint, to go by the lease table: for a sink that is new, or that stores no
+//     position for some records.
+//   - Any other place, to begin just after it. Only acknowledgements move the lease table, and
+//     never back. A place that Kinesis does not have stalls the shard, or is reported with [ErrPossibleGap].
+//   - Zero, for the shard's start position. First it is asked about the shard's finished parents,
+//     with [ReasonShardEnded] and LeaseEpoch 0, and about theirs if it answers zero. If the sink lacks a
+//     parent's last record, the shard stalls, with the command that reopens the parent.
+//
+// Under [WithoutDeaggregation], index 0 means the whole record. A stop position is refused.
+func WithSinkCheckpoints(position func(context.Context, Event) (Checkpoint, error)) Option {
+	return option(func(c *config) {
+		c.require(position != nil, "WithSinkCheckpoints: the function must not be nil")
+		c.sink = position
 	})
 }
 
@@ -196,7 +249,7 @@ func WithOutageLimit(limit time.Duration) Option {
 }
 
 // WithLogger sets the logger. The default is [slog.Default]. It gets one Info
-// line when a shard is acquired or released, and rate-limited warnings.
+// line at the start and when a shard is acquired or released, and rate-limited warnings.
 func WithLogger(logger *slog.Logger) Option {
 	return option(func(c *config) {
 		c.require(logger != nil, "WithLogger: the logger must not be nil")
@@ -262,7 +315,7 @@ func WithBalanceByLoad() Option {
 
 // WithStreams adds streams, by name or ARN, for the same fleet to read. They
 // must be in one region and have different names. Clients need not all have the
-// same streams, so one can be added in a rolling deploy.
+// same streams, so one can be added in a rolling deploy. See also [Consumer.AddStream].
 func WithStreams(more ...string) Option {
 	return option(func(c *config) {
 		for _, stream := range more {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/bridge"
+	"github.com/kinlease/kinlease/internal/delivery"
 	"github.com/kinlease/kinlease/internal/guard"
 	"github.com/kinlease/kinlease/internal/ledger"
 	"github.com/kinlease/kinlease/internal/model"
@@ -59,8 +60,27 @@ func init() {
 	bridge.SetTicket = func(record, t any) { record.(*Record).ticket = t.(ticket) }
 }
 
-// Ack acknowledges the record under [WithManualCheckpointing], and otherwise
-// does nothing.
+// Checkpoint returns the place just after the record.
+func (r *Record) Checkpoint() Checkpoint {
+	return checkpointAt(model.Checkpoint{Sequence: r.SequenceNumber, Sub: r.SubSequenceNumber})
+}
+
+// Context returns the context that a [Handler] is given for the record. For a Record
+// literal, and for the copy in an [Event], it is [context.Background].
+func (r *Record) Context() context.Context {
+	if ctx := r.ticket.Context(); ctx != nil {
+		return ctx
+	}
+	return context.Background()
+}
+
+// Draining returns a channel that is closed once the lease of a record's shard is ending, for
+// any reason, so that a blocked handler or a puller can flush and answer what it holds. ctx is
+// a handler's or a record's context, or is made from one. For any other, the channel is nil.
+func Draining(ctx context.Context) <-chan struct{} { return delivery.Ending(ctx) }
+
+// Ack acknowledges a record that was pulled, or any under [WithManualCheckpointing], and
+// otherwise does nothing.
 //
 // Ack and [Record.Fail] may be called from any goroutine, in any order, and
 // again: the first answer stands. They never block, and do nothing once the
@@ -68,7 +88,7 @@ func init() {
 func (r *Record) Ack() { r.ticket.Ack() }
 
 // Fail answers the record with a failure, which is not retried: it goes to the
-// failure handler, or stops Run. After a stop, or if the shard is draining or lost,
+// failure handler, parks the shard or stops Run. After a stop, or if the shard is draining or lost,
 // the record is handed to the next owner instead. If the handler's nil has already
 // acknowledged the record, the failure is only reported, with [ReasonSkipped].
 func (r *Record) Fail(err error) {

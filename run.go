@@ -25,18 +25,22 @@ import (
 
 // run connects the parts of a client. It checks the streams and tables, and then
 // joins the fleet, again after each lapse, until the run is to end.
-func run(c *config, deliver delivery.Config[*Record], life *lifecycle, board *statusBoard) error {
+func run(c *config, deliver delivery.Config[*Record], life *lifecycle, asked *streamSet, board *statusBoard) error {
 	began, name := time.Now(), c.clientName
 	if name == "" {
 		name, _ = os.Hostname() // the name is only for people
 	}
-	events := newEvents(c, cmp.Or(c.logger, slog.Default()).With("app", c.app, "client", name), life)
-	monitor, watch := events.monitor, progress.NewWatch(c.fleet.maxAge, c.streams)
+	first, ready := asked.take()
+	defer ready(nil)
+	names := asked.names()
+	events := newEvents(c, names, cmp.Or(c.logger, slog.Default()).With("app", c.app, "client", name), life)
+	events.starting(c, names, deliver)
+	monitor, watch := events.monitor, progress.NewWatch(c.fleet.maxAge, names)
 	watching, stopWatching := context.WithCancel(life.values)
 	watched := syncx.Go(func() { watchProgress(watching, watch, board, events, deliver.Pause) })
 	defer func() { stopWatching(); <-watched }()
 
-	clients, store, err := c.connect(life.leaving)
+	clients, store, err := c.connect(life.leaving, asked.region())
 	if err != nil {
 		if life.leaving.Err() != nil {
 			return nil
@@ -48,26 +52,29 @@ func run(c *config, deliver delivery.Config[*Record], life *lifecycle, board *st
 	reading.GridOrigin, reading.SubscribeVia = began.Add(-retry.Jitter(reading.Interval)), clients.ForSubscriptions
 	openSource := func(ref model.StreamRef) source.Source { return kinesis.New(clients.Kinesis, ref, reading) }
 	streams := catalog.New(openSource, store, monitor)
-	if err := start(life.leaving, c, began, streams, store, monitor); err != nil {
+	if err := start(life.leaving, c, first, began, streams, store, monitor); err != nil {
 		if life.leaving.Err() == nil {
 			life.fail(fmt.Errorf("kinlease: %w", err))
 		}
 		return life.result()
 	}
 
+	ready(&runningStreams{config: c, catalog: streams, region: clients.Region(), life: life, monitor: monitor, watch: watch})
+
 	row := model.Client{
 		Name: name, MaxAge: c.fleet.maxAge, CheckEvery: c.fleet.checkEvery, MaxShards: c.maxShards, DrainTimeout: deliver.DrainTimeout,
-		BalanceByLoad: c.balanceByLoad, StopAt: streams.Entries()[0].StopTime(life.leaving, c.stop.position),
+		BalanceByLoad: c.balanceByLoad,
 	}
-	for _, ref := range c.streams {
-		row.Streams = append(row.Streams, ref.String())
+	if entries := streams.Entries(); len(entries) > 0 { // only a client without a stop position can have none
+		row.StopAt = entries[0].StopTime(life.leaving, c.stop.position)
 	}
 	shardConfig := shardConfig{
 		fleet: c.fleet, commitEvery: c.commitEvery, balanceByLoad: c.balanceByLoad,
-		unpack: c.unpack, stopAt: row.StopAt, delivery: deliver,
+		unpack: c.unpack, stopAt: row.StopAt, delivery: deliver, sink: c.sink, commands: c.commands(),
 	}
 	history := progress.NewHistory(c.fleet.checkEvery)
 	for life.leaving.Err() == nil {
+		row.Streams = streams.NamesOrARNs()
 		member := join(row, c.fleet, store, life, monitor, watch.Summary)
 		if member == nil {
 			break
@@ -84,6 +91,7 @@ func run(c *config, deliver delivery.Config[*Record], life *lifecycle, board *st
 			shards:  newShardSet(member, row, streams, deliver.Budget, consumers.consume, history, monitor, watch),
 		}
 		board.setMember(member)
+		life.joined.Notify()
 		member.whileBeating(func() {
 			defer board.setMember(nil)
 			coordinator.run()
@@ -92,8 +100,8 @@ func run(c *config, deliver delivery.Config[*Record], life *lifecycle, board *st
 	return life.result()
 }
 
-func (c *config) connect(ctx context.Context) (*awscall.Clients, *dynamo.Store, error) {
-	clients, err := awscall.Connect(ctx, c.aws, c.region)
+func (c *config) connect(ctx context.Context, region string) (*awscall.Clients, *dynamo.Store, error) {
+	clients, err := awscall.Connect(ctx, c.aws, region)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -111,40 +119,43 @@ type tableStore interface {
 
 // start checks the streams and tables, and adds the streams to the catalog. Streams
 // come first, so that a mistyped name leaves no tables behind.
-func start(ctx context.Context, c *config, began time.Time, streams *catalog.Catalog, tables tableStore, monitor *health.Monitor) error {
+func start(ctx context.Context, c *config, first []firstStream, began time.Time, streams *catalog.Catalog, tables tableStore, monitor *health.Monitor) error {
 	var entries []*catalog.Entry
 	var steps []func(context.Context) error
-	for _, ref := range c.streams {
-		entry := streams.Open(ref, c.start.position, began)
-		entries, steps = append(entries, entry), append(steps, entry.Source.Ping)
+	for _, stream := range first {
+		entry := streams.Open(stream.ref, c.start.position, cmp.Or(stream.addedAt, began))
+		entries, steps = append(entries, entry), append(steps, c.firstCall(entry))
 	}
 	steps = append(steps, func(ctx context.Context) error { return tables.EnsureTables(ctx, c.createTables) }, tables.TryLeases)
 	for _, entry := range entries {
 		steps = append(steps, entry.Prepare)
 	}
 	for _, step := range steps {
-		if err := retryUntilDone(ctx, monitor, step); err != nil {
+		if err := retryUntilDone(ctx, func(err error) { monitor.Observe(health.Starting, health.Subject{}, err) }, step); err != nil {
 			return err
 		}
 	}
-	monitor.Observe(health.Listing, health.Subject{}, nil) // each Ping was a listing
-	shards := 0
+	monitor.Observe(health.Listing, health.Subject{}, nil) // each first call was a listing
 	for _, entry := range entries {
 		streams.Add(entry)
-		shards += entry.OpenShards()
 	}
-	if shards > dynamo.MaxShards {
-		return fmt.Errorf("the streams have %d open shards and one application supports %d: "+
-			"merge shards, or divide the streams among applications", shards, dynamo.MaxShards)
+	return checkOpenShards(streams.Entries())
+}
+
+// firstCall shows that a stream can be listed. If the application will be told of shards' parents and
+// keys, it lists them all, so that no takeover has to wait for that.
+func (c *config) firstCall(entry *catalog.Entry) func(context.Context) error {
+	if c.sink != nil || len(c.hooks.acquired) > 0 {
+		return entry.ListShards
 	}
-	return nil
+	return entry.Source.Ping
 }
 
 // doubtLimit is how long the start outlasts an error that may or may not pass, such as missing credentials.
 const doubtLimit = time.Minute
 
 // retryUntilDone repeats a step of the start until it succeeds, fails permanently or ctx ends.
-func retryUntilDone(ctx context.Context, monitor *health.Monitor, step func(context.Context) error) error {
+func retryUntilDone(ctx context.Context, observe func(error), step func(context.Context) error) error {
 	var doubtedSince time.Time
 	for backoff := retry.UntilAnswered(); ; {
 		err := step(ctx)
@@ -154,7 +165,7 @@ func retryUntilDone(ctx context.Context, monitor *health.Monitor, step func(cont
 		if ctx.Err() != nil || isPermanent(err) || awscall.Doubtful(err) && time.Since(doubtedSince) >= doubtLimit {
 			return cmp.Or(ctx.Err(), err)
 		}
-		if monitor.Observe(health.Starting, health.Subject{}, err); err == nil {
+		if observe(err); err == nil {
 			return nil
 		}
 		if err := retry.Sleep(ctx, backoff.Next()); err != nil {

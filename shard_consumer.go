@@ -53,6 +53,10 @@ type shardResult struct {
 // consume takes one shard through one lease. It gives the shard up when wanted ends.
 // again says that the last attempt did not get as far as a claim.
 func (c *shardConsumer) consume(wanted context.Context, shard *progress.Shard, again bool) shardResult {
+	var listed model.Shard
+	if len(c.events.hooks.acquired) > 0 && c.config.sink == nil {
+		listed = c.describe(wanted, shard)
+	}
 	c.waiting.Add(1)
 	lease, err := c.acquire(wanted, shard, again)
 	if c.waiting.Add(-1); err != nil {
@@ -70,8 +74,8 @@ func (c *shardConsumer) consume(wanted context.Context, shard *progress.Shard, a
 	case err != nil:
 		return shardResult{}
 	}
-	result := c.hold(wanted, shard, lease)
-	shard.End(func() { c.events.released(shard.Describe(), result.ending) })
+	result := c.hold(wanted, shard, lease, listed)
+	shard.End(func() { c.events.released(shard, result.ending) })
 	return result
 }
 
@@ -171,13 +175,18 @@ func (c *shardConsumer) claim(wanted context.Context, shard *progress.Shard, see
 // hold reads a claimed shard until it has been released. Scanning, delivering and
 // checkpointing run side by side, so that fetches overlap handler calls and neither
 // a stuck handler nor a slow write holds up the rest.
-func (c *shardConsumer) hold(wanted context.Context, shard *progress.Shard, lease model.Lease) shardResult {
+func (c *shardConsumer) hold(wanted context.Context, shard *progress.Shard, lease model.Lease, listed model.Shard) shardResult {
 	wanted, drain := context.WithCancel(wanted)
 	defer drain()
 	held, endLease := context.WithCancelCause(c.member.alive)
-	deliveries := delivery.New(c.config.delivery, delivery.Lease[*Record]{
-		Held: held, Wanted: wanted, Trusted: c.member.trusted, Stopping: c.life.toldToStop, Stored: lease.Checkpoint,
-		App: &application{shard: shard, epoch: lease.Epoch, events: c.events, life: c.life},
+	app := &application{config: &c.config, shard: shard, lease: lease, listed: listed, readLease: c.store.Lease, events: c.events, life: c.life}
+	deliver := c.config.delivery
+	if parked := shard.Parked(); parked != nil && parked.Tolerance != nil {
+		deliver.Failures.Tolerance = *parked.Tolerance
+	}
+	deliveries := delivery.New(deliver, delivery.Lease[*Record]{
+		Held: held, Wanted: wanted, Trusted: c.member.trusted, Stored: lease.Checkpoint, App: app,
+		Stopping: func() bool { return c.life.toldToStop() || shard.Entry.Leaving() },
 	})
 	shard.Begin(lease, deliveries)
 	c.board.add(shard)
@@ -193,11 +202,18 @@ func (c *shardConsumer) hold(wanted context.Context, shard *progress.Shard, leas
 	})
 	var facts leaseFacts
 	scanned := syncx.Go(func() {
-		facts.shardGone = errors.Is(scan(c.config, lease, shard, deliveries, c.events), source.ErrGone)
+		if ctx := deliveries.Ready(); ctx.Err() == nil {
+			facts.shardGone = errors.Is(scan(ctx, c.config.readSpec(app.resume, lease, shard), shard, deliveries, c.events), source.ErrGone)
+		}
 	})
 
 	result := deliveries.Run()
-	if result.End == delivery.DrainTimedOut {
+	if facts.parked = result.Tolerance != nil; facts.parked {
+		shard.KeepTolerance(result.Tolerance)
+	}
+	if result.End == delivery.DrainTimedOut && syncx.Done(deliver.Impatient).Ended() {
+		c.drainTimedOut(shard, errors.New("the context of Close ended; answer records before it, or give it longer"))
+	} else if result.End == delivery.DrainTimedOut {
 		c.drainTimedOut(shard, fmt.Errorf("after %s; raise WithDrainTimeout, or answer records sooner", c.config.delivery.DrainTimeout))
 	}
 	endLease(ErrLeaseLost)
@@ -239,13 +255,13 @@ func (c *shardConsumer) drainTimedOut(shard *progress.Shard, detail error) {
 
 // leaseFacts is what happened during a lease.
 type leaseFacts struct {
-	end        delivery.End
-	handedBack bool // the application returned ErrLeaseLost
-	leftAtStop bool // a failed record was left to the next owner because of a stop
-	shardGone  bool
-	finished   bool // the shard is acknowledged to its end
-	lapsed     bool
-	releaseErr error
+	end               delivery.End
+	handedBack        bool // the application returned ErrLeaseLost
+	leftAtStop        bool // a failed record was left to the next owner because of a stop
+	shardGone, parked bool
+	finished          bool // the shard is acknowledged to its end
+	lapsed            bool
+	releaseErr        error
 }
 
 // ending is why a lease ended, and what follows from that.
@@ -268,10 +284,14 @@ func whyEnded(f leaseFacts) ending {
 		e.err, e.reason = ErrLeaseLost, ReasonLost
 	case f.releaseErr != nil:
 		e.err, e.reason = ErrDrainTimeout, ReasonDrainTimeout
+	case f.parked:
+		e.reason = ReasonParked
 	case f.end == delivery.AcquiredFailed, f.end == delivery.DrainingFailed:
 		e.reason = ReasonDeclined
 	}
 	switch {
+	case f.parked:
+		e.next = progress.ClaimAfterParking
 	case f.end == delivery.AcquiredFailed:
 		e.next = progress.LeaveToOthers
 	case e.replan, f.handedBack, f.leftAtStop, f.end == delivery.ShardEnded, f.end == delivery.DrainingFailed:
@@ -281,21 +301,22 @@ func whyEnded(f leaseFacts) ending {
 	return e
 }
 
+// readSpec says how to read a shard from resume, which is the claimed lease unless a sink has chosen another position.
+func (c *shardConfig) readSpec(resume, claimed model.Lease, shard *progress.Shard) source.ReadSpec {
+	spec := source.ReadSpec{
+		ShardID: shard.Key.ShardID, Checkpoint: resume.Checkpoint, FromSink: resume.Checkpoint != claimed.Checkpoint,
+		ReadUntil: resume.ReadUntil, ResumeAt: resume.ResumeAt, Start: resume.StartIn(shard.Stream), OwedSince: resume.OwedSince(shard.Stream),
+		Stop: c.stopAt, Unpack: c.unpack, Budget: shard.Budget, Pause: c.delivery.Pause,
+	}
+	if c.delivery.Batch == nil { // a batch's time says little about a record's
+		spec.Handlers = c.delivery.KeyConcurrency
+	}
+	return spec
+}
+
 // scan fetches pages, one ahead of the handler, until the last or until no more are
 // wanted. It returns ErrGone if the shard has expired or its stream was recreated.
-func scan(config shardConfig, lease model.Lease, shard *progress.Shard, to *delivery.Delivery[*Record], events *events) error {
-	ctx := to.Ready()
-	if ctx.Err() != nil {
-		return nil
-	}
-	spec := source.ReadSpec{
-		ShardID: shard.Key.ShardID, Checkpoint: lease.Checkpoint, ReadUntil: lease.ReadUntil, ResumeAt: lease.ResumeAt,
-		Start: lease.StartIn(shard.Stream), OwedSince: lease.OwedSince(shard.Stream),
-		Stop: config.stopAt, Unpack: config.unpack, Budget: shard.Budget, Pause: config.delivery.Pause,
-	}
-	if config.delivery.Batch == nil { // a batch's time says little about a record's
-		spec.Handlers = config.delivery.KeyConcurrency
-	}
+func scan(ctx context.Context, spec source.ReadSpec, shard *progress.Shard, to *delivery.Delivery[*Record], events *events) error {
 	reader := shard.Entry.Source.Open(spec)
 	defer reader.Close()
 	// Each rejection costs a description of the stream, from a quota that the whole account shares.

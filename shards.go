@@ -88,12 +88,20 @@ func (s *shardSet) follow(ctx context.Context, p model.Plan) {
 		s.running[key].drain()
 	}
 	for key, name := range actions.Start {
-		s.start(key, s.streams.Find(name), p.Streams[name])
+		s.start(key, name, p.Streams[name])
 	}
 	for _, name := range held.Unreadable {
-		s.probe(ctx, s.streams.Find(name), p.Streams[name])
+		if entry := s.streams.Find(name); entry != nil {
+			s.probe(ctx, entry, p.Streams[name])
+		}
 	}
-	state := model.ClientState{PlanSeen: p.Version, Declined: actions.Declined, CannotRead: actions.CannotRead, CannotClaim: s.cannotClaim()}
+	before, state := s.member.currentState(), model.ClientState{
+		Streams: s.streams.NamesOrARNs(), PlanSeen: p.Version, Declined: actions.Declined, CannotRead: actions.CannotRead, CannotClaim: s.cannotClaim(),
+	}
+	if !slices.Equal(before.Streams, state.Streams) {
+		s.changes++ // the first release's leader looks at nothing else
+		s.forget(before.Streams)
+	}
 	for key, shard := range s.running {
 		shard.move = actions.Moves[key]
 		state.Load += shard.status.Load()
@@ -104,9 +112,19 @@ func (s *shardSet) follow(ctx context.Context, p model.Plan) {
 		s.watch.Follow(s.assignments(p, held))
 	}
 	// The owner of a shard that we gain waits to hear that we have seen the plan.
-	before := s.member.currentState()
 	s.member.publish(state, actions.Gained && before.PlanSeen != state.PlanSeen || before.Changes != state.Changes ||
 		before.CannotClaim != state.CannotClaim || !slices.Equal(before.Declined, state.Declined) || !slices.Equal(before.CannotRead, state.CannotRead))
+}
+
+// forget drops what is kept for those of the streams that have been removed.
+func (s *shardSet) forget(streams []string) {
+	for _, stream := range streams {
+		name := model.StreamName(stream)
+		if entry := s.streams.Find(name); entry == nil || entry.Leaving() {
+			s.history.Forget(name)
+		}
+	}
+	maps.DeleteFunc(s.probes, func(name string, p probe) bool { return p.done.Ended() && s.streams.Find(name) == nil })
 }
 
 func (s *shardSet) followShard(shard *runningShard, planned model.StreamPlan) {
@@ -145,8 +163,8 @@ func (s *shardSet) cannotRead(stream string) bool {
 func (s *shardSet) assignments(p model.Plan, held plan.Held) map[model.LeaseKey]progress.Assignment {
 	assignments := make(map[model.LeaseKey]progress.Assignment, len(s.running))
 	for name, id := range held.Streams {
-		if held.Stopping {
-			break
+		if entry := s.streams.Find(name); held.Stopping || entry == nil || entry.Leaving() {
+			continue
 		} else if p.Streams[name].ID() != id {
 			assignments[model.LeaseKey{StreamID: name}] = progress.Assignment{Stream: name}
 			continue
@@ -174,8 +192,9 @@ func (s *shardSet) held(p model.Plan) plan.Held {
 		name := entry.Ref.Name
 		if planned, ok := p.Streams[name]; ok {
 			entry.Learn(planned.Stream)
+			entry.LearnShards(planned)
 		}
-		if held.Streams[name] = entry.Stream().ID(); s.cannotRead(name) {
+		if held.Streams[name] = entry.Stream().ID(); !entry.Leaving() && s.cannotRead(name) {
 			held.Unreadable = append(held.Unreadable, name)
 		}
 	}
@@ -188,16 +207,24 @@ func (s *shardSet) held(p model.Plan) plan.Held {
 	return held
 }
 
-func (s *shardSet) start(key model.LeaseKey, entry *catalog.Entry, planned model.StreamPlan) {
+func (s *shardSet) start(key model.LeaseKey, stream string, planned model.StreamPlan) {
+	entry, done := s.streams.Use(stream)
+	if entry == nil {
+		return
+	}
 	shard := &runningShard{status: &progress.Shard{Key: key, Stream: planned.Stream, Entry: entry, Budget: s.budget.Account()}}
 	shard.status.Follow(planned)
+	shard.status.Succeed(s.history.Last(key))
 	shard.wanted, shard.drain = context.WithCancel(s.member.working)
+	unlink := context.AfterFunc(entry.Wanted, shard.drain)
 	again := s.history.Last(key) != nil && !s.history.Last(key).Claimed()
 	s.running[key] = shard
 	s.active.Add(1)
 	s.goroutines.Go(func() {
 		shard.result.Store(new(s.consume(shard.wanted, shard.status, again)))
 		shard.drain()
+		unlink()
+		done()
 		if s.active.Add(-1) == 0 {
 			s.emptied.Notify()
 		}
@@ -213,11 +240,24 @@ func (s *shardSet) collect() {
 			continue
 		}
 		delete(s.running, key)
-		s.history.Ended(shard.status, result.ending.next, result.advanced, result.stuck, time.Now())
+		delay := s.history.Ended(shard.status, result.ending.next, result.advanced, result.stuck, time.Now())
+		if result.ending.next == progress.ClaimAfterParking { // on time, however long the check period
+			time.AfterFunc(delay, s.ended.Notify)
+		}
 		if result.ending.replan {
 			s.changes++
 		}
 	}
+}
+
+// allDraining reports whether no shard will deliver any more.
+func (s *shardSet) allDraining() bool {
+	for _, shard := range s.running {
+		if shard.wanted.Err() == nil {
+			return false
+		}
+	}
+	return true
 }
 
 // successors returns the clients that are to get shards from this one.

@@ -20,9 +20,11 @@ type Status struct {
 	Joined, Leader, Stopping bool
 	// Shards are those held, sorted by stream and id.
 	Shards []Shard
+	// Streams are the names of those that the Consumer is to read, sorted.
+	Streams []string
 	// BufferedBytes is the part of [WithMaxBufferedBytes] in use.
 	BufferedBytes int64
-	// Trouble is what is wrong now, one for each shard or cause, with stalls first. Err
+	// Trouble is what is wrong now, one for each shard or cause, with stalls first and parked shards next. Err
 	// is never nil. A failure is listed once it has lasted for 5 s, and until it ends.
 	Trouble []Event
 }
@@ -44,6 +46,7 @@ func (c *Consumer) Status() Status {
 	status := Status{Stopping: c.shutdownAsked || c.life != nil && c.life.leaving.Err() != nil, BufferedBytes: c.budget.Used()}
 	c.mu.Unlock()
 
+	status.Streams = c.streams.names()
 	shown := c.board.read()
 	status.Joined = shown.member != nil && shown.member.trusted()
 	status.Leader = status.Joined && shown.member.leading.Load()

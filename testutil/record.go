@@ -2,30 +2,36 @@ package testutil
 
 import (
 	"context"
-	"math"
 
 	"github.com/kinlease/kinlease"
 	"github.com/kinlease/kinlease/internal/bridge"
+	"github.com/kinlease/kinlease/internal/delivery"
 	"github.com/kinlease/kinlease/internal/ledger"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/source"
 )
 
-// Receipt shows how a Record was answered. It is safe for concurrent use.
+// Receipt shows how a Record was answered, and stands in for its lease. It is safe for concurrent use.
 type Receipt struct {
 	ledger *ledger.Ledger[*kinlease.Record]
+	drain  context.CancelFunc
+	lose   context.CancelCauseFunc
 }
 
 // Track makes r's Ack and Fail count as they do under
 // [kinlease.WithManualCheckpointing], so that a handler can be tested without a
-// Consumer. Call it on a Record literal, before the handler sees it.
+// Consumer. Call it on a Record literal, before the handler sees it, and give the
+// handler r.Context().
 func Track(r *kinlease.Record) *Receipt {
-	ctx := context.Background()
-	l := ledger.New(ledger.Config[*kinlease.Record]{Context: ctx, Drain: ctx, Manual: true, Timeout: math.MaxInt64}, model.Checkpoint{})
+	held, lose := context.WithCancelCause(context.Background())
+	ending, drain := context.WithCancel(held)
+	l := ledger.New(ledger.Config[*kinlease.Record]{
+		Context: delivery.WithEnding(held, ending.Done()), Drain: context.Background(), Manual: true,
+	}, model.Checkpoint{})
 	ticket := l.Add(&source.Record{}, r)
 	l.Start([]ledger.Ticket[*kinlease.Record]{ticket}, 0, false)
 	bridge.SetTicket(r, ticket)
-	return &Receipt{l}
+	return &Receipt{l, drain, lose}
 }
 
 // Acked reports whether the record's first answer was Ack.
@@ -35,4 +41,13 @@ func (r *Receipt) Acked() bool { return !r.ledger.Progress().Outstanding }
 func (r *Receipt) Err() error {
 	failure, _ := r.ledger.NextFailure()
 	return failure.Err
+}
+
+// Drain closes [kinlease.Draining] of the record's context, as a handover does. An answer still counts.
+func (r *Receipt) Drain() { r.drain() }
+
+// Lose also cancels the record's context, with [kinlease.ErrLeaseLost] as the cause. No later answer counts.
+func (r *Receipt) Lose() {
+	r.ledger.Freeze()
+	r.lose(kinlease.ErrLeaseLost)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -28,13 +29,17 @@ type Clients struct {
 	Kinesis                     *kinesis.Client
 	Heartbeats, Members, Leases *dynamodb.Client
 	kinesisConfig               *aws.Config // nil if the client was given
-	pools                       []*http.Transport
+
+	mu          sync.Mutex
+	pools       []*http.Transport
+	subscribed  int                    // shards, of all the streams so far
+	subscribers map[int]aws.HTTPClient // by window
 }
 
 // Connect builds the clients that were not given. streamRegion, if not empty,
 // is where the streams are.
 func Connect(ctx context.Context, given Given, streamRegion string) (*Clients, error) {
-	c := &Clients{Kinesis: given.Kinesis, Heartbeats: given.DynamoDB, Members: given.DynamoDB, Leases: given.DynamoDB}
+	c := &Clients{Kinesis: given.Kinesis, Heartbeats: given.DynamoDB, Members: given.DynamoDB, Leases: given.DynamoDB, subscribers: map[int]aws.HTTPClient{}}
 	if c.Kinesis != nil && c.Members != nil {
 		return c, nil
 	}
@@ -71,15 +76,27 @@ func Connect(ctx context.Context, given Given, streamRegion string) (*Clients, e
 // 4 MiB would sit outside the memory budget. A smaller one needs a shorter round trip.
 const smallestWindow, largestWindow, allWindows = 64 << 10, 512 << 10, 32 << 20
 
-// ForSubscriptions returns an HTTP client for fan-out on so many shards. Their windows
+// ForSubscriptions returns an HTTP client for fan-out on so many more shards. Their windows
 // are full whenever the handlers are behind, so the more there are, the smaller each is.
-// It is called only during the start.
 func (c *Clients) ForSubscriptions(shards int) aws.HTTPClient {
-	if c.kinesisConfig != nil {
-		return c.withPool(*c.kinesisConfig, 20_000, min(max(allWindows/max(shards, 1), smallestWindow), largestWindow)).HTTPClient
+	if c.kinesisConfig == nil {
+		return c.Kinesis.Options().HTTPClient
 	}
-	return c.Kinesis.Options().HTTPClient
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.subscribed += min(shards, allWindows/smallestWindow)
+	window := largestWindow
+	for window > smallestWindow && window*c.subscribed > allWindows {
+		window /= 2
+	}
+	if c.subscribers[window] == nil {
+		c.subscribers[window] = c.withPool(*c.kinesisConfig, 20_000, window).HTTPClient
+	}
+	return c.subscribers[window]
 }
+
+// Region is that of the streams.
+func (c *Clients) Region() string { return c.Kinesis.Options().Region }
 
 // withPool gives cfg a pool of its own, unless the user chose an HTTP client
 // that cannot be copied.
@@ -109,6 +126,8 @@ func (c *Clients) withPool(cfg aws.Config, connections, window int) aws.Config {
 
 // Close ends the connections, and so the goroutines, of the pools built here.
 func (c *Clients) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	for _, pool := range c.pools {
 		pool.CloseIdleConnections()
 	}

@@ -15,8 +15,8 @@ import (
 const (
 	// Kinesis is asked about this many shards at once, and in one refresh.
 	parallelChecks, maxChecks = 16, 256
-	// settleAfter is longer than a listing is expected to leave out a shard that has not expired.
-	settleAfter = 15 * time.Second
+	// SettleAfter is longer than a listing is expected to leave out a shard that has not expired.
+	SettleAfter = 15 * time.Second
 )
 
 // checkShards asks Kinesis about the shards that the listing leaves in doubt, and completes it.
@@ -35,7 +35,7 @@ func (l *Lister) checkShards(ctx context.Context, last model.Listing, next *mode
 	for id := range doubted {
 		_, listed := next.Shards[id]
 		unsureSince[id] = cmp.Or(l.unsureSince[id], time.Now())
-		settled := time.Since(unsureSince[id]) >= settleAfter
+		settled := time.Since(unsureSince[id]) >= SettleAfter
 		// What Kinesis answers for an expired shard is not documented.
 		switch answer := answers[id]; {
 		case answer == source.Absent, answer == source.Refused && settled:

@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/health"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/source"
+	"github.com/kinlease/kinlease/internal/syncx"
 )
 
 // describeEvery is how old the leader lets its description of a stream get.
@@ -22,11 +24,17 @@ const describeEvery = time.Minute
 type Entry struct {
 	Ref    model.StreamRef
 	Source source.Source
+	// Wanted ends when the shards of a stream that is leaving are to drain, successors or not. StopReading ends it.
+	Wanted      context.Context
+	StopReading context.CancelFunc
 
-	store    Store
-	monitor  *health.Monitor
-	start    Position
-	runBegan time.Time
+	store   Store
+	monitor *health.Monitor
+	start   Position
+	asked   time.Time // when the application asked for the stream, by the host's clock
+	shards  shardCache
+	leaving atomic.Bool
+	removed chan struct{}
 
 	// describing is held by the one goroutine that describes, and guards the refusal.
 	describing chan struct{}
@@ -53,6 +61,7 @@ func (e *Entry) Prepare(ctx context.Context) error {
 		}
 		e.Learn(stored)
 	}
+	e.shards.described(e.Stream().ID())
 	// Only a large fleet goes without a description, so assume as large a stream.
 	return e.Source.Prepare(ctx, e.Stream().ARN, cmp.Or(e.OpenShards(), math.MaxInt))
 }
@@ -63,6 +72,12 @@ func (e *Entry) Stream() model.Stream {
 	defer e.mu.Unlock()
 	return e.stream
 }
+
+// Leaving reports whether the stream's removal has begun.
+func (e *Entry) Leaving() bool { return e.leaving.Load() }
+
+// Removed is closed when a stream that is leaving has no shard left.
+func (e *Entry) Removed() syncx.Done { return e.removed }
 
 // OpenShards is as of the last description.
 func (e *Entry) OpenShards() int {
@@ -120,10 +135,10 @@ func (e *Entry) Refresh(ctx context.Context, since time.Time) error {
 
 // record brings the stream's row into line with a description.
 func (e *Entry) record(ctx context.Context, d source.Description, asked time.Time) error {
-	earliest, latest := e.Source.Clock().At(e.runBegan)
+	earliest, latest := e.Source.Clock().At(e.asked)
 	want := model.Stream{
 		Name: e.Ref.Name, ARN: d.ARN, Created: d.Created, Retention: d.Retention,
-		Start: startTime(e.start, e.runBegan, earliest, latest), Began: e.Source.Clock().Now(),
+		Start: startTime(e.start, e.asked, earliest, latest), Began: e.Source.Clock().Now(),
 	}
 	if known := e.Stream(); known.ID() == want.ID() { // in case the row has been lost
 		want.Start, want.Began = known.Start, known.Began

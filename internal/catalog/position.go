@@ -23,14 +23,14 @@ const (
 	AtTime
 )
 
-// startTime turns a position into a time of Kinesis's, erring early. When the run
-// began by the host's clock, Kinesis's clock read between earliest and latest.
-func startTime(p Position, runBegan, earliest, latest time.Time) time.Time {
+// startTime turns a position into a time of Kinesis's, erring early. When it was
+// asked for by the host's clock, Kinesis's clock read between earliest and latest.
+func startTime(p Position, asked, earliest, latest time.Time) time.Time {
 	switch {
 	case p.Kind == Oldest:
 		return time.Time{}
 	// A time that the host has reached and Kinesis has not was meant as "now".
-	case p.Kind == Latest, p.Time.After(latest) && !p.Time.After(runBegan):
+	case p.Kind == Latest, p.Time.After(latest) && !p.Time.After(asked):
 		return earliest
 	}
 	return p.Time
@@ -47,7 +47,7 @@ func (e *Entry) StopTime(ctx context.Context, p Position) time.Time {
 	// Kinesis gives its time in whole seconds, so keep asking until the second changes.
 	const step = 40 * time.Millisecond
 	for deadline := time.Now().Add(1200 * time.Millisecond); ; {
-		earliest, latest := e.Source.Clock().At(e.runBegan)
+		earliest, latest := e.Source.Clock().At(e.asked)
 		if latest.Sub(earliest) <= 2*step || time.Now().After(deadline) || retry.Sleep(ctx, step) != nil {
 			return latest.Truncate(time.Millisecond).Add(time.Millisecond)
 		}

@@ -23,7 +23,10 @@ type BatchLimits struct {
 // batcher gathers records, across pages, into calls.
 type batcher[R any] struct {
 	intake *intake[R]
-	caller *caller[R]
+	// pass hands a batch on, and reports whether later ones may follow.
+	pass func([]R, []ledger.Ticket[R]) bool
+	// urgent, if set, returns a channel that is closed while nobody wants batches to fill.
+	urgent func() <-chan struct{}
 	limits BatchLimits
 	budget *budget.Budget
 	hold   *budget.Hold // for what the pages' own holds do not cover
@@ -38,12 +41,17 @@ type batcher[R any] struct {
 
 func (b *batcher[R]) next() *page {
 	if left := b.limits.Wait - time.Since(b.began); len(b.records) > 0 && left > 0 {
+		var urgent <-chan struct{}
+		if b.urgent != nil {
+			urgent = b.urgent()
+		}
 		select {
 		case p := <-b.intake.pages:
 			return b.intake.open(p)
 		case <-b.intake.wanted.Done():
 			return nil
 		case <-time.After(left):
+		case <-urgent:
 		case <-b.budget.Pressure(): // the records that would fill the batch need its bytes
 		}
 	}
@@ -95,7 +103,7 @@ func (b *batcher[R]) flush() bool {
 		}
 		b.records, b.tickets, b.bytes, b.extra, b.pages = nil, nil, 0, 0, nil
 	}()
-	return len(b.records) == 0 || b.caller.call(b.records, b.tickets, true)
+	return len(b.records) == 0 || b.pass(b.records, b.tickets)
 }
 
 func (b *batcher[R]) finish() { b.flush() }

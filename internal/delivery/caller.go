@@ -20,6 +20,16 @@ var errHandlerExited = fmt.Errorf("the handler failed: %w", guard.ErrGoexit)
 type Retries struct {
 	Count   int
 	Backoff time.Duration
+	// MaxBackoff, unless it is 0, makes Backoff double up to it.
+	MaxBackoff time.Duration
+}
+
+// waits returns the function that gives each wait of one call.
+func (r Retries) waits() func() time.Duration {
+	if r.MaxBackoff == 0 {
+		return func() time.Duration { return r.Backoff }
+	}
+	return (&retry.Backoff{Min: r.Backoff, Max: r.MaxBackoff}).Next
 }
 
 // caller makes handler calls. It is the one place where a call starts.
@@ -41,41 +51,58 @@ func (c *caller[R]) now() time.Duration { return time.Since(c.began) }
 // not enough: in a process that was frozen, nothing has cancelled it yet.
 func (c *caller[R]) mayCall() bool { return c.trusted() && c.held.Err() == nil }
 
-// call gives consecutive records to the handler. It reports false if they, and so
-// all later ones, must not be delivered. A batch is delivered even during a drain.
+// call gives consecutive records to the handler, in several calls if MaxUnacked has only some
+// go at once. It reports false if the rest, and so all later ones, must not be delivered.
+// A batch is delivered even during a drain.
 func (c *caller[R]) call(records []R, tickets []ledger.Ticket[R], isBatch bool) bool {
-	call, ok := c.admit(tickets, isBatch)
-	if ok {
-		err := errHandlerExited
-		defer func() { c.ledger.Finish(call, tickets, err) }()
-		err = c.handle(call.Context(), records, tickets, isBatch)
+	for len(records) > 0 {
+		call, n := c.admit(tickets, isBatch)
+		if n == 0 {
+			return false
+		}
+		c.run(call, records[:n:n], tickets[:n], isBatch)
+		records, tickets = records[n:], tickets[n:]
 	}
-	return ok
+	return true
 }
 
-// admit waits until a call may start.
-func (c *caller[R]) admit(tickets []ledger.Ticket[R], evenInDrain bool) (ledger.Call, bool) {
-	for {
+func (c *caller[R]) run(call ledger.Call, records []R, tickets []ledger.Ticket[R], isBatch bool) {
+	err := errHandlerExited
+	defer func() { c.ledger.Finish(call, tickets, err) }()
+	err = c.handle(call.Context(), records, tickets, isBatch)
+}
+
+// admit waits until a call may start, and returns how many of the records it has.
+func (c *caller[R]) admit(tickets []ledger.Ticket[R], evenInDrain bool) (ledger.Call, int) {
+	for draining := c.wanted; ; {
 		if c.pause.Wait(c.wanted) != nil {
 			evenInDrain = false
 		}
-		if !c.mayCall() {
-			return ledger.Call{}, false
-		}
-		call, decided, ok := c.ledger.Start(tickets, c.now(), evenInDrain)
-		if ok || decided == nil {
-			return call, ok
+		call, n, wait := c.start(tickets, evenInDrain)
+		if wait == nil {
+			return call, n
 		}
 		select {
-		case <-decided:
+		case <-wait:
 		case <-c.held.Done():
+		case <-draining.Done():
+			draining = c.held // a drain changes the answer only once
 		}
 	}
+}
+
+// start is [ledger.Ledger.Start], after the check that keeps a shard to one reader.
+func (c *caller[R]) start(tickets []ledger.Ticket[R], evenInDrain bool) (call ledger.Call, n int, wait <-chan struct{}) {
+	if !c.mayCall() {
+		return call, 0, nil
+	}
+	return c.ledger.Start(tickets, c.now(), evenInDrain)
 }
 
 // handle runs the handler, with retries, and returns its last result.
 func (c *caller[R]) handle(ctx context.Context, records []R, tickets []ledger.Ticket[R], isBatch bool) error {
 	first := records[0]
+	var nextWait func() time.Duration
 	for left := c.retries.Count; ; left-- {
 		given := records
 		if isBatch && left > 0 { // the handler may change its slice
@@ -93,17 +120,20 @@ func (c *caller[R]) handle(ctx context.Context, records []R, tickets []ledger.Ti
 			return err
 		}
 		c.app.Report(Retried, first, err)
-		if !c.awaitRetry(ctx) {
+		if nextWait == nil {
+			nextWait = c.retries.waits()
+		}
+		if !c.awaitRetry(ctx, nextWait()) {
 			return err
 		}
 	}
 }
 
-func (c *caller[R]) awaitRetry(call context.Context) bool {
+func (c *caller[R]) awaitRetry(call context.Context, wait time.Duration) bool {
 	ctx, cancel := context.WithCancel(c.wanted)
 	defer cancel()
 	defer context.AfterFunc(call, cancel)()
-	_ = retry.Sleep(ctx, c.retries.Backoff)
+	_ = retry.Sleep(ctx, wait)
 	for c.pause.Wait(ctx) == nil && ctx.Err() == nil {
 		decided := c.ledger.Deciding()
 		if decided == nil {

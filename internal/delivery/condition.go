@@ -14,6 +14,8 @@ type Condition struct {
 	// Idle means that it waits for a page. Excused means that it waits as the
 	// application has asked: for a batch to fill, or for an Ack that is not overdue.
 	Idle, Excused bool
+	// Queued means that it waits for its turn to be pulled.
+	Queued bool
 	// Cause is set if it waits for the application's code. Record is what that was given, if known.
 	Cause    error
 	Retrying bool
@@ -37,6 +39,8 @@ func (d *Delivery[R]) Condition() Condition {
 		c.Cause, c.Record = errors.New("the handler has not returned"), oldest.Record
 	case oldest.Running > 0:
 		c.Cause = errors.New("a handler call has not returned, though its record is answered")
+	case d.intake.queued.Load():
+		c.Cause, c.Queued, c.Record = errors.New("the application is not calling Next or NextBatch"), true, oldest.Record
 	default:
 		c.Idle, c.Excused = oldest.Record == nil, d.intake.gathering.Load()
 	}

@@ -6,8 +6,10 @@
 package delivery
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"math"
 	"sync/atomic"
 	"time"
 
@@ -23,14 +25,19 @@ import (
 // Config is the same for all of a Consumer's shards.
 type Config[R any] struct {
 	Handler func(context.Context, []R) error
+	// Queue takes the place of Handler, for an application that pulls. It needs Batch and Manual.
+	Queue *Queue[R]
 	// Batch is nil to give the handler one record at a time.
 	Batch          *BatchLimits
 	KeyConcurrency int
 	Manual         bool
+	MaxUnacked     int // 0 for no limit
 	Retries        Retries
 	Failures       FailurePolicy[R]
 
-	AckTimeout, DrainTimeout time.Duration
+	AckTimeout, DrainTimeout time.Duration // the first may be 0, for none
+	// Impatient is closed when drains are to time out at once. It may be nil.
+	Impatient <-chan struct{}
 
 	Pause  *syncx.Gate
 	Budget *budget.Budget
@@ -53,12 +60,14 @@ type Application[R any] interface {
 	NewRecord(*source.Page, *source.Record) R
 	// SetTicket lets the application answer a record.
 	SetTicket(R, ledger.Ticket[R])
+	// Prepare runs first. It may wait for as long as the lease is wanted, and reports whether delivery may begin.
+	Prepare(held, wanted context.Context) bool
 	// Acquired runs before the first handler call, and Draining after the last.
 	Acquired(context.Context) error
 	Draining(context.Context, End) error
-	// Report is for a failure that the run outlasts, and Fail for one that ends it.
+	// Report is for a failure that the shard outlasts, and Stop for one that parks it or ends the run.
 	Report(Outcome, R, error)
-	Fail(R, error)
+	Stop(R, error)
 	// FailedTooLate must not block.
 	FailedTooLate(R, error)
 }
@@ -86,6 +95,8 @@ const (
 	DrainingFailed
 	LeaseLost
 	DrainTimedOut
+	// Parked is only ever told to Draining.
+	Parked
 )
 
 // Result is what Run returns.
@@ -95,6 +106,8 @@ type Result struct {
 	HandedBack error
 	// LeftAtStop says that one was left to it because of a stop.
 	LeftAtStop bool
+	// Tolerance is set if the shard has parked: the count of failures for its next lease.
+	Tolerance *ledger.Tolerance
 	// Deadline is when the drain times out.
 	Deadline time.Time
 	// Stuck has the goroutines that are still in the application's code.
@@ -112,6 +125,9 @@ type Delivery[R any] struct {
 	calls, wanted context.Context
 	endCalls      context.CancelCauseFunc
 	drain         context.CancelFunc
+	// ending is for the application: it ends with wanted, or before that with the last page.
+	ending      context.Context
+	announceEnd context.CancelFunc
 
 	caller     *caller[R]
 	intake     *intake[R]
@@ -121,6 +137,7 @@ type Delivery[R any] struct {
 	inHook     atomic.Pointer[string]
 	handedBack atomic.Pointer[error]
 	leftAtStop atomic.Bool
+	parked     atomic.Pointer[ledger.Tolerance]
 }
 
 // New returns a Delivery. Run must be called.
@@ -128,8 +145,10 @@ func New[R any](config Config[R], lease Lease[R]) *Delivery[R] {
 	d := &Delivery[R]{config: config, app: lease.App, trusted: lease.Trusted, stopping: lease.Stopping, acquired: make(chan struct{})}
 	d.calls, d.endCalls = context.WithCancelCause(lease.Held)
 	d.wanted, d.drain = context.WithCancel(lease.Wanted)
+	d.ending, d.announceEnd = context.WithCancel(d.wanted)
 	d.ledger = ledger.New(ledger.Config[R]{
-		Context: d.calls, Drain: d.wanted, Manual: config.Manual, Timeout: config.AckTimeout, TooLate: lease.App.FailedTooLate,
+		Context: WithEnding(d.calls, d.ending.Done()), Drain: d.wanted, Manual: config.Manual, Timeout: config.AckTimeout,
+		MaxUnacked: int64(config.MaxUnacked), TooLate: lease.App.FailedTooLate,
 	}, lease.Stored)
 	d.intake = &intake[R]{pages: make(chan *source.Page), wanted: d.wanted, ledger: d.ledger, app: d.app}
 	d.caller = &caller[R]{
@@ -192,17 +211,21 @@ func (d *Delivery[R]) Run() Result {
 	if result.LeftAtStop = d.leftAtStop.Load(); d.handedBack.Load() != nil {
 		result.HandedBack = *d.handedBack.Load()
 	}
+	if counted := d.parked.Load(); counted != nil {
+		result.Tolerance = new(counted.After(d.ledger.Progress().Records))
+	}
 	return result
 }
 
 // supervise keeps the timeouts, and has failures decided. It runs none of the
 // application's code, so that it returns in time whatever that does.
 func (d *Delivery[R]) supervise(delivering syncx.Done) (result Result, deciding syncx.Done) {
-	ackTimer := time.NewTimer(d.config.AckTimeout)
+	ackTimer := time.NewTimer(cmp.Or(d.config.AckTimeout, math.MaxInt64))
 	defer ackTimer.Stop()
 	var drainTimer <-chan time.Time
 	draining := d.wanted.Done()
-	decider := &decider[R]{policy: d.config.Failures, timeout: d.config.AckTimeout, caller: d.caller, stopping: d.stopping}
+	var impatient <-chan struct{}
+	decider := &decider[R]{policy: d.config.Failures, timeout: d.config.AckTimeout, caller: d.caller, stopping: d.stopping, ending: d.ending.Done()}
 	for {
 		select {
 		case <-d.calls.Done():
@@ -212,8 +235,10 @@ func (d *Delivery[R]) supervise(delivering syncx.Done) (result Result, deciding 
 			result.End = DrainTimedOut
 			return result, deciding
 		case <-draining:
-			draining, drainTimer = nil, time.After(d.config.DrainTimeout)
+			draining, impatient, drainTimer = nil, d.config.Impatient, time.After(d.config.DrainTimeout)
 			result.Deadline = time.Now().Add(d.config.DrainTimeout)
+		case <-impatient: // the grace lets a drain that has nothing to wait for end in good order
+			impatient, drainTimer, result.Deadline = nil, time.After(guard.Grace), time.Now()
 		case <-delivering:
 			delivering = nil
 		case <-deciding:
@@ -234,7 +259,7 @@ func (d *Delivery[R]) supervise(delivering syncx.Done) (result Result, deciding 
 	}
 }
 
-// decideFailures skips each failed record, leaves it to the next owner or ends the run.
+// decideFailures skips each failed record, leaves it to the next owner or stops on it.
 func (d *Delivery[R]) decideFailures(decider *decider[R]) {
 	failure, ok := d.ledger.NextFailure()
 	if errors.Is(failure.Err, context.Canceled) {
@@ -253,7 +278,11 @@ func (d *Delivery[R]) decideFailures(decider *decider[R]) {
 			d.handedBack.Store(&verdict)
 			d.drain()
 		default:
-			d.app.Fail(failure.Item, verdict)
+			d.app.Stop(failure.Item, verdict)
+			if d.config.Failures.Park {
+				d.parked.Store(new(decider.policy.Tolerance)) // no failure is counted after this one
+				d.drain()
+			}
 		}
 		d.ledger.Decide(verdict == nil)
 	}
@@ -264,6 +293,15 @@ func (d *Delivery[R]) deliver() {
 	if !d.trusted() {
 		return
 	}
+	if !d.app.Prepare(d.calls, d.wanted) {
+		if d.wanted.Err() == nil {
+			d.end = AcquiredFailed
+		}
+		return
+	}
+	if !d.trusted() { // preparing may have taken long
+		return
+	}
 	if d.runHook("Acquired", func() error { return d.app.Acquired(d.calls) }) != nil {
 		d.end = AcquiredFailed
 		return
@@ -271,12 +309,14 @@ func (d *Delivery[R]) deliver() {
 	close(d.acquired)
 	end := Drained
 	<-syncx.Go(func() { end = d.deliverPages() }) // a handler may end its goroutine
-	if !d.trusted() || d.calls.Err() != nil {
+	if d.announceEnd(); !d.trusted() || d.calls.Err() != nil {
 		return
 	}
 	why := end
 	if d.handedBack.Load() != nil {
 		why = LeaseLost
+	} else if d.parked.Load() != nil {
+		why = Parked
 	}
 	if d.runHook("Draining", func() error { return d.app.Draining(d.calls, why) }) != nil {
 		end = DrainingFailed

@@ -1,5 +1,7 @@
 package delivery
 
+import "github.com/kinlease/kinlease/internal/ledger"
+
 // dispatcher is a way of grouping records into handler calls.
 type dispatcher interface {
 	// next waits for a page; nil means that there are no more to deliver.
@@ -13,11 +15,30 @@ type dispatcher interface {
 func (d *Delivery[R]) newDispatcher() dispatcher {
 	switch c := d.config; {
 	case c.Batch != nil:
-		return &batcher[R]{intake: d.intake, caller: d.caller, limits: *c.Batch, budget: c.Budget, hold: c.Budget.Empty()}
+		return d.newBatcher()
 	case c.KeyConcurrency > 1:
 		return newKeyed(d.intake, d.caller, c.KeyConcurrency, c.DrainTimeout)
 	}
 	return &sequential[R]{intake: d.intake, caller: d.caller}
+}
+
+func (d *Delivery[R]) newBatcher() *batcher[R] {
+	c := d.config
+	b := &batcher[R]{intake: d.intake, limits: *c.Batch, budget: c.Budget, hold: c.Budget.Empty()}
+	if c.MaxUnacked > 0 {
+		b.limits.Records = min(b.limits.Records, c.MaxUnacked)
+	}
+	if c.Queue == nil {
+		b.pass = func(records []R, tickets []ledger.Ticket[R]) bool { return d.caller.call(records, tickets, true) }
+		return b
+	}
+	b.urgent = c.Queue.singly
+	b.pass = func(records []R, tickets []ledger.Ticket[R]) bool {
+		d.intake.queued.Store(true)
+		defer d.intake.queued.Store(false)
+		return c.Queue.offer(d.caller, records, tickets)
+	}
+	return b
 }
 
 func (d *Delivery[R]) deliverPages() End {
@@ -30,6 +51,9 @@ func (d *Delivery[R]) deliverPages() End {
 	for p := calls.next(); p != nil && dispatch(p); p = calls.next() {
 		if !p.ReadUntil.IsZero() {
 			d.ledger.Note(p.ReadUntil)
+		}
+		if p.Ended || p.Stopped {
+			d.announceEnd()
 		}
 		if p.Ended {
 			return ShardEnded

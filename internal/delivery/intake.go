@@ -17,6 +17,7 @@ type intake[R any] struct {
 	app       Application[R]
 	perRecord atomic.Int64 // nanoseconds
 	gathering atomic.Bool  // records wait for their batch to fill
+	queued    atomic.Bool  // records wait to be pulled
 }
 
 // entry is a record that is in the ledger.

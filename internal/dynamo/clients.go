@@ -30,10 +30,11 @@ func stateAttributes(r model.ClientState) item {
 		stalls[name] = text(why)
 	}
 	return item{
-		"state": text(state), "cannot_read": texts(r.CannotRead), "declined": texts(r.Declined),
+		"streams": texts(r.Streams), "state": text(state), "cannot_read": texts(r.CannotRead), "declined": texts(r.Declined),
 		"plan_seen": number(r.PlanSeen), "changes": number(r.Changes), "load": number(r.Load),
 		"cannot_claim": optional(r.CannotClaim, flag(true)),
 		"unproven":     optional(len(r.Progress.Unproven) > 0, texts(r.Progress.Unproven)),
+		"parked":       optional(len(r.Progress.Parked) > 0, texts(r.Progress.Parked)),
 		"stalled":      optional(len(stalls) > 0, number(int64(r.Progress.Stalled))),
 		"stalls":       optional(len(stalls) > 0, &types.AttributeValueMemberM{Value: stalls}),
 	}
@@ -44,7 +45,7 @@ func stateAttributes(r model.ClientState) item {
 func (s *Store) Register(ctx context.Context, c model.Client) error {
 	row := stateAttributes(c.ClientState)
 	row["beat"], row["max_age_ms"], row["check_ms"] = number(0), millis(c.MaxAge), millis(c.CheckEvery)
-	row["name"], row["streams"], row["drain_ms"] = text(c.Name), texts(c.Streams), millis(c.DrainTimeout)
+	row["name"], row["drain_ms"] = text(c.Name), millis(c.DrainTimeout)
 	row["max_shards"], row["balance_by_load"] = number(int64(c.MaxShards)), flag(c.BalanceByLoad)
 	if !c.StopAt.IsZero() {
 		row["stop_at"] = moment(c.StopAt)
@@ -125,12 +126,14 @@ func (s *Store) decodeClient(row item) model.Client {
 	c := model.Client{
 		ID:   strings.TrimPrefix(f.text(SortKey), clientPrefix),
 		Beat: f.number("beat"), MaxAge: f.millis("max_age_ms"), CheckEvery: f.millis("check_ms"),
-		Name: f.text("name"), Streams: f.texts("streams"), MaxShards: int(f.number("max_shards")),
+		Name: f.text("name"), MaxShards: int(f.number("max_shards")),
 		BalanceByLoad: f.flag("balance_by_load"), StopAt: f.moment("stop_at"), DrainTimeout: f.millis("drain_ms"),
 		ClientState: model.ClientState{
-			Leaving: f.text("state") == "leaving", CannotRead: f.texts("cannot_read"), Declined: f.texts("declined"),
+			Streams: f.texts("streams"), Leaving: f.text("state") == "leaving", CannotRead: f.texts("cannot_read"), Declined: f.texts("declined"),
 			PlanSeen: f.number("plan_seen"), Changes: f.number("changes"), Load: f.number("load"), CannotClaim: f.flag("cannot_claim"),
-			Progress: model.ClientProgress{Unproven: f.texts("unproven"), Stalled: int(f.number("stalled")), Stalls: map[string]string{}},
+			Progress: model.ClientProgress{
+				Unproven: f.texts("unproven"), Parked: f.texts("parked"), Stalled: int(f.number("stalled")), Stalls: map[string]string{},
+			},
 		},
 	}
 	for name := range f.nested("stalls").row {

@@ -145,6 +145,7 @@ func (e *expression) setProgress(p model.Lease) {
 	e.setIf(!p.ResumeAt.IsZero(), "resume_epoch", number(p.Epoch))
 	e.setIf(!p.ResumeAt.IsZero() && !at.IsZero(), "resume_after", text(at.Sequence))
 	e.setIf(p.Finished, "finished", flag(true))
+	e.setIf(p.Finished && !p.Last.IsZero(), "last", text(p.Last.String()))
 	e.setIf(p.Load > 0, "load", number(p.Load))
 	e.setIf(!p.Failure.Record.IsZero(), "failure", failureAttribute(p.Failure))
 }
@@ -166,6 +167,10 @@ func (s *Store) decodeLease(row item) (model.Lease, error) {
 	}
 	if strings.Trim(lease.Checkpoint.Sequence, "0123456789") != "" {
 		f.malformed("sequence")
+	}
+	var err error
+	if lease.Last, err = model.ParseCheckpoint(f.text("last")); err != nil {
+		f.malformed("last")
 	}
 	// A release that does not know the attribute leaves it in the row when it gets past the record.
 	if failure := decodeFailure(f.nested("failure")); !lease.Finished && (failure.Sink || !lease.Checkpoint.Covers(failure.Record)) {

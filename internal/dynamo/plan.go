@@ -43,6 +43,11 @@ func (s *Store) Plan(ctx context.Context) (model.Plan, error) {
 		for short := range strings.FieldsSeq(stream.text("closed")) {
 			planned.Closed[expandShardID(short)] = true
 		}
+		for _, line := range stream.texts("fresh") {
+			if words := strings.Fields(line); len(words) > 3 {
+				planned.Fresh = append(planned.Fresh, model.Shard{ID: words[0], FirstKey: words[1], LastKey: words[2], FirstSequence: words[3], Parents: words[4:]})
+			}
+		}
 		holders := stream.nested("shards")
 		for holder := range holders.row {
 			for short := range strings.FieldsSeq(holders.text(holder)) {
@@ -84,6 +89,14 @@ func (s *Store) WritePlan(ctx context.Context, p model.Plan, seen int64) error {
 		}
 		if len(closed) > 0 {
 			stream["closed"] = text(strings.Join(closed, " "))
+		}
+		var fresh []string
+		for _, shard := range planned.Fresh {
+			line := strings.Join(append([]string{shard.ID, shard.FirstKey, shard.LastKey, shard.FirstSequence}, shard.Parents...), " ")
+			fresh, size = append(fresh, line), size+len(line)+10
+		}
+		if len(fresh) > 0 {
+			stream["fresh"] = texts(fresh)
 		}
 		streams[name] = &types.AttributeValueMemberM{Value: stream}
 		size += 2*len(name) + len(planned.ARN) + 270

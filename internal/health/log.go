@@ -14,9 +14,9 @@ const RepeatAfter = 30 * time.Second
 // logKey says which warnings count as the same.
 type logKey struct{ message, stream, shard, action, code string }
 
-func logKeyOf(message string, subject Subject, err error) logKey {
+func logKeyOf(message string, reason Reason, subject Subject, err error) logKey {
 	key := logKey{message: message, stream: subject.Stream}
-	if errors.Is(err, model.ErrPossibleGap) || errors.Is(err, model.ErrStalled) { // too grave to go unnamed
+	if errors.Is(err, model.ErrPossibleGap) || errors.Is(err, model.ErrStalled) || reason == Parked { // too grave to go unnamed
 		key.shard = subject.ShardID
 	} else if call, ok := errors.AsType[*awscall.Error](err); ok {
 		key.action, key.code = call.Action, awscall.Code(err)

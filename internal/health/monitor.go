@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -53,7 +55,9 @@ type Config struct {
 	// OutageLimit is how long a kind of call may fail; 0 for ever.
 	OutageLimit time.Duration
 	// StartWindow is how long after joining a denied call that has never worked ends the run.
+	// That holds only for the Streams that the run began with, so that one added later cannot end it.
 	StartWindow time.Duration
+	Streams     []string
 	// Notify is told of trouble that the run outlasts, and Fail of trouble that ends it.
 	Notify func(message string, subject Subject, err error)
 	Fail   func(error)
@@ -91,7 +95,7 @@ func (m *Monitor) Observe(calls Calls, subject Subject, err error) {
 	}
 	m.calls[calls].Failed(Began(err, now), now)
 	m.latest[calls] = Failure{subject, err}
-	streak, neverAllowed := m.calls[calls], m.neverAllowed(m.calls[calls], err, now)
+	streak, neverAllowed := m.calls[calls], m.neverAllowed(m.calls[calls], subject, err, now)
 	m.mu.Unlock()
 
 	switch span := streak.FailingFor(now); {
@@ -147,7 +151,7 @@ func (m *Monitor) ObserveRead(subject Subject, err error) {
 		streak.Failed(Began(err, now), now)
 	}
 	m.reads[subject.Stream] = streak
-	neverAllowed := m.neverAllowed(streak, err, now)
+	neverAllowed := m.neverAllowed(streak, subject, err, now)
 	m.mu.Unlock()
 
 	if neverAllowed {
@@ -167,6 +171,19 @@ func (m *Monitor) ReadsPaused(stream string) {
 	m.calls[reading].Reset()
 }
 
+// Forget is for a stream that is no longer read: no call will come to end its failures.
+func (m *Monitor) Forget(stream string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.reads, stream)
+	maps.DeleteFunc(m.limiter, func(key logKey, _ logged) bool { return key.stream == stream })
+	for calls, failure := range m.latest {
+		if failure.Subject.Stream == stream {
+			m.calls[calls].Reset()
+		}
+	}
+}
+
 // ReadsFailingFor returns how long every read of a stream has failed.
 func (m *Monitor) ReadsFailingFor(stream string) time.Duration {
 	m.mu.Lock()
@@ -176,8 +193,8 @@ func (m *Monitor) ReadsFailingFor(stream string) time.Duration {
 
 // neverAllowed tells a permission that was never granted, which the user must
 // add, from one that was withdrawn and may come back.
-func (m *Monitor) neverAllowed(streak Streak, err error, now time.Time) bool {
-	return !streak.worked && awscall.KindOf(err) == awscall.Denied &&
+func (m *Monitor) neverAllowed(streak Streak, subject Subject, err error, now time.Time) bool {
+	return !streak.worked && awscall.KindOf(err) == awscall.Denied && (subject.Stream == "" || slices.Contains(m.config.Streams, subject.Stream)) &&
 		(m.joined.IsZero() || now.Sub(m.joined) < m.config.StartWindow)
 }
 
@@ -188,7 +205,7 @@ func (m *Monitor) Report(message string, subject Subject, err error) {
 
 // Warn writes trouble to the log, unless the same kind was there lately.
 func (m *Monitor) Warn(message string, reason Reason, subject Subject, err error) {
-	key := logKeyOf(message, subject, err)
+	key := logKeyOf(message, reason, subject, err)
 	m.mu.Lock()
 	suppressed, ok := m.limiter.admit(key, time.Now())
 	m.mu.Unlock()

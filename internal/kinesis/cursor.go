@@ -35,6 +35,7 @@ var earlierBy = [...]time.Duration{0, arrivalSlack, 2 * time.Minute}
 type cursor struct {
 	start, stop time.Time
 	unpack      bool
+	remedy      string // for a checkpoint that is not of this shard
 	hints       source.Hints
 
 	checkpoint   model.Checkpoint // the last record returned
@@ -61,8 +62,12 @@ type lastReply struct {
 }
 
 func newCursor(spec source.ReadSpec, now time.Time) *cursor {
+	remedy := "`kinlease reset --shard` gives the shard a new position"
+	if spec.FromSink {
+		remedy = "correct it in the sink, which gave it"
+	}
 	return &cursor{
-		checkpoint: spec.Checkpoint, resumeAt: spec.ResumeAt, readUntil: spec.ReadUntil,
+		remedy: remedy, checkpoint: spec.Checkpoint, resumeAt: spec.ResumeAt, readUntil: spec.ReadUntil,
 		start: spec.Start, stop: spec.Stop, unpack: spec.Unpack, gaps: newGapFinder(spec, now),
 	}
 }
@@ -212,8 +217,7 @@ func (c *cursor) unread(records []reply.Record) ([]reply.Record, error) {
 		// A lower number means "already read" only if the checkpoint is of this shard.
 		case order < 0 && (c.probing || at.Arrival.IsZero() || r.Arrival.After(at.Arrival.Add(arrivalSlack))):
 			c.rejections, c.continuation, c.resumeAt = 0, "", time.Time{}
-			return nil, fmt.Errorf("checkpoint %s cannot be resumed from and has not expired, so it seems to be another shard's; "+
-				"`kinlease reset --shard` gives the shard a new position", at.Sequence)
+			return nil, fmt.Errorf("checkpoint %s cannot be resumed from and has not expired, so it seems to be another shard's; %s", at.Sequence, c.remedy)
 		}
 	}
 	return nil, nil

@@ -28,17 +28,27 @@ func (c Call) Context() context.Context { return c.group.ctx }
 // Start begins a call for consecutive records. now is any monotonic reading.
 // evenInDrain admits them even in a drain, as a half-filled batch must be.
 //
-// If ok is false the records must not be delivered: not yet, if there is a
-// channel to wait on while a failure is decided, and otherwise never.
-func (l *Ledger[T]) Start(tickets []Ticket[T], now time.Duration, evenInDrain bool) (call Call, wait <-chan struct{}, ok bool) {
+// The call has the first n of the records, which MaxUnacked may make fewer than all. If n
+// is 0, they must not be delivered: not yet, if there is a channel to wait on, and otherwise
+// never. A drain ends the wait for MaxUnacked without closing the channel.
+func (l *Ledger[T]) Start(tickets []Ticket[T], now time.Duration, evenInDrain bool) (call Call, n int, wait <-chan struct{}) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	first := tickets[0].Ordinal()
 	switch {
 	case l.closed || first >= l.limit || !evenInDrain && first > l.lastStarted && l.config.Drain.Err() != nil:
-		return Call{}, nil, false
+		return Call{}, 0, nil
 	case len(l.failures) > 0:
-		return Call{}, l.decided, false
+		return Call{}, 0, l.decided
+	case l.config.MaxUnacked > 0 && l.config.Drain.Err() == nil:
+		room := l.config.MaxUnacked - (first - l.head.ordinal)
+		if room <= 0 {
+			if l.advanced == nil {
+				l.advanced = make(chan struct{})
+			}
+			return Call{}, 0, l.advanced
+		}
+		tickets = tickets[:min(int64(len(tickets)), room)]
 	}
 	c := l.currentGroup(now)
 	c.latest = now
@@ -46,10 +56,10 @@ func (l *Ledger[T]) Start(tickets []Ticket[T], now time.Duration, evenInDrain bo
 	l.running++
 	c.unanswered += len(tickets)
 	for _, t := range tickets {
-		t.entry.state, t.entry.group, t.entry.inCall = started, c, true
+		t.entry.state, t.entry.group, t.entry.call, t.entry.inCall = started, c, Call{c}, true
 	}
 	l.lastStarted = max(l.lastStarted, tickets[len(tickets)-1].Ordinal())
-	return Call{c}, nil, true
+	return Call{c}, len(tickets), nil
 }
 
 func (l *Ledger[T]) currentGroup(now time.Duration) *group {
@@ -59,7 +69,7 @@ func (l *Ledger[T]) currentGroup(now time.Duration) *group {
 			c.opened = now
 		}
 		// The span is how late a timeout may come.
-		if now-c.opened <= min(l.config.Timeout/50, 100*time.Millisecond) {
+		if l.config.Timeout == 0 || now-c.opened <= min(l.config.Timeout/50, 100*time.Millisecond) {
 			return c
 		}
 		c.sealed = true
@@ -132,7 +142,7 @@ func (l *Ledger[T]) Finish(call Call, tickets []Ticket[T], err error) {
 }
 
 // Expire fails the records whose time is up, and returns how long it will be
-// until another's can be.
+// until another's can be. It is not for a Ledger without a Timeout.
 func (l *Ledger[T]) Expire(now time.Duration) time.Duration {
 	l.mu.Lock()
 	defer l.mu.Unlock()

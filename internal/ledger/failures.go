@@ -1,6 +1,8 @@
 package ledger
 
-import "slices"
+import (
+	"slices"
+)
 
 // Failure is a record that awaits a decision. No call starts until it has one.
 type Failure[T any] struct {
@@ -95,6 +97,17 @@ func (l *Ledger[T]) Decide(skip bool) {
 type Tolerance struct {
 	Failed, Window int
 	ordinals       []int64
+}
+
+// After returns the count for a Ledger that begins after so many records. Later failures will come again.
+func (t *Tolerance) After(records int64) Tolerance {
+	kept := Tolerance{Failed: t.Failed, Window: t.Window}
+	for _, ordinal := range t.ordinals {
+		if ordinal < records {
+			kept.ordinals = append(kept.ordinals, ordinal-records)
+		}
+	}
+	return kept
 }
 
 // Admit adds a failure and reports whether every window still holds at most

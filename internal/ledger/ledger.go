@@ -37,8 +37,9 @@ type entry[T any] struct {
 	// origin can be read while the handler changes item. It lets go of its Data once the
 	// record is acknowledged or held, so that the application decides how long that lives.
 	origin  source.Record
-	lastErr error // of a call that is being retried
-	group   *group
+	lastErr error  // of a call that is being retried
+	group   *group // nil once the record is answered
+	call    Call
 	item    T
 }
 
@@ -47,6 +48,14 @@ type Ticket[T any] struct{ entry *entry[T] }
 
 // Ordinal counts the records added before this one.
 func (t Ticket[T]) Ordinal() int64 { return t.entry.ordinal }
+
+// Context returns that of the record's call, or nil.
+func (t Ticket[T]) Context() context.Context {
+	if t.entry == nil || t.entry.call.group == nil {
+		return nil
+	}
+	return t.entry.call.Context()
+}
 
 // Config is fixed for a Ledger's life.
 type Config[T any] struct {
@@ -58,8 +67,10 @@ type Config[T any] struct {
 	Drain context.Context
 	// Manual makes Ack count, instead of a handler's nil.
 	Manual bool
-	// A record fails with ErrAckTimeout when it has had no answer for Timeout.
+	// A record fails with ErrAckTimeout when it has had no answer for Timeout, unless that is 0.
 	Timeout time.Duration
+	// MaxUnacked, unless it is 0, is how far past the oldest unacknowledged record one has to wait.
+	MaxUnacked int64
 	// TooLate is told of a Fail for a record that its handler's nil has acknowledged. It must not block.
 	TooLate func(T, error)
 }
@@ -84,6 +95,7 @@ type Ledger[T any] struct {
 	failures        []Failure[T]
 	undecided       Failure[T]
 	decided         chan struct{} // closed when failures runs empty
+	advanced        chan struct{} // closed when head moves; nil unless somebody waits for that
 }
 
 // note is a time that becomes readUntil once the records before it are acknowledged.
@@ -137,7 +149,10 @@ func (l *Ledger[T]) acknowledge(e *entry[T], as state) {
 	}
 	l.leaveGroup(e)
 	if e.prev == nil {
-		l.head = e.next
+		if l.head = e.next; l.advanced != nil {
+			close(l.advanced)
+			l.advanced = nil
+		}
 	} else {
 		e.prev.next = e.next
 	}
@@ -225,12 +240,17 @@ func (l *Ledger[T]) settled() bool {
 	return l.head == nil || l.head.state == waiting || l.head.state == handedBack
 }
 
+// Freeze makes later answers do nothing.
+func (l *Ledger[T]) Freeze() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.closed = true
+}
+
 // Close freezes the Ledger and returns its last Progress. It lets go of every
 // record, so that one which the application keeps does not pin the others.
 func (l *Ledger[T]) Close() Progress {
-	l.mu.Lock()
-	l.closed = true
-	l.mu.Unlock()
+	l.Freeze()
 	progress := l.Progress()
 
 	l.mu.Lock()

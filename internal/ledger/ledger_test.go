@@ -63,7 +63,8 @@ func (m *naive) start(t *rapid.T) {
 	}
 	fillsAGap := slices.ContainsFunc(m.states[i:], func(s state) bool { return s != waiting })
 	never := slices.Contains(m.states[:i], handedBack) || m.draining && !fillsAGap
-	call, wait, ok := m.Start(m.tickets[i:i+1], 0, false)
+	call, n, wait := m.Start(m.tickets[i:i+1], 0, false)
+	ok := n == 1
 	require.Equal(t, !never && len(m.failures) == 0, ok)
 	require.Equal(t, !never && len(m.failures) > 0, wait != nil)
 	if ok {
@@ -186,8 +187,8 @@ func TestOnlyAnOverdueCallTimesOut(t *testing.T) {
 	start := func(record int, now time.Duration) (Call, []Ticket[int]) {
 		at := positionOf(record)
 		tickets := []Ticket[int]{l.Add(&source.Record{Checkpoint: at}, record)}
-		call, _, ok := l.Start(tickets, now, false)
-		require.True(t, ok)
+		call, n, _ := l.Start(tickets, now, false)
+		require.Equal(t, 1, n)
 		return call, tickets
 	}
 	early, _ := start(0, 0)

@@ -44,6 +44,11 @@ func (c Checkpoint) Covers(record Checkpoint) bool {
 	return c.Compare(record) >= 0 || c.Sequence == record.Sequence && !c.Partial
 }
 
+// Behind reports whether other has consumed more.
+func (c Checkpoint) Behind(other Checkpoint) bool {
+	return !c.Covers(other) || c.Sequence == other.Sequence && c.Partial && !other.Partial
+}
+
 const (
 	// maxSequenceDigits is Kinesis's limit.
 	maxSequenceDigits = 129

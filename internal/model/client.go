@@ -16,8 +16,7 @@ type Client struct {
 	Unusable error
 
 	Name          string
-	Streams       []string // names or ARNs
-	MaxShards     int      // 0 for no limit
+	MaxShards     int // 0 for no limit
 	BalanceByLoad bool
 	StopAt        time.Time // zero for never
 	DrainTimeout  time.Duration
@@ -27,6 +26,7 @@ type Client struct {
 // ClientState is the part of a client's row that each heartbeat rewrites. It is
 // advice: an old heartbeat that lands late only delays work.
 type ClientState struct {
+	Streams    []string // names or ARNs
 	Leaving    bool
 	CannotRead []string // stream names
 	Declined   []string // shards that another client should take; see DeclinedName
@@ -39,10 +39,11 @@ type ClientState struct {
 	Load    int64 // bytes a second
 }
 
-// ClientProgress is what a client says of the shards that it has been given. Both lists are cut short.
+// ClientProgress is what a client says of the shards that it has been given. Its lists are cut short.
 type ClientProgress struct {
 	// Unproven are those that have yet to advance, or be found caught up, in its hands.
 	Unproven []string
+	Parked   []string
 	// Stalls has the text of each stall that it reports, by shard or stream. Stalled counts them all.
 	Stalls  map[string]string
 	Stalled int

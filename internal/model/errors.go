@@ -1,6 +1,9 @@
 package model
 
-import "errors"
+import (
+	"errors"
+	"strings"
+)
 
 // Package kinlease exports and documents these.
 var (
@@ -26,3 +29,8 @@ var (
 	// ErrIncompatible marks stored state that no retry can make usable.
 	ErrIncompatible = errors.New("incompatible table")
 )
+
+// Shorten makes an error's text fit for a row: valid UTF-8, of at most so many bytes.
+func Shorten(text string, bytes int) string {
+	return strings.ToValidUTF8(text[:min(len(text), bytes)], "?")
+}

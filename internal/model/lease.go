@@ -1,6 +1,9 @@
 package model
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // LeaseKey names one shard of one stream. See [Stream.ID].
 type LeaseKey struct{ StreamID, ShardID string }
@@ -29,8 +32,10 @@ type Progress struct {
 	// ResumeAt, if set, is a time well before any record that follows the checkpoint.
 	ResumeAt time.Time
 	Finished bool
-	Load     int64 // bytes a second
-	Failure  Failure
+	// Last is the last record of a finished shard, if the sink had that already and so the checkpoint is short of it.
+	Last    Checkpoint
+	Load    int64 // bytes a second
+	Failure Failure
 }
 
 // Failure is the last record to stop a shard, which has not got past it since. The zero value is none.
@@ -69,6 +74,9 @@ func (l Lease) OwedSince(stream Stream) time.Time {
 // Covers returns the latest stop time that has been reached. A stop cuts a shard at
 // its first record of that time or later, so a checkpoint on such a record is past it.
 func (p Progress) Covers() time.Time { return Later(p.ReadUntil, p.Checkpoint.Arrival) }
+
+// LastKnown returns the latest record that the application is known to have had.
+func (p Progress) LastKnown() Checkpoint { return cmp.Or(p.Last, p.Checkpoint) }
 
 // Reached reports whether every record before a stop time is acknowledged. The
 // zero time is no stop, and is never reached.

@@ -19,6 +19,8 @@ type StreamPlan struct {
 	Shards map[string]string
 	// Closed has those of the Shards that are known to have children.
 	Closed map[string]bool
+	// Fresh describes some of the Shards that a reshard has just made, which saves each client a listing.
+	Fresh []Shard
 	// ReadUntil is set while some client has a stop position: every record of
 	// the stream that arrived before it is acknowledged.
 	ReadUntil time.Time

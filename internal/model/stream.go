@@ -67,3 +67,8 @@ type Shard struct {
 	// empty while the shard is open.
 	FirstSequence, LastSequence string
 }
+
+// Spans reports whether a sequence number lies within the shard's, as far as those are known.
+func (s Shard) Spans(sequence string) bool {
+	return CompareSequences(sequence, s.FirstSequence) >= 0 && (s.LastSequence == "" || CompareSequences(sequence, s.LastSequence) <= 0)
+}

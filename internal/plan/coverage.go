@@ -17,6 +17,8 @@ import (
 type Coverage struct {
 	// SilentSince, by client id, lets a new leader count the time for which the last one's fleet was unread.
 	SilentSince map[string]time.Time
+	// UnheldSince does the same for the shards that the last one gave to nobody. See [Unheld].
+	UnheldSince map[model.LeaseKey]time.Time
 
 	shards     map[model.LeaseKey]*covered
 	beats      map[string]int64 // by client id, at the last pass
@@ -40,6 +42,20 @@ type Wait struct {
 	Stream string
 	Since  time.Time
 	Cause  error
+}
+
+// Unheld returns since when each shard that a plan gives to nobody has been so, given its last result.
+func Unheld(p model.Plan, before map[model.LeaseKey]time.Time, now time.Time) map[model.LeaseKey]time.Time {
+	since := map[model.LeaseKey]time.Time{}
+	for _, planned := range p.Streams {
+		for shardID, holder := range planned.Shards {
+			if holder == "" {
+				key := model.LeaseKey{StreamID: planned.ID(), ShardID: shardID}
+				since[key] = cmp.Or(before[key], now)
+			}
+		}
+	}
+	return since
 }
 
 // Begin takes in the plan that a term starts with. Later calls do nothing.
@@ -77,12 +93,12 @@ func (c *Coverage) Decided(d Decision, leases map[model.LeaseKey]model.Lease, no
 	c.incomplete = incomplete
 }
 
-// inheritWaits is for a parent that expires unread: its children's records have been waiting as long as its own.
+// inheritWaits has children go on with their parents' wait. A parent may have expired unread, or have been finished long before a leader noticed.
 func (c *Coverage) inheritWaits(before map[model.LeaseKey]*covered, leases map[model.LeaseKey]model.Lease, now time.Time) {
 	waited := map[string]time.Time{} // by stream id
 	for key, shard := range before {
-		dropped := c.shards[key] == nil
-		if dropped && !shard.dropped && !leases[key].Finished && shard.since.Before(cmp.Or(waited[key.StreamID], now)) {
+		dropped, justFinished := c.shards[key] == nil, shard.read && leases[key].Finished
+		if dropped && !shard.dropped && !justFinished && shard.since.Before(cmp.Or(waited[key.StreamID], now)) {
 			waited[key.StreamID] = shard.since
 		}
 		shard.dropped = dropped
@@ -104,7 +120,7 @@ func (c *Coverage) follow(p model.Plan, now time.Time) {
 			key := model.LeaseKey{StreamID: id, ShardID: shardID}
 			shard := c.shards[key]
 			if shard == nil {
-				shard = &covered{since: cmp.Or(c.SilentSince[holder], now)}
+				shard = &covered{since: cmp.Or(c.SilentSince[holder], c.UnheldSince[key], now)}
 			}
 			if shard.holder != holder {
 				shard.holder, shard.version = holder, p.Version
@@ -112,7 +128,7 @@ func (c *Coverage) follow(p model.Plan, now time.Time) {
 			shards[key] = shard
 		}
 	}
-	c.shards, c.SilentSince = shards, nil
+	c.shards, c.SilentSince, c.UnheldSince = shards, nil, nil
 }
 
 // Waits takes one pass's rows of the clients, and returns what nobody has vouched for since atLeast.

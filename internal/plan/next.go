@@ -43,6 +43,7 @@ type LeaderState struct {
 	evacuateAt map[string]time.Time
 	// gainers were given shards by a plan, and have not been heard from since.
 	gainers map[string]gain
+	streams streamChanges
 }
 
 type gain struct {
@@ -61,11 +62,13 @@ type Decision struct {
 	// planned, and why. It is nil for one that is known to have none.
 	Incomplete map[string]error
 	Cleanup
+
+	fresh int // shards that the Plan describes
 }
 
 // Review moves the leader's timers on, and reports whether Next might change anything.
 func Review(s Snapshot, state LeaderState, now time.Time) (due bool, next LeaderState) {
-	state.evacuateAt = evacuations(s, state.evacuateAt, now)
+	state.evacuateAt, state.streams = evacuations(s, state.evacuateAt, now), state.streams.next(s.active(), now)
 	// The first review by load waits until every shard has been measured.
 	weighed := s.byLoad() && slices.ContainsFunc(s.Clients, func(c model.Client) bool { return c.Load > 0 })
 	if !weighed || state.unevenSince.IsZero() {
@@ -91,13 +94,16 @@ func Next(s Snapshot, state LeaderState, now time.Time) (Decision, LeaderState) 
 	for i, client := range in.Clients {
 		late[i] = state.isLate(client, s.Silence[client.ID], now)
 	}
-	unreleased := s.unreleased(in.Shards)
+	ownFit := func(client, shard int) Fit {
+		return fitOf(&in.Clients[client], &in.Shards[shard], late[client], state.evacuates(in.Shards[shard].Stream, now))
+	}
+	unreleased, pinned := s.unreleased(in.Shards), state.streams.pinned(in, ownFit)
 	in.Fit = func(client, shard int) Fit {
-		fit := fitOf(&in.Clients[client], &in.Shards[shard], late[client], state.evacuates(in.Shards[shard].Stream, now))
-		if fit != Never && unreleased[shard] && in.Clients[client].ID != in.Shards[shard].Owner {
-			return LastResort
+		id := in.Clients[client].ID
+		if unreleased[shard] && id != in.Shards[shard].Owner || !unreleased[shard] && pinned[shard] && id != in.Shards[shard].Planned {
+			return min(ownFit(client, shard), LastResort)
 		}
-		return fit
+		return ownFit(client, shard)
 	}
 	for i, holder := range Place(in) {
 		d.Plan.Streams[in.Shards[i].Stream].Shards[in.Shards[i].ShardID] = holder
@@ -149,6 +155,7 @@ func fingerprint(s Snapshot, state LeaderState, now time.Time) string {
 	for _, name := range slices.Sorted(maps.Keys(s.Listings)) {
 		fmt.Fprintln(&b, name, s.Listings[name].Version, state.evacuates(name, now))
 	}
+	fmt.Fprintln(&b, len(state.streams.changedAt))
 	return b.String()
 }
 

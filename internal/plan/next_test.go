@@ -28,7 +28,7 @@ func planOf(holders map[string]string) model.Plan {
 // settled is clients a and b, which hold shards 0 and 1 as planned.
 func settled() *Snapshot {
 	s := &Snapshot{
-		Clients: []model.Client{{ID: "a", Streams: []string{"orders"}}, {ID: "b", Streams: []string{"orders"}}},
+		Clients: []model.Client{{ID: "a", ClientState: readsOrders}, {ID: "b", ClientState: readsOrders}},
 		Listings: map[string]model.Listing{"orders": {Stream: orders, Version: 1, At: now, Missing: map[string]bool{}, Shards: map[string]model.Shard{
 			"0": {ID: "0", FirstKey: "0", LastKey: halfOfKeys}, "1": {ID: "1", FirstKey: halfOfKeys, LastKey: lastKey},
 		}}},
@@ -89,7 +89,7 @@ func TestWhoIsGivenWhichShard(t *testing.T) {
 			s.Clients[0].Declined, s.Clients[1].Declined = []string{"orders/1"}, []string{"orders/1"}
 		}, 0, holders{"0": "a", "1": "b"}, 0},
 		"declined, and its lease is another's": {func(s *Snapshot) {
-			s.Clients = append(s.Clients, model.Client{ID: "c", Streams: []string{"orders"}}, model.Client{ID: "d", Streams: []string{"orders"}})
+			s.Clients = append(s.Clients, model.Client{ID: "c", ClientState: readsOrders}, model.Client{ID: "d", ClientState: readsOrders})
 			s.Clients[2].Declined = []string{"orders/1"}
 			s.Plan = planOf(holders{"0": "a", "1": "c"})
 			s.setLease("1", "a", model.Progress{})
@@ -186,3 +186,5 @@ func TestWhichLeasesAreDeletedAndWhichAreGaps(t *testing.T) {
 		assert.Len(t, d.Gaps, c.gaps, name)
 	}
 }
+
+var readsOrders = model.ClientState{Streams: []string{"orders"}}

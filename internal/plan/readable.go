@@ -11,6 +11,9 @@ import (
 	"github.com/kinlease/kinlease/internal/model"
 )
 
+// maxFresh keeps the plan small through a large reshard, after which clients list the shards for themselves.
+const maxFresh = 32
+
 // addReadable adds a stream to the decision, with no holders yet, and returns the shards to place.
 func (s Snapshot) addReadable(name string, d *Decision) (shards []Candidate) {
 	before, listing := s.Plan.Streams[name], s.Listings[name]
@@ -27,7 +30,7 @@ func (s Snapshot) addReadable(name string, d *Decision) (shards []Candidate) {
 	known, assumed := s.lineageOf(listing, before)
 	d.Check[name] = assumed
 	planned := model.StreamPlan{Stream: listing.Stream, Shards: map[string]string{}, Closed: map[string]bool{}}
-	hasChild, allListed := map[string]bool{}, true
+	hasChild, allListed, whole := map[string]bool{}, true, lineage.Whole(known)
 	for _, shard := range listing.Shards {
 		for _, parent := range shard.Parents {
 			hasChild[parent] = true
@@ -35,13 +38,17 @@ func (s Snapshot) addReadable(name string, d *Decision) (shards []Candidate) {
 	}
 	for _, shardID := range lineage.Readable(known) {
 		shards = append(shards, Candidate{Lease: s.lease(id, shardID), Stream: name, Planned: before.Shards[shardID]})
-		if hasChild[shardID] || before.Closed[shardID] {
+		// Kinesis may answer for an expired shard without listing it. If others have all the keys, it is closed.
+		unlisted := listing.Present[shardID] && listing.Shards[shardID].FirstKey == ""
+		if hasChild[shardID] || before.Closed[shardID] || unlisted && whole {
 			planned.Closed[shardID] = true
 		}
-		_, listed := listing.Shards[shardID]
+		shard, listed := listing.Shards[shardID]
 		allListed = allListed && listed
+		if len(shard.Parents) > 0 && shard.FirstKey != "" && shard.FirstSequence != "" && s.lease(id, shardID).Epoch == 0 && d.fresh < maxFresh {
+			planned.Fresh, d.fresh = append(planned.Fresh, shard), d.fresh+1
+		}
 	}
-	whole := lineage.Whole(known)
 	switch {
 	case whole:
 		d.Incomplete[name] = nil

@@ -17,6 +17,9 @@ const (
 	longestDelay = 30 * time.Second
 	// longestDecline is the most that it asks for another client to take the shard instead.
 	longestDecline = 10 * time.Minute
+	// shortestDecline lets a leader that checks less often than this client see that it has declined.
+	shortestDecline = 4 * time.Second
+	shortestParking = time.Second
 )
 
 // NextClaim says when a client may claim a shard again.
@@ -25,6 +28,7 @@ type NextClaim int
 // From soonest to latest.
 const (
 	ClaimAtOnce NextClaim = iota
+	ClaimAfterParking
 	ClaimLater
 	LeaveToOthers // later, and only if no other client takes it
 )
@@ -43,11 +47,9 @@ type setback struct {
 	last                *Shard
 	delay               plan.Delay
 	delaying, declining retry.Backoff
+	parkedFor           time.Duration
 	stuck               []syncx.Done // calls of the application's code that outlived the lease
 }
-
-// shortestDecline lets a leader that checks less often than this client see that it has declined.
-const shortestDecline = 4 * time.Second
 
 // NewHistory returns a History whose waits start from two check periods.
 func NewHistory(checkEvery time.Duration) *History {
@@ -55,7 +57,8 @@ func NewHistory(checkEvery time.Duration) *History {
 }
 
 // Ended takes in how a shard's goroutine ended. advanced says that it acknowledged a record.
-func (h *History) Ended(shard *Shard, next NextClaim, advanced bool, stuck []syncx.Done, now time.Time) {
+// It returns how long it will be until the next claim.
+func (h *History) Ended(shard *Shard, next NextClaim, advanced bool, stuck []syncx.Done, now time.Time) time.Duration {
 	s := h.shards[shard.Key]
 	if s == nil || advanced {
 		s = &setback{
@@ -70,11 +73,15 @@ func (h *History) Ended(shard *Shard, next NextClaim, advanced bool, stuck []syn
 		s.delay.DeclinedUntil = model.Later(s.delay.Until, now.Add(s.declining.Next()))
 	case ClaimLater:
 		s.delay.Until = now.Add(s.delaying.Next())
+	case ClaimAfterParking:
+		s.parkedFor = min(max(shortestParking, 2*s.parkedFor), longestDelay)
+		s.delay.Until = now.Add(s.parkedFor)
 	case ClaimAtOnce:
 		if len(stuck) == 0 && (shard.Claimed() || s.delay.DeclinedUntil.IsZero()) {
 			delete(h.shards, shard.Key)
 		}
 	}
+	return s.delay.Until.Sub(now)
 }
 
 // Delays returns what keeps the client from claiming each shard, and forgets old setbacks.
@@ -104,6 +111,9 @@ func (h *History) CannotRead(stream string, failing, succeeded bool, now time.Ti
 	h.reading[stream] = cmp.Or(h.reading[stream], &health.Refusal{})
 	return h.reading[stream].Refuses(failing, succeeded, now)
 }
+
+// Forget is for a stream that is no longer read.
+func (h *History) Forget(stream string) { delete(h.reading, stream) }
 
 // CannotClaim is [health.Refusal.Refuses] for claiming leases.
 func (h *History) CannotClaim(failing, succeeded bool, now time.Time) bool {

@@ -38,6 +38,9 @@ type Shard struct {
 	closed        bool
 	awaited       time.Time
 	stored        model.Progress
+	start         model.Checkpoint // what reading began after; zero until that is known
+	failure       model.Failure
+	parked        *Parked
 
 	caughtUp, checkpoints int64 // how often
 	excusedUntil          time.Time
@@ -86,7 +89,7 @@ func read[T any](s *Shard, value func() T) T {
 func (s *Shard) Begin(lease model.Lease, d Delivery) {
 	s.update(func() {
 		s.epoch, s.stored, s.delivery, s.meter = lease.Epoch, lease.Progress, d, plan.NewLoadMeter(lease.Load, time.Now())
-		s.excusedUntil, s.cause = time.Time{}, Cause{}
+		s.excusedUntil, s.cause, s.failure = time.Time{}, Cause{}, lease.Failure
 	})
 }
 
@@ -210,7 +213,8 @@ func (s *Shard) Describe() health.Subject {
 type look struct {
 	// The counts are since the claim.
 	acknowledged, calls, caughtUp, checkpoints int64
-	held, idle, excused, awaitsMemory          bool
+	held, idle, excused, parked                bool
+	queued                                     bool // for memory or to be pulled, behind other shards
 	cause                                      Cause
 	record                                     *source.Record
 }
@@ -228,19 +232,19 @@ func (s *Shard) look(now time.Time) look {
 		c = s.delivery.Condition()
 	}
 	l := look{acknowledged: c.Acknowledged, calls: c.Calls, caughtUp: s.caughtUp, checkpoints: s.checkpoints, idle: c.Idle, cause: s.cause}
-	l.held = s.epoch > 0 && !s.ended && s.blockedSince.IsZero()
+	l.held, l.parked = s.epoch > 0 && !s.ended && s.blockedSince.IsZero(), s.stillParked(now) != nil
 	switch {
 	case s.ending:
 		l.cause.Err = errReleasedHook
 	case s.ended || !s.blockedSince.IsZero():
 	case c.Cause != nil:
-		if l.cause, l.record = (Cause{Err: c.Cause}), c.Record; c.Retrying {
+		if l.cause, l.record, l.queued = (Cause{Err: c.Cause}), c.Record, c.Queued; c.Retrying {
 			l.cause.Reason = health.Retried
 		}
 	case c.Excused, c.Idle && now.Before(s.excusedUntil):
 		l.excused = true
 	case s.Budget.Waiting():
-		l.awaitsMemory, l.cause = true, Cause{Err: errNoMemory}
+		l.queued, l.cause = true, Cause{Err: errNoMemory}
 	}
 	return l
 }

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -25,7 +24,7 @@ const (
 	// repeatAfter is how often a stall that goes on is reported again.
 	repeatAfter = 2 * time.Minute
 	// These keep a client's row small, whatever is wrong.
-	maxUnproven, maxStallTexts, maxStallText = 16, 3, 600
+	maxUnproven, maxParked, maxStallTexts, maxStallText = 16, 16, 3, 600
 )
 
 // Trouble is something that is wrong now.
@@ -69,11 +68,11 @@ type watched struct {
 }
 
 // NewWatch returns a Watch of streams that have no plan yet.
-func NewWatch(maxAge time.Duration, streams []model.StreamRef) *Watch {
+func NewWatch(maxAge time.Duration, streams []string) *Watch {
 	w := &Watch{stallAfter: maxAge + health.StallMargin, unplanned: map[string]span{}}
 	unplanned := map[model.LeaseKey]Assignment{}
-	for _, ref := range streams {
-		unplanned[model.LeaseKey{StreamID: ref.Name}] = Assignment{Stream: ref.Name}
+	for _, name := range streams {
+		unplanned[model.LeaseKey{StreamID: name}] = Assignment{Stream: name}
 	}
 	w.Follow(unplanned)
 	return w
@@ -117,6 +116,15 @@ func (w *Watch) Adopt(p model.Plan) {
 			w.watched[key] = cmp.Or(w.watched[key], &watched{Assignment: Assignment{Stream: name}, fresh: true})
 		}
 	}
+}
+
+// Forget is for a stream that is no longer read. Follow may not be called for long, if the client is out of its fleet.
+func (w *Watch) Forget(stream string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	maps.DeleteFunc(w.watched, func(_ model.LeaseKey, s *watched) bool { return s.Stream == stream })
+	w.trouble = slices.DeleteFunc(slices.Clone(w.trouble), func(t Trouble) bool { return t.Stream == stream })
+	delete(w.unplanned, stream)
 }
 
 // vouchesFor reports whether the leader may take a shard to be well. The leader times one that
@@ -186,7 +194,7 @@ func (w *Watch) Look(around Surroundings, elapsed time.Duration, now time.Time) 
 		}
 	}
 	w.trouble = slices.SortedFunc(maps.Values(found), func(a, b Trouble) int {
-		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.name(), b.name()))
+		return cmp.Or(cmp.Compare(rank(a), rank(b)), byName(a, b))
 	})
 	for _, failure := range around.Failing {
 		if _, named := found[Trouble{Subject: failure.Subject}.name()]; !named {
@@ -209,7 +217,7 @@ func (w *Watch) signs(paused bool, now time.Time) map[model.LeaseKey]health.Sign
 	for key, s := range w.watched {
 		calls := s.last.calls
 		switch {
-		case s.update(now):
+		case s.update(now), s.last.parked: // which is reported as that
 			signs[key] = health.Advanced
 		case s.last.excused || paused && s.last.held:
 			signs[key] = health.Excused
@@ -219,7 +227,7 @@ func (w *Watch) signs(paused bool, now time.Time) map[model.LeaseKey]health.Sign
 		callsReturned = callsReturned || s.last.calls > calls
 	}
 	for key, s := range w.watched {
-		if s.last.awaitsMemory && callsReturned { // it is in a queue that moves
+		if s.last.queued && callsReturned { // it is in a queue that moves
 			signs[key] = health.Advanced
 		}
 	}
@@ -286,11 +294,36 @@ func (w *Watch) due(now time.Time) (report []Trouble, changed bool) {
 	return report, changed
 }
 
-// Trouble returns what the last Look found. The caller must not change it.
+// Trouble returns what the last Look found, with the shards that are parked now after the stalls.
 func (w *Watch) Trouble() []Trouble {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.trouble
+	parked := w.parked(time.Now())
+	trouble := slices.DeleteFunc(slices.Clone(w.trouble), func(t Trouble) bool {
+		_, found := slices.BinarySearchFunc(parked, t, byName)
+		return found
+	})
+	trouble = append(parked, trouble...)
+	slices.SortStableFunc(trouble, func(a, b Trouble) int { return cmp.Compare(rank(a), rank(b)) })
+	return trouble
+}
+
+func byName(a, b Trouble) int { return cmp.Compare(a.name(), b.name()) }
+
+func (w *Watch) parked(now time.Time) (trouble []Trouble) {
+	for _, s := range w.watched {
+		if s.Shard == nil {
+			continue
+		} else if p := s.Shard.Parked(); p != nil {
+			t := Trouble{s.Shard.Describe(), health.Parked, p.Err, &p.Record}
+			if now.Sub(p.since) >= w.stallAfter {
+				t.Err = w.stall(t.Subject, p.Err, nil).Err
+			}
+			trouble = append(trouble, t)
+		}
+	}
+	slices.SortFunc(trouble, byName)
+	return trouble
 }
 
 // Summary returns what the client's row should say.
@@ -305,9 +338,15 @@ func (w *Watch) Summary() model.ClientProgress {
 	}
 	slices.Sort(summary.Unproven)
 	summary.Unproven = summary.Unproven[:min(len(summary.Unproven), maxUnproven)]
-	for _, t := range w.trouble[:min(summary.Stalled, maxStallTexts)] {
-		text := t.Err.Error()
-		summary.Stalls[t.name()] = strings.ToValidUTF8(text[:min(len(text), maxStallText)], "\uFFFD")
+	for _, t := range w.parked(time.Now()) {
+		if len(summary.Parked) < maxParked {
+			summary.Parked = append(summary.Parked, t.name())
+		}
+	}
+	for _, t := range w.trouble {
+		if t.Reason == health.Stalled && len(summary.Stalls) < maxStallTexts {
+			summary.Stalls[t.name()] = model.Shorten(t.Err.Error(), maxStallText)
+		}
 	}
 	return summary
 }

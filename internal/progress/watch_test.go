@@ -12,7 +12,7 @@ import (
 )
 
 var (
-	orders = []model.StreamRef{{Name: "orders"}}
+	orders = []string{"orders"}
 	first  = model.LeaseKey{StreamID: "orders@1", ShardID: "0"}
 	joined = Surroundings{Joined: true}
 )

@@ -77,6 +77,7 @@ const SilenceLimit = 5 * time.Second
 type ReadSpec struct {
 	ShardID    string
 	Checkpoint model.Checkpoint
+	FromSink   bool      // the Checkpoint is the sink's, and not the lease's
 	ReadUntil  time.Time // what an earlier reader last noted
 	ResumeAt   time.Time // see ResumePoint
 	OwedSince  time.Time // see model.Lease.OwedSince

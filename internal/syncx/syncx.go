@@ -26,6 +26,14 @@ func (g *Gate) Open() {
 // IsClosed is false for a nil Gate.
 func (g *Gate) IsClosed() bool { return g != nil && g.opened.Load() != nil }
 
+// Opened returns a channel to wait on while the gate is closed, and otherwise nil.
+func (g *Gate) Opened() <-chan struct{} {
+	if opened := g.opened.Load(); opened != nil {
+		return *opened
+	}
+	return nil
+}
+
 // Wait returns nil once the gate is open, or ctx's error.
 func (g *Gate) Wait(ctx context.Context) error {
 	for opened := g.opened.Load(); opened != nil; opened = g.opened.Load() {
@@ -63,6 +71,18 @@ func Go(f func()) Done {
 		f()
 	}()
 	return done
+}
+
+// Wait returns nil once the goroutine has ended, even if ctx has too, or else ctx's error.
+func (d Done) Wait(ctx context.Context) error {
+	select {
+	case <-d:
+	case <-ctx.Done():
+	}
+	if d.Ended() {
+		return nil
+	}
+	return ctx.Err()
 }
 
 // Ended does not wait.

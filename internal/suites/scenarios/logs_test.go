@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"log/slog"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -60,7 +61,8 @@ func TestAHealthyFleetLogsOnlyOwnershipChanges(t *testing.T) {
 		time.Sleep(6 * time.Second)
 		require.NoError(t, b.Stop())
 
-		lines := log.at(t, "INFO")
+		lines := slices.DeleteFunc(log.at(t, "INFO"), func(line logLine) bool { return line.Msg == "kinlease: starting" })
+		assert.Len(t, log.at(t, "INFO"), len(lines)+2, "one start for each client")
 		assert.Len(t, lines, 2*len(append(a.Events("Acquired"), b.Events("Acquired")...)))
 		for _, line := range lines {
 			assert.Equal(t, []string{rig.App, rig.Stream}, []string{line.App, line.Stream})
@@ -103,5 +105,16 @@ func TestNoPayloadReachesALogOrAnError(t *testing.T) {
 		everything := log.text() + errors.Join(append(c.Errors("Error"), err)...).Error()
 		assert.NotContains(t, everything, secret)
 		assert.NotContains(t, everything, inBase64)
+	})
+}
+
+func TestTheStartIsLoggedWithWhatAnOperatorAsksFirst(t *testing.T) {
+	rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
+		log := captureLog(r)
+		r.AwaitHolding(r.Start("a", kinlease.WithTables("members", "places")), 1)
+		first, _, _ := strings.Cut(log.text(), "\n")
+		for _, want := range []string{`"version":"(devel)"`, `"streams":["orders"]`, `"clients_table":"members"`, `"leases_table":"places"`, `"max_age":3000000000`} {
+			assert.Contains(t, first, want)
+		}
 	})
 }

@@ -220,9 +220,10 @@ func crash(w *world, c *client, _ time.Duration) {
 // as if no time had passed. The library's own timers cannot be held up.
 func freeze(w *world, c *client, lasts time.Duration) {
 	c.note(event{kind: cutOff, lasts: lasts})
-	c.thawsAt.Store(max(c.thawsAt.Load(), int64(w.now()+lasts)))
+	thawsAt := int64(w.now() + lasts)
+	c.thawsAt.Store(max(c.thawsAt.Load(), thawsAt))
 	w.inject(lasts, func(call fake.Call) fake.Fault {
-		if call.Caller != c.name {
+		if call.Caller != c.name || c.thawsAt.Load() != thawsAt { // the delays of two freezes would add up
 			return fake.Fault{}
 		}
 		wait := max(0, c.frozenFor())

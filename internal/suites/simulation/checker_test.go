@@ -56,14 +56,15 @@ type checker struct {
 // fate is what has become of a record.
 type fate struct {
 	record
-	at               time.Duration
-	index            int   // in its shard
-	previous         *fate // of the same key
-	delivered, acked bool
-	maySkip          bool // it has failed at a client that skips failures
-	skipReported     bool
-	gapReported      bool
-	tenure           *tenure // that last delivered it
+	at                 time.Duration
+	index              int   // in its shard
+	previous           *fate // of the same key
+	delivered, acked   bool
+	maySkip            bool // it has failed at a client that skips failures
+	skipReported       bool
+	gapReported        bool
+	inSink, lostBySink bool    // the second since a restore
+	tenure             *tenure // that last delivered it
 }
 
 // delivery is a record in the hands of one lease's holder.
@@ -84,6 +85,7 @@ type shardState struct {
 	lease        leaseRow
 	dropped      bool // its lease has been deleted
 	stored       int  // how many records the checkpoint covers
+	inSink       int  // how many the sink's position covers
 	tenures      map[int64]*tenure
 	lastHolder   string
 	unowned      bool
@@ -93,6 +95,9 @@ type shardState struct {
 
 type clientState struct {
 	*profile
+	streams                 []string      // that it reads now
+	without                 string        // a stream that it has removed
+	addedAt                 time.Duration // when it last added one
 	stopping, gone, crashed bool
 	mayFail                 bool // its Run may return any error
 	paused                  bool
@@ -206,6 +211,12 @@ func (c *checker) apply(e *event) {
 		c.checkCall(e)
 	case returned, failed, acked, rejected:
 		c.noteAnswer(e)
+	case located:
+		c.noteLocated(e)
+	case stored:
+		c.checkStored(e)
+	case restored:
+		c.noteRestored(e)
 	case released:
 		c.checkRelease(e)
 	case answered:
@@ -239,7 +250,7 @@ func (c *checker) applyToClient(e *event) {
 	switch e.kind {
 	case started:
 		p, l := e.client, &c.longest
-		c.clients[p.name] = &clientState{profile: p}
+		c.clients[p.name] = &clientState{profile: p, streams: p.streams}
 		l.maxAge, l.check, l.scan, l.batchWait = max(l.maxAge, p.maxAge), max(l.check, p.check), max(l.scan, p.scan), max(l.batchWait, p.batchWait)
 		if p.maxShards > 0 && p.slow {
 			l.maxShards, l.ackTime = p.maxShards, p.ackTime+p.callTime
@@ -249,6 +260,7 @@ func (c *checker) applyToClient(e *event) {
 		c.loseWitness(state)
 	case crashed:
 		state.crashed = true
+		c.forgetUntold(state)
 		c.noteEnd(state)
 	case exited:
 		c.noteEnd(state)
@@ -265,6 +277,8 @@ func (c *checker) applyToClient(e *event) {
 		state.hookHungUntil = max(state.hookHungUntil, e.at+e.lasts)
 	case hookEnded:
 		state.mayFail = true
+	case adding, added, removing, removed:
+		c.noteStreams(state, e)
 	case paused, resumed:
 		state.paused, state.pausedAt = e.kind == paused, e.at
 	}

@@ -18,6 +18,7 @@ import (
 var (
 	errFlaky  = errors.New("the handler failed on purpose")
 	errPoison = errors.New("the record can never be handled")
+	errParks  = errors.New("the record cannot be handled yet")
 )
 
 // client is a Consumer and the application around it.
@@ -30,21 +31,26 @@ type client struct {
 
 	failed     atomic.Bool // Run has returned an error
 	ended      atomic.Bool
+	changing   atomic.Bool // its streams
 	thawsAt    atomic.Int64
 	failedOnce sync.Map // of record ids
 
 	// For the schedule's goroutine.
-	leaving, isPaused bool
+	leaving, isPaused        bool
+	readsAll, changedStreams bool
 }
 
 func (w *world) start(p *profile) {
-	c := &client{profile: p, world: w}
+	c := &client{profile: p, world: w, readsAll: len(p.streams) == len(w.streams)}
 	options := slices.Concat(p.options(), w.connect(p.name), []kinlease.Option{kinlease.WithHooks(c.hooks())})
 	if p.deadLetters {
 		options = append(options, kinlease.WithFailureHandler(func(context.Context, *kinlease.Record, error) error {
 			c.work(p.callTime)
 			return nil
 		}))
+	}
+	if p.hasSink {
+		options = append(options, kinlease.WithSinkCheckpoints(c.locate))
 	}
 	if !w.stopAt.IsZero() {
 		options = append(options, kinlease.WithStopPosition(kinlease.AtTime(w.stopAt)))
@@ -64,14 +70,46 @@ func (w *world) start(p *profile) {
 	go func() {
 		defer c.ended.Store(true)
 		var err error
-		if p.batched {
+		switch {
+		case p.pulls:
+			err = c.pull()
+		case p.batched:
 			err = c.RunBatch(c.running, c.handle)
-		} else {
+		default:
 			err = c.Run(c.running, func(ctx context.Context, r *kinlease.Record) error { return c.handle(ctx, []*kinlease.Record{r}) })
 		}
 		c.note(event{kind: exited, err: err})
 		c.failed.Store(err != nil)
 	}()
+}
+
+// pull is Run, by way of a Reader.
+func (c *client) pull() error {
+	reader, err := c.Start(c.running)
+	if errors.Is(err, context.Canceled) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	closeReader := func() error { return reader.Close(context.Background()) }
+	defer context.AfterFunc(c.running, func() { _ = closeReader() })() // the last call has the same result
+	for {
+		var records []*kinlease.Record
+		if c.batched {
+			records, err = reader.NextBatch(c.running)
+		} else {
+			records = make([]*kinlease.Record, 1)
+			records[0], err = reader.Next(c.running)
+		}
+		if err != nil {
+			return closeReader()
+		}
+		if err := c.handle(records[0].Context(), records); err != nil {
+			for _, r := range records {
+				r.Fail(err)
+			}
+		}
+	}
 }
 
 func (c *client) stop() {
@@ -109,7 +147,11 @@ func (c *client) handle(_ context.Context, records []*kinlease.Record) error {
 	c.noteAbout(called, nil, records...)
 	c.inspect(records)
 	c.work(c.callTime)
-	if err := c.failure(records); err != nil {
+	err := c.failure(records)
+	if err == nil && c.hasSink {
+		err = c.store(records)
+	}
+	if err != nil {
 		c.noteAbout(failed, err, records...)
 		return err
 	}
@@ -122,6 +164,12 @@ func (c *client) handle(_ context.Context, records []*kinlease.Record) error {
 		w.busy.Add(1)
 		go func() {
 			defer w.busy.Add(-1)
+			if c.hoards {
+				select {
+				case <-kinlease.Draining(r.Context()):
+				case <-time.After(25 * time.Second):
+				}
+			}
 			c.work(c.ackTime)
 			c.answer(r)
 		}()
@@ -135,6 +183,8 @@ func (c *client) failure(records []*kinlease.Record) error {
 	switch {
 	case w.now() < time.Duration(w.refusesUntil.Load()):
 		return kinlease.ErrLeaseLost
+	case w.now() < time.Duration(w.failsUntil.Load()) && slices.ContainsFunc(records, func(r *kinlease.Record) bool { return idOf(r)%7 == 3 }):
+		return errParks
 	case !c.manual && slices.ContainsFunc(records, c.isPoison):
 		if c.ackTimeout > 0 && w.chance.percent(50) {
 			time.Sleep(c.ackTimeout + 50*ms)
@@ -176,7 +226,9 @@ func (c *client) noteAbout(k kind, err error, records ...*kinlease.Record) {
 func (c *client) inspect(records []*kinlease.Record) {
 	var inHand int64
 	for _, r := range records {
-		inHand += int64(len(r.Data))
+		if !c.pulls { // a pulled record has left the budget
+			inHand += int64(len(r.Data))
+		}
 	}
 	buffered := c.Status().BufferedBytes
 	c.world.calls.Lock()

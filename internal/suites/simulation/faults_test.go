@@ -42,6 +42,11 @@ func (w *world) hinder(lasts time.Duration) {
 	w.after(lasts, func() {})
 }
 
+func failRecords(w *world, _ *client, lasts time.Duration) {
+	w.hinder(lasts)
+	w.failsUntil.Store(max(w.failsUntil.Load(), int64(w.now()+lasts)))
+}
+
 // disable fails some kinds of call, for one client or for all.
 func disable(matches func(fake.Call) bool) func(*world, *client, time.Duration) {
 	return func(w *world, c *client, lasts time.Duration) {

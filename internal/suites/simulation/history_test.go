@@ -78,6 +78,14 @@ const (
 	hindered  kind = "hooks, handlers or lease writes may fail"
 	hookHung  kind = "hook hangs"
 	hookEnded kind = "hook ended its goroutine"
+
+	located  kind = "sink asked"
+	stored   kind = "stored in the sink"
+	restored kind = "sink restored"
+	adding   kind = "AddStream called"
+	added    kind = "AddStream returned"
+	removing kind = "RemoveStream called"
+	removed  kind = "RemoveStream returned"
 )
 
 // event is one thing that happened. Which fields are set depends on its kind.
@@ -88,6 +96,7 @@ type event struct {
 	shard                          shardName
 	epoch                          int64
 	ids                            []int
+	kept                           []int // the last record of each shard in a restored sink
 	err                            error
 	text                           string
 	record                         record
@@ -116,6 +125,7 @@ func (e *event) String() string {
 	}
 	add(e.epoch > 0, "epoch %d", e.epoch)
 	add(len(e.ids) > 0, "%v", e.ids)
+	add(e.kind == restored, "to %v", e.kept)
 	add(e.kind == wrote, "%+v", e.lease)
 	add(e.kind == put, "%+v", e.record)
 	add(e.shard == "", "%s", e.stream)

@@ -34,7 +34,7 @@ func (c *checker) checkWrite(e *event) {
 			epoch: row.epoch, client: c.members[row.owner], claimedAt: e.at, from: covered,
 			running: map[string]int{}, highest: map[string]int{},
 		}
-		s.lastHolder = c.members[row.owner]
+		s.lastHolder, s.watch.toldAt = c.members[row.owner], s.watch.wellAt
 		c.firstClaim[e.shard.incarnation()] = cmp.Or(c.firstClaim[e.shard.incarnation()], e.at)
 		c.counts["leases claimed"]++
 	}

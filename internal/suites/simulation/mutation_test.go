@@ -85,6 +85,18 @@ var mutations = []mutation{
 		edits:    []edit{{"internal/progress/watch.go", "signs[key] = health.Excused", "signs[key] = health.Still"}},
 	},
 	{
+		name:     "restored sink",
+		removes:  "the questions about the parents of a shard of which the sink has nothing",
+		verdicts: []string{"unreported loss", "key order"},
+		edits:    []edit{{"sink.go", "err = s.checkAncestors(ctx, lease, shard)", "_ = s.checkAncestors"}},
+	},
+	{
+		name:     "notice of a drain",
+		removes:  "the closing of the channel that Draining returns",
+		verdicts: []string{"needless drain timeout"},
+		edits:    []edit{{"internal/delivery/ending.go", "return ending\n", "_ = ending\n\treturn nil\n"}},
+	},
+	{
 		name:     "wait for parents",
 		removes:  "the test of a shard's ancestors",
 		verdicts: []string{"key order"},

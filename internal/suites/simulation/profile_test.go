@@ -29,8 +29,12 @@ type profile struct {
 	slow              bool // in a long scenario: calls or acknowledgements take many seconds
 	obedient          bool // calls fail once the context given to Run is cancelled
 	// With either of these, a record that has failed is skipped.
-	deadLetters, tolerant bool
-	ackTimeout            time.Duration // zero for the default, which is never reached
+	deadLetters, tolerant        bool
+	ackTimeout                   time.Duration // zero for the default, which is never reached
+	noAckTimeout, growingBackoff bool
+	pulls, parks, hasSink        bool
+	maxUnacked                   int
+	hoards                       bool // it holds its acknowledgements for longer than a drain, unless it is told of one
 }
 
 func (p *profile) skips() bool { return p.deadLetters || p.tolerant }
@@ -67,7 +71,27 @@ func (s *scenario) newProfile(n int) *profile {
 	if s.long {
 		p.lengthen(d)
 	}
+	p.parks, p.hasSink = s.parks, s.hasSink
+	p.drawFlow(d)
 	return p
+}
+
+func (p *profile) drawFlow(d *dice) {
+	if p.pulls = d.percent(25); p.pulls {
+		p.manual, p.flaky = true, false
+		p.callTime = min(p.callTime, 40*ms) // one goroutine pulls for every shard
+	}
+	if p.pulls || p.hasSink {
+		p.keyConcurrency = 1
+	}
+	p.noAckTimeout, p.growingBackoff = p.ackTimeout == 0 && d.percent(30), p.flaky && d.percent(50)
+	switch {
+	case p.slow:
+	case p.manual && p.ackTimeout == 0 && d.percent(15):
+		p.hoards = true
+	case d.percent(25) && (!p.manual || p.ackTime <= 100*ms && p.ackTimeout == 0):
+		p.maxUnacked = pick(d, 1, 3, 20)
+	}
 }
 
 // lengthen suits a profile to a long scenario. Some of its waits outlast the time
@@ -100,7 +124,11 @@ func (p *profile) options() []kinlease.Option {
 	add(p.maxShards > 0, kinlease.WithMaxShards(p.maxShards))
 	add(p.keyConcurrency > 1, kinlease.WithKeyConcurrency(p.keyConcurrency))
 	add(p.batch > 0, kinlease.WithBatch(p.batch, 4<<10, p.batchWait))
-	add(p.manual, kinlease.WithManualCheckpointing())
+	add(p.noAckTimeout, kinlease.WithAckTimeout(0))
+	add(p.growingBackoff, kinlease.WithMaxRetryBackoff(time.Second))
+	add(p.parks, kinlease.WithParking())
+	add(p.maxUnacked > 0, kinlease.WithMaxUnacked(p.maxUnacked))
+	add(p.manual && !p.pulls, kinlease.WithManualCheckpointing())
 	add(p.fanOut, kinlease.WithEnhancedFanOut("simulation"))
 	add(p.rescan, kinlease.WithImmediateRescan())
 	add(p.byLoad, kinlease.WithBalanceByLoad())
@@ -119,6 +147,8 @@ func (p *profile) features() map[string]bool {
 		"batches": p.batched, "manual acks": p.manual, "fan-out": p.fanOut, "balance by load": p.byLoad,
 		"a tiny budget": p.budget <= tinyBudget, "retries": p.flaky, "a slow application": p.slow, "a failure handler": p.deadLetters,
 		"a failure tolerance": p.tolerant, "an ack timeout": p.ackTimeout > 0, "too short a drain": p.impatient,
+		"pulling": p.pulls, "parking": p.parks, "a sink": p.hasSink, "max unacked": p.maxUnacked > 0, "acks at a drain": p.hoards,
+		"no ack timeout": p.noAckTimeout, "a growing backoff": p.growingBackoff,
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 // gapMargin is how long before records expire a client may say that they might have.
 const gapMargin = 5 * time.Minute
 
-// checkReport takes an event of the Error hook. Only stalls, gaps and skips are judged.
+// checkReport takes an event of the Error hook. Only stalls, gaps, skips and parked shards are judged.
 func (c *checker) checkReport(e *event) {
 	if errors.Is(e.err, kinlease.ErrStalled) {
 		c.checkStallReport(e)
@@ -23,6 +23,19 @@ func (c *checker) checkReport(e *event) {
 	if e.reason == kinlease.ReasonSkipped {
 		c.checkSkipReport(e)
 	}
+	if e.reason == kinlease.ReasonParked {
+		c.checkParkedReport(e)
+	}
+}
+
+// checkParkedReport counts as the report of a stall.
+func (c *checker) checkParkedReport(e *event) {
+	c.counts["reports of a parked shard"]++
+	s := c.shards[e.shard]
+	if t := s.tenures[e.epoch]; !c.tampered && (t == nil || !slices.Contains(t.failures, c.record(e.ids[0]))) {
+		c.blame("false report", e.shard, "%s parked on record %d, which has not failed: %v", e.client.name, e.ids[0], e.err)
+	}
+	s.watch.reported, s.watch.reportedAt = true, c.now
 }
 
 // named returns the shard of a report, or else all of its stream, or else all.
@@ -101,7 +114,7 @@ func (c *checker) checkSkipReport(e *event) {
 // isAccounted reports whether a record was acknowledged, or passed over with a report.
 // One that was gone, or about to expire, when the application first read its stream was never owed.
 func (c *checker) isAccounted(r *fate) bool {
-	if r.acked || r.beyondStop || r.skipReported {
+	if r.acked && !r.lostBySink || r.beyondStop || r.skipReported {
 		return true
 	}
 	began, claimed := c.firstClaim[r.shard.incarnation()]
@@ -128,7 +141,7 @@ func (c *checker) checkLoss() {
 			if !r.acked && !r.beyondStop {
 				c.counts["records passed over, and reported or not owed"]++
 			}
-		case c.mayStayStalled(s):
+		case c.mayStayStalled(s), r.lostBySink && c.awaitsReopening(s):
 		case c.isReported(s) && !c.isGone(r) && r.index >= s.stored:
 			c.blame("loss", r.shard, "record %d was never acknowledged: its shard is still stalled", r.id)
 			return

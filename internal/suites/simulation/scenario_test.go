@@ -81,6 +81,7 @@ type scenario struct {
 
 	aggregates, byLoad, ignoresKeys bool
 	poisoned                        bool // some records always fail, and every client skips those
+	parks, hasSink                  bool // every client does
 	recordsPerTick, padding         int
 	founders                        int
 	steps                           []step
@@ -131,7 +132,33 @@ func newScenario(seed uint64) scenario {
 	}
 	s.drawAnswers(newDice(seed, 3))
 	s.drawSteps(d)
+	s.drawServices(newDice(seed, 4))
+	slices.SortStableFunc(s.steps, func(a, b step) int { return cmp.Compare(a.at, b.at) })
 	return s
+}
+
+// drawServices adds what needs steps of its own: parking, a sink, and streams that come and go.
+func (s *scenario) drawServices(d *dice) {
+	add := func(times int, a action) {
+		for range times {
+			lasts := d.between(300*ms, 7*time.Second)
+			if s.long {
+				lasts = d.between(5*time.Second, 110*time.Second)
+			}
+			s.steps = append(s.steps, step{a, s.stretch(d.between(0, s.length)), lasts})
+		}
+	}
+	if s.parks = s.climate >= benign && !s.poisoned && d.percent(20); s.parks {
+		add(1+d.below(2), action{"records park their shards", benign, failRecords})
+	}
+	// The sink stores no skipped record, and its fence and its keys rest on the epochs and on the stream's id.
+	s.hasSink = !s.poisoned && s.stopAfter == 0 && s.damage != toTables && s.damage != byRecreation && d.percent(25)
+	if s.hasSink && s.climate >= hostile {
+		add(d.below(3), action{"the sink is restored", hostile, restoreSink})
+	}
+	if len(s.streams) > 1 && s.stopAfter == 0 && d.percent(60) {
+		add(1+d.below(5), action{"a stream is added or removed", planned, changeStreams})
+	}
 }
 
 // stretch moves a time in the second half to after the absence.
@@ -167,7 +194,6 @@ func (s *scenario) drawSteps(d *dice) {
 			add(pick(d, damages...))
 		}
 	}
-	slices.SortStableFunc(s.steps, func(a, b step) int { return cmp.Compare(a.at, b.at) })
 }
 
 func (s *scenario) String() string {

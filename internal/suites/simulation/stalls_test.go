@@ -28,6 +28,8 @@ type watch struct {
 	// wellAt is the last proof that the shard advanced or was caught up, and
 	// recoveredAt the last such proof that came after long enough for a stall.
 	wellAt, recoveredAt time.Duration
+	// toldAt is the last such proof from before the current lease.
+	toldAt time.Duration
 }
 
 // slack is how late a report may be: four check periods for a claim or a leader to notice,
@@ -40,7 +42,7 @@ func (c *checker) slack() time.Duration {
 func (c *checker) firstWaiting(s *shardState) *fate {
 	for w := &s.watch; w.settled < len(s.records); w.settled++ {
 		r := s.records[w.settled]
-		if skipped := r.skipReported || r.maySkip && r.index < s.stored; !r.acked && !skipped && !r.beyondStop && !c.isGone(r) {
+		if skipped := r.skipReported || r.maySkip && r.index < s.stored; (!r.acked || r.lostBySink) && !skipped && !r.beyondStop && !c.isGone(r) {
 			return r
 		}
 	}
@@ -86,7 +88,7 @@ func (c *checker) checkStalls() {
 		}
 		w := &s.watch
 		// Behind an ancestor that has records waiting, that ancestor is the one judged.
-		if c.firstWaiting(s) == nil || c.inLine(s, func(a *shardState) bool { return c.isExcused(a) || a != s && c.firstWaiting(a) != nil }) {
+		if c.firstWaiting(s) == nil || s.lease.finished || c.inLine(s, func(a *shardState) bool { return c.isExcused(a) || a != s && c.firstWaiting(a) != nil }) {
 			w.waitingSince = c.now
 			continue
 		}
@@ -109,7 +111,7 @@ func (c *checker) hasRoom(stream string) bool {
 }
 
 // isExcused reports whether the application is what a shard waits for: it has records in
-// hand, is paused, or uses a small budget for another shard.
+// hand, is paused, or uses a small budget or its one puller for another shard.
 func (c *checker) isExcused(s *shardState) bool {
 	holder := c.client(c.members[s.lease.owner])
 	if c.tampered && holder.profile == nil { // the row no longer says who is reading
@@ -118,7 +120,7 @@ func (c *checker) isExcused(s *shardState) bool {
 	if len(s.unanswered) > 0 || holder.paused && !holder.gone {
 		return true
 	}
-	if holder.profile == nil || holder.budget > 64<<10 {
+	if holder.profile == nil || holder.budget > 64<<10 && !holder.pulls {
 		return false
 	}
 	for _, other := range c.shards {
@@ -140,7 +142,7 @@ func (c *checker) witnessedSince(s *shardState) time.Duration {
 		if state.gone || state.stopping || state.joinedAt == 0 || !slices.Contains(state.streams, s.name.stream()) {
 			continue
 		}
-		from := max(state.joinedAt, state.cutOffUntil)
+		from := max(state.joinedAt, state.cutOffUntil, state.addedAt)
 		if name != s.lastHolder {
 			from = max(from, state.isolatedUntil)
 		}
@@ -178,6 +180,15 @@ func (c *checker) noteWell(s *shardState) {
 		s.watch.recoveredAt = c.now
 	}
 	s.watch.wellAt = c.now
+}
+
+// forgetUntold drops the proofs that a client took with it, by crashing before it could tell the leader of any.
+func (c *checker) forgetUntold(crashed *clientState) {
+	for _, s := range c.shards {
+		if t := s.tenures[s.lease.epoch]; t != nil && t.client == crashed.name && c.now-t.claimedAt <= crashed.maxAge/4+crashed.check {
+			s.watch.wellAt = s.watch.toldAt
+		}
+	}
 }
 
 func (c *checker) noteCheckpoint(s *shardState) {

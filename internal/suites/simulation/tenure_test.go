@@ -39,6 +39,10 @@ func (c *checker) checkCall(e *event) {
 	if state := c.client(name); state.paused && e.at > state.pausedAt && e.client.keyConcurrency == 1 {
 		c.blame("pause ignored", e.shard, "%s has been paused since %s", name, state.pausedAt)
 	}
+	if c.client(name).without == e.shard.stream() {
+		c.blame("stray record", e.shard, "%s has removed its stream", name)
+	}
+	c.checkUnacked(e)
 	var t *tenure
 	if !c.tampered {
 		t = c.checkOwner(e)
@@ -59,6 +63,20 @@ func (c *checker) checkCall(e *event) {
 		r.delivered = true
 		if key := (delivery{e.client, e.epoch, r}); s.unanswered[key] == 0 { // a retry keeps its deadline
 			s.unanswered[key] = e.at
+		}
+	}
+}
+
+// checkUnacked leaves out a handler's batches, which a drain lets exceed the limit.
+func (c *checker) checkUnacked(e *event) {
+	last := c.record(e.ids[len(e.ids)-1])
+	if limit := e.client.maxUnacked; limit > 0 && len(e.ids) > limit {
+		c.blame("too many unacknowledged", e.shard, "a batch has %d records", len(e.ids))
+	} else if limit > 0 && last != nil && (!e.client.batched || e.client.pulls) && !c.tampered {
+		for d := range c.shards[e.shard].unanswered {
+			if d.client == e.client && d.epoch == e.epoch && last.index-d.record.index >= limit && !c.isGone(d.record) {
+				c.blame("too many unacknowledged", e.shard, "record %d came while %d had no answer", last.id, d.record.id)
+			}
 		}
 	}
 }

@@ -48,7 +48,9 @@ type world struct {
 	incarnations sync.Map
 	trap         atomic.Pointer[trap]
 	refusesUntil atomic.Int64 // handlers hand every record back until then
+	failsUntil   atomic.Int64 // some records fail until then
 	isCalm       atomic.Bool
+	sink         sink
 
 	calls        sync.Mutex
 	spoiled      map[string]time.Time // by caller
@@ -65,6 +67,7 @@ func newWorld(s scenario) *world {
 	return &world{
 		scenario: s, plot: newDice(s.seed, 1), chance: newDice(s.seed, 2), checker: newChecker(s.rules(), counts),
 		known: map[shardName]bool{}, counts: counts, spoiled: map[string]time.Time{}, largestReply: map[string]int64{},
+		sink: sink{rows: map[shardName]sinkRow{}},
 	}
 }
 
@@ -107,8 +110,12 @@ func (w *world) play(t *testing.T) {
 
 // patience is how long a fleet gets to catch up, or to stop, once faults are over.
 func (w *world) patience() time.Duration {
-	if w.long { // ten records a minute is the slowest that a profile reads
-		return 5*time.Minute + time.Duration(w.produced)*6*time.Second
+	if w.long { // ten records, or one empty stretch, a minute is the slowest that a profile reads
+		var stretches time.Duration
+		if k := w.aws.Kinesis; k.EmptySpan > 0 {
+			stretches = min(w.absence, k.Retention) / k.EmptySpan
+		}
+		return (5+stretches)*time.Minute + time.Duration(w.produced)*6*time.Second
 	}
 	return 3 * time.Minute
 }
@@ -237,7 +244,7 @@ func (w *world) ensureRoom() {
 	if len(w.clients) >= mostStarts {
 		return
 	}
-	if !slices.ContainsFunc(w.staying(), func(c *client) bool { return c.maxShards == 0 && len(c.streams) == len(w.streams) }) {
+	if !slices.ContainsFunc(w.staying(), func(c *client) bool { return c.maxShards == 0 && c.readsAll && !c.changedStreams }) {
 		p := w.newProfile(len(w.clients))
 		p.maxShards, p.streams = 0, w.streams
 		w.start(p)

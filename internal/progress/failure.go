@@ -1,0 +1,88 @@
+package progress
+
+import (
+	"time"
+
+	"github.com/kinlease/kinlease/internal/ledger"
+	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/source"
+)
+
+// This file is a Shard's memory of the record that stopped it, until it gets past that.
+
+// Parked is why a shard is parked. It passes from each of the client's leases to the next.
+type Parked struct {
+	Record source.Record
+	Err    error
+	// Tolerance is the count of failures that the next lease begins with.
+	Tolerance *ledger.Tolerance
+	since     time.Time // the record first parked the shard
+	// A shard that has not parked again by expires is held up by something else, and is judged like any other.
+	expires time.Time
+}
+
+// StartAfter notes where reading begins, which a sink may have chosen.
+func (s *Shard) StartAfter(c model.Checkpoint) { s.update(func() { s.start = c }) }
+
+// Start returns what StartAfter was given.
+func (s *Shard) Start() model.Checkpoint { return read(s, func() model.Checkpoint { return s.start }) }
+
+// hasPassed needs the lock.
+func (s *Shard) hasPassed(record model.Checkpoint) bool {
+	if s.epoch == 0 {
+		return false
+	} else if acked := s.delivery.Progress(); acked.Records > 0 {
+		return acked.Checkpoint.Covers(record)
+	}
+	return s.stored.Finished || s.start.Covers(record)
+}
+
+// StopOn notes a failure for the lease's row.
+func (s *Shard) StopOn(f model.Failure) { s.update(func() { s.failure = f }) }
+
+// Failure returns what the lease's row should keep.
+func (s *Shard) Failure() model.Failure {
+	return read(s, func() model.Failure {
+		if !s.failure.Record.IsZero() && s.hasPassed(s.failure.Record) {
+			s.failure = model.Failure{}
+		}
+		return s.failure
+	})
+}
+
+// Park notes the record that parks the shard. stallAfter is how long its next attempt may take.
+func (s *Shard) Park(record source.Record, err error, stallAfter time.Duration) {
+	s.update(func() {
+		now := time.Now()
+		p := &Parked{Record: record, Err: err, since: now, expires: now.Add(longestDelay + stallAfter)}
+		if s.parked != nil && s.parked.Record.Checkpoint == record.Checkpoint {
+			p.since = s.parked.since
+		}
+		s.parked = p
+	})
+}
+
+// KeepTolerance is for the end of a lease that has parked.
+func (s *Shard) KeepTolerance(t *ledger.Tolerance) {
+	s.update(func() {
+		p := *s.parked
+		p.Tolerance, s.parked = t, &p
+	})
+}
+
+// Succeed makes a new Shard the successor of the client's last, which may be nil.
+func (s *Shard) Succeed(last *Shard) {
+	if last != nil {
+		s.parked = last.Parked()
+	}
+}
+
+// Parked returns nil unless the shard has parked on a record that it has not got past since.
+func (s *Shard) Parked() *Parked { return read(s, func() *Parked { return s.stillParked(time.Now()) }) }
+
+func (s *Shard) stillParked(now time.Time) *Parked {
+	if s.parked == nil || now.After(s.parked.expires) || s.hasPassed(s.parked.Record.Checkpoint) {
+		return nil
+	}
+	return s.parked
+}

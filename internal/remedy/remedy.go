@@ -1,0 +1,65 @@
+// Package remedy spells out the kinlease commands that errors tell an operator to run.
+package remedy
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/kinlease/kinlease/internal/model"
+)
+
+// App is how the command finds an application. A table is empty if it has its default name.
+type App struct{ Name, ClientsTable, LeaseTable string }
+
+// Skip returns the command that passes over one record.
+func (a App) Skip(stream model.StreamRef, shardID string, record model.Checkpoint) string {
+	return a.command("skip", stream, shardID, "--record", record.String())
+}
+
+// Reopen returns the command that has a finished shard read again from its start, where zero is the oldest record.
+func (a App) Reopen(stream model.StreamRef, shardID string, start time.Time) string {
+	if start.IsZero() {
+		return a.command("reset", stream, shardID, "--to", "oldest")
+	}
+	return a.command("reset", stream, shardID, "--to", start.UTC().Format(time.RFC3339Nano))
+}
+
+func (a App) command(verb string, stream model.StreamRef, shardID string, more ...string) string {
+	words := []string{"kinlease", verb, "--app", a.Name}
+	if a.ClientsTable != "" {
+		words = append(words, "--clients-table", a.ClientsTable)
+	}
+	if a.LeaseTable != "" {
+		words = append(words, "--leases-table", a.LeaseTable)
+	}
+	words = append(append(words, "--stream", stream.String(), "--shard", shardID), more...)
+	for i, word := range words {
+		words[i] = Quote(word)
+	}
+	return strings.Join(words, " ") + " --yes"
+}
+
+var plainWord = regexp.MustCompile(`^[a-zA-Z0-9_./:@,+-]+$`)
+
+// Quote makes text one word for a shell, with nothing in it that a terminal would act on.
+func Quote(text string) string {
+	switch {
+	case plainWord.MatchString(text):
+		return text
+	case utf8.ValidString(text) && !strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }):
+		return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+	}
+	var escaped strings.Builder
+	for _, b := range []byte(text) {
+		if plainWord.Match([]byte{b}) {
+			escaped.WriteByte(b)
+		} else {
+			fmt.Fprintf(&escaped, `\%03o`, b)
+		}
+	}
+	return "$'" + escaped.String() + "'"
+}
