@@ -4,88 +4,78 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"strconv"
 	"strings"
 	"time"
+
+	"github.com/kinlease/kinlease/cmd/kinlease/internal/typed"
+	"github.com/kinlease/kinlease/internal/model"
 )
 
 // When is a place in a stream as an operator wrote it. The zero value is none.
 type When struct {
-	text     string
+	text     string    // the same however a word or a record was spelled
 	at       time.Time // zero for the oldest record
 	relative bool
 	ago      time.Duration
+	// record, if set, is the place. Reading begins at it, or with after just behind it.
+	record model.Checkpoint
+	after  bool
+}
+
+// ends has the words that AWS, Kafka and their tools have for the two ends of a stream.
+var ends = map[string]string{
+	"oldest": "oldest", "trim_horizon": "oldest", "earliest": "oldest", "beginning": "oldest", "start": "oldest", "smallest": "oldest",
+	"latest": "latest", "now": "latest", "newest": "latest", "end": "latest", "tip": "latest", "largest": "latest",
 }
 
 var (
-	spanPattern = regexp.MustCompile(`(\d+(?:\.\d+)?) *([a-zA-Z]+) *`)
-	spanUnits   = map[string]time.Duration{
-		"s": time.Second, "second": time.Second, "seconds": time.Second,
-		"m": time.Minute, "min": time.Minute, "minute": time.Minute, "minutes": time.Minute,
-		"h": time.Hour, "hour": time.Hour, "hours": time.Hour,
-		"d": 24 * time.Hour, "day": 24 * time.Hour, "days": 24 * time.Hour,
-	}
-	ambiguities = []struct {
-		pattern *regexp.Regexp
-		reason  string
-	}{
-		{regexp.MustCompile(`^\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?$`), "it has no time zone; end it with Z or an offset such as +02:00"},
-		{regexp.MustCompile(`:\d\d *[A-Z]{3,5}$`), "one abbreviation can name several time zones; use Z or an offset such as +02:00"},
-		{regexp.MustCompile(`^\d\d?[/.-]\d\d?[/.-]\d{2,4}\b`), "day and month could be in either order; write YYYY-MM-DD"},
-		{regexp.MustCompile(`^\d\d?:\d\d`), "it has no date; write YYYY-MM-DDTHH:MM:SSZ"},
-		{regexp.MustCompile(`^\d+$`), "a bare number could be seconds, milliseconds or a date; write YYYY-MM-DDTHH:MM:SSZ"},
-		{regexp.MustCompile(`^(today|yesterday)$`), `it depends on the time zone; give a date, or say "24h ago"`},
-		{regexp.MustCompile(`\d *M +ago$`), "M could be minutes or months; use m for minutes, or d for days"},
-	}
+	recordPrefix    = regexp.MustCompile(`(?i)^(at|after)(?:[_ -]sequence[_ -]number)? ?[:=] ?`)
+	timestampPrefix = regexp.MustCompile(`(?i)^at[_ -]timestamp ?[:= ] ?`)
+	agoSuffix       = regexp.MustCompile(`(?i) ago$`)
 )
 
-// Set parses oldest, latest, an RFC 3339 time, a date (midnight UTC) or "2h ago".
-// With String and Type it makes a When a flag.
+// Set parses a position. With String and Type it makes a When a flag.
 func (w *When) Set(text string) error {
-	text = strings.TrimSpace(text)
-	span, saysAgo := strings.CutSuffix(text, " ago")
-	ago, isSpan := parseSpan(span)
-	switch {
-	case text == "oldest" || text == "latest":
-		*w = When{text: text, relative: text == "latest"}
+	if len(text) > typed.MaxLength {
+		return fmt.Errorf("a position has at most %d bytes", typed.MaxLength)
+	}
+	text = timestampPrefix.ReplaceAllString(typed.Clean(text), "")
+	if end, ok := ends[strings.NewReplacer(" ", "_", "-", "_").Replace(strings.ToLower(text))]; ok {
+		*w = When{text: end, relative: end == "latest"}
 		return nil
-	case isSpan && saysAgo:
-		*w = When{text: text, relative: true, ago: ago}
-		return nil
-	case isSpan:
+	}
+	if prefix := recordPrefix.FindStringSubmatch(text); prefix != nil {
+		record, err := typed.Record(text[len(prefix[0]):])
+		side := strings.ToLower(prefix[1])
+		*w = When{text: side + ":" + record.String(), record: record, after: side == "after"}
+		return err
+	}
+	span := agoSuffix.ReplaceAllString(text, "")
+	switch ago, err := typed.Span(span); {
+	case err == nil && span == text:
 		return fmt.Errorf("ambiguous: it could be before or after now; write %q, with the quotes", text+" ago")
+	case err == nil:
+		*w = When{text: strings.ToLower(text), relative: true, ago: ago}
+		return nil
+	case !errors.Is(err, typed.ErrUnknown):
+		return err
 	}
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", time.DateOnly} {
-		if at, err := time.Parse(layout, strings.Replace(text, " ", "T", 1)); err == nil && at.Year() >= 1970 {
-			*w = When{text: text, at: at}
-			return nil
-		}
+	at, err := typed.Time(text)
+	if errors.Is(err, typed.ErrUnknown) {
+		return errors.New(`give oldest, latest, a time (2026-03-01T14:00:00Z), a date (2026-03-01), Unix seconds (@1772373600), ` +
+			`an age ("2h ago"), at:SEQUENCE or after:SEQUENCE`)
 	}
-	for _, a := range ambiguities {
-		if a.pattern.MatchString(text) {
-			return errors.New("ambiguous: " + a.reason)
-		}
-	}
-	return errors.New(`give oldest, latest, a time (2026-03-01T14:00:00Z), a date (2026-03-01) or an age ("2h ago")`)
-}
-
-func parseSpan(text string) (time.Duration, bool) {
-	var total float64
-	for _, part := range spanPattern.FindAllStringSubmatch(text, -1) {
-		count, err := strconv.ParseFloat(part[1], 64)
-		if err != nil || spanUnits[part[2]] == 0 {
-			return 0, false
-		}
-		total += count * float64(spanUnits[part[2]])
-	}
-	const beyondRetention = 10 * 365 * 24 * time.Hour // and well short of an overflow
-	return time.Duration(min(total, float64(beyondRetention))), text != "" && spanPattern.ReplaceAllString(text, "") == ""
+	*w = When{text: text, at: at}
+	return err
 }
 
 func (w *When) String() string { return w.text }
 
 // Type names the flag's value in the help.
 func (*When) Type() string { return "WHEN" }
+
+// IsRecord reports whether the position is a record's, and so belongs to one shard.
+func (w *When) IsRecord() bool { return !w.record.IsZero() }
 
 func (w *When) latest() bool { return w.relative && w.ago == 0 }
 
