@@ -86,6 +86,7 @@ var operations = map[string]operation{
 	"CreateTable":   {(*DB).createTable, strings.Fields("KeySchema AttributeDefinitions BillingMode ProvisionedThroughput Tags")},
 	"DescribeTable": {(*DB).describeTable, nil},
 	"DeleteTable":   {(*DB).deleteTable, nil},
+	"TagResource":   {(*DB).tagResource, strings.Fields("ResourceArn Tags")},
 	"GetItem":       {(*DB).getItem, strings.Fields("Key" + readFields)},
 	"PutItem":       {(*DB).putItem, strings.Fields("Item" + writeFields)},
 	"UpdateItem":    {(*DB).updateItem, strings.Fields("Key UpdateExpression" + writeFields)},
@@ -105,6 +106,8 @@ func (db *DB) Handle(op string, body []byte, stale bool) Reply {
 		w.Reset()
 		w.ObjStart()
 		encodeError(&w, err)
+	} else if op == "TagResource" { // AWS documents that its reply has no body.
+		return Reply{Status: status}
 	}
 	w.ObjEnd()
 	return Reply{Status: status, Body: w.Bytes(), ReadUnits: w.readUnits, WriteUnits: w.writeUnits}

@@ -29,6 +29,7 @@ type request struct {
 	schema
 
 	item, key, startKey Item
+	tags                []struct{ Key, Value string }
 
 	condition, keyCondition, projection, update *node // A filter is kept as the condition.
 	expressions                                 []*node
@@ -46,7 +47,7 @@ func TableOf(body []byte) string {
 	var table string
 	// Handle is what reports a malformed body.
 	_ = jx.DecodeBytes(body).ObjBytes(func(d *jx.Decoder, field []byte) (err error) {
-		if string(field) != "TableName" {
+		if string(field) != "TableName" && string(field) != "ResourceArn" {
 			return d.Skip()
 		}
 		table, err = d.Str()
@@ -118,7 +119,7 @@ func (db *DB) decodeExpression(d *jx.Decoder, field string, r *request) error {
 
 func (r *request) decodeField(d *jx.Decoder, field string) (err error) {
 	switch field {
-	case "TableName":
+	case "TableName", "ResourceArn":
 		r.TableName, err = d.Str()
 		r.TableName = withoutARN(r.TableName)
 	case "Item":
@@ -165,8 +166,8 @@ func (r *request) decodeField(d *jx.Decoder, field string) (err error) {
 		err = decodeStruct(d, &r.AttributeDefinitions)
 	case "ProvisionedThroughput":
 		err = decodeStruct(d, &r.ProvisionedThroughput)
-	case "Tags": // No supported operation reads them back.
-		err = decodeStruct(d, &[]struct{ Key, Value string }{})
+	case "Tags":
+		err = decodeStruct(d, &r.tags)
 	}
 	return err
 }

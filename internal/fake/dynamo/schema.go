@@ -108,6 +108,9 @@ func (db *DB) createTable(r *request, w *response) error {
 	if db.tables[r.TableName] != nil {
 		return &apiError{code: "ResourceInUseException", message: "Table already exists: " + r.TableName}
 	}
+	if err := t.addTags(r); err != nil {
+		return err
+	}
 	db.tables[r.TableName] = t
 	return t.describe(w, "TableDescription", "CREATING")
 }

@@ -11,6 +11,7 @@ var errKeySchema = invalid("The provided key element does not match the schema")
 
 type table struct {
 	schema
+	tags           map[string]string
 	keys           []keyAttribute // The partition key, then the sort key if there is one.
 	created        time.Time
 	forcedStatus   string
