@@ -9,7 +9,11 @@ import (
 )
 
 const whenHelp = `WHEN is oldest, latest, a time with its zone (2026-03-01T14:00:00Z), a date
-(2026-03-01, meaning midnight UTC) or an age ("2h ago"), by Kinesis's clock.`
+(2026-03-01, meaning midnight UTC), Unix seconds (@1772373600) or an age
+("2h ago"), by Kinesis's clock.`
+
+const recordHelp = `With one --shard it may be at:SEQUENCE or after:SEQUENCE. /INDEX after the
+number names a record inside a KPL aggregate; without it, that is the first.`
 
 // change is what reset and import share: show a plan, and apply it if told to.
 type change struct {
@@ -27,7 +31,7 @@ func (c *cli) carryOut(ctx context.Context, ch change) error {
 		return err
 	}
 	var silent []model.Client
-	if ch.yes && !plan.Empty() {
+	if ch.yes && !plan.Empty() && plan.Objection == nil {
 		if silent, err = ch.app.AwaitSilence(ctx); err == nil && ch.ready != nil {
 			err = ch.ready()
 		}
@@ -50,15 +54,26 @@ func (c *cli) carryOut(ctx context.Context, ch change) error {
 		rows = append(rows, []string{step.Before.ShardID, before, place(step.After), string(step.Action)})
 	}
 	out.table(rows)
+	if len(plan.Disagreements) > 0 {
+		rows = [][]string{{"SHARD", "KINLEASE AT", "OLD TABLE AT", "KINLEASE IS"}}
+		for _, d := range plan.Disagreements {
+			rows = append(rows, []string{d.Ours.ShardID, place(d.Ours), place(d.Theirs), string(d.Lead)})
+		}
+		out.table(rows)
+	}
 	out.list("* ", plan.Notes)
 	switch {
+	case plan.Objection != nil:
+		out.list("", []string{"Nothing was changed. As it stands, --yes is refused."})
 	case plan.Empty():
 		out.list("", []string{"There is nothing to change."})
 	case !ch.yes:
 		out.list("", []string{"Nothing was changed. To apply this, stop the application and add --yes."})
 	}
-	if _, err := out.WriteTo(c.stdout); err != nil || plan.Empty() || !ch.yes {
+	if _, err := out.WriteTo(c.stdout); err != nil || !ch.yes {
 		return err
+	} else if plan.Objection != nil || plan.Empty() {
+		return plan.Objection
 	}
 	if err := ch.app.Apply(ctx, plan, silent); err != nil {
 		return err

@@ -15,19 +15,24 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kinlease/kinlease/cmd/kinlease/internal/admin"
+	"github.com/kinlease/kinlease/cmd/kinlease/internal/typed"
 	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/dynamo"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/remedy"
+	"github.com/kinlease/kinlease/internal/version"
 )
 
 const (
 	exitFailure     = 1
 	exitUsage       = 2
+	exitTrouble     = 3
 	exitInterrupted = 130
 )
 
 // cli is one run of the command: its surroundings, and the flags that all verbs share.
 type cli struct {
+	stdin          io.Reader
 	stdout, stderr io.Writer
 	terminal       bool // stdout is one
 	loadConfig     func(context.Context, ...func(*config.LoadOptions) error) (aws.Config, error)
@@ -49,8 +54,9 @@ func usage(format string, args ...any) error { return usageError{fmt.Errorf(form
 func (c *cli) run(ctx context.Context, args []string) int {
 	root := &cobra.Command{
 		Use:           "kinlease",
-		Short:         "Inspect, rewind and migrate applications that read Kinesis with kinlease",
+		Short:         "Inspect, repair and migrate applications that read Kinesis with kinlease",
 		Example:       "  kinlease status --app billing",
+		Version:       version.String(),
 		SilenceErrors: true, SilenceUsage: true,
 	}
 	flags := root.PersistentFlags()
@@ -63,13 +69,16 @@ func (c *cli) run(ctx context.Context, args []string) int {
 	flags.StringVar(&c.endpoint, "endpoint-url", "", "the `URL` of both services, as for an emulator")
 
 	parsed := false
-	for _, verb := range []*cobra.Command{c.status(), c.tail(), c.reset(), c.importCheckpoints(), c.createTables(), c.iamPolicy()} {
+	for _, verb := range []*cobra.Command{
+		c.status(), c.check(), c.tail(), c.skip(), c.reset(), c.export(), c.forget(), c.importCheckpoints(), c.createTables(), c.iamPolicy(),
+	} {
 		work := verb.RunE
 		verb.RunE = func(cmd *cobra.Command, args []string) error {
 			if len(args) > 0 {
 				return usage("unexpected argument %q: a value with a space in it needs quotes", args[0])
 			}
 			parsed = true
+			c.streams = typed.List(c.streams)
 			return work(cmd, args)
 		}
 		root.AddCommand(verb)
@@ -85,6 +94,8 @@ func (c *cli) run(ctx context.Context, args []string) int {
 	code, message := exitFailure, err.Error()
 	if _, misused := errors.AsType[usageError](err); misused || !parsed {
 		code, message = exitUsage, fmt.Sprintf("%s\nSee `%s --help`.", strings.TrimSpace(message), cmd.CommandPath())
+	} else if errors.Is(err, errTrouble) {
+		code = exitTrouble
 	} else if ctx.Err() != nil {
 		code = exitInterrupted
 		message = strings.NewReplacer(context.Cause(ctx).Error(), "interrupted", ctx.Err().Error(), "interrupted").Replace(message)
@@ -173,10 +184,21 @@ func (c *cli) openApp(ctx context.Context) (*admin.App, *dynamodb.Client, error)
 	if err != nil {
 		return nil, nil, err
 	}
-	return &admin.App{Name: c.app, Progress: c.tell, Store: dynamo.New(dynamo.Config{
+	commands := remedy.App{Name: c.app, ClientsTable: c.clientsTable, LeaseTable: c.leaseTable}
+	return &admin.App{Name: c.app, Remedy: commands, AWSFlags: c.awsFlags(), Progress: c.tell, Store: dynamo.New(dynamo.Config{
 		App: c.app, ClientsTable: clientsTable, LeaseTable: leaseTable,
 		Clients: clients.Members, Leases: clients.Leases, Timeout: 3 * time.Second,
 	})}, clients.Leases, nil
+}
+
+// awsFlags repeats those that were given, each after a space.
+func (c *cli) awsFlags() (text string) {
+	for _, flag := range [][2]string{{"profile", c.profile}, {"region", c.region}, {"endpoint-url", c.endpoint}} {
+		if flag[1] != "" {
+			text += " --" + flag[0] + " " + remedy.Quote(flag[1])
+		}
+	}
+	return text
 }
 
 func (c *cli) openStreams(ctx context.Context, namesOrARNs []string) ([]*admin.Stream, error) {
@@ -204,4 +226,14 @@ func (c *cli) openStream(ctx context.Context) (*admin.Stream, error) {
 		return nil, err
 	}
 	return streams[0], nil
+}
+
+// openWithStream is for the verbs that work on one stream of an application.
+func (c *cli) openWithStream(ctx context.Context) (*admin.App, *admin.Stream, error) {
+	app, _, err := c.openApp(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	stream, err := c.openStream(ctx)
+	return app, stream, err
 }

@@ -9,12 +9,13 @@ import (
 
 	"github.com/kinlease/kinlease/cmd/kinlease/internal/admin"
 	"github.com/kinlease/kinlease/cmd/kinlease/internal/importer"
+	"github.com/kinlease/kinlease/cmd/kinlease/internal/typed"
 )
 
 func (c *cli) importCheckpoints() *cobra.Command {
 	var (
-		old          importer.Source
-		start        admin.When
+		in           admin.Import
+		old          = &in.Old
 		wait         time.Duration
 		stopped, yes bool
 	)
@@ -25,26 +26,35 @@ func (c *cli) importCheckpoints() *cobra.Command {
 kinlease's tables if they are missing. Without --yes it only shows the plan,
 which is safe while the old application runs.
 
-It never writes to the old tables, refuses while they show life, and leaves
-alone any shard that has a position in kinlease. In doubt, it repeats records.
-If it is interrupted, run it again.
+It never writes to the old tables, and refuses while they show life. In doubt,
+it repeats records. If it is interrupted, run it again.
+
+A shard that has a position in kinlease keeps it, and the plan shows whether
+that is ahead of the old one or behind. If records in between would never be
+read, --yes needs --overwrite or --accept-gap.
 
 ` + whenHelp,
 		Example: `  kinlease import --app billing --stream orders --from kcl --old-app Billing
   kinlease import --app billing --stream orders --from kinsumer \
     --start oldest --yes`,
 	}
-	addSourceFlags(cmd, &old)
+	addSourceFlags(cmd, old)
 	flags := cmd.Flags()
 	flags.StringVar(&old.Epoch, "old-epoch", "", "kcl: the stream's `EPOCH`, if it has several")
-	flags.Var(&start, "start", "where shards without an old position begin")
-	flags.DurationVar(&wait, "wait", 0, "how long to watch for life (default 1m to 2m)")
+	flags.Var(&in.Start, "start", "where shards without an old position begin")
+	flags.Var((*span)(&wait), "wait", "how long to watch for life (default 1m to 2m)")
 	flags.BoolVar(&stopped, "old-app-stopped", false, "harlow: your word that it has stopped")
+	flags.BoolVar(&in.Overwrite, "overwrite", false, "replace the positions that kinlease has")
+	flags.BoolVar(&in.AcceptGaps, "accept-gap", false, "keep them, though records are never read")
 	flags.BoolVar(&yes, "yes", false, "apply the plan")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		if err := c.checkSource(&old); err != nil {
+		if err := c.checkSource(old); err != nil {
 			return err
+		} else if in.Start.IsRecord() {
+			return usage("--start is for several shards, so it cannot be a record: give a time, and afterwards use `kinlease reset --shard`")
+		} else if in.Overwrite && in.AcceptGaps {
+			return usage("--overwrite leaves no gap to accept: give it or --accept-gap, not both")
 		}
 		if !flags.Changed("wait") {
 			wait = old.Wait()
@@ -66,8 +76,8 @@ If it is interrupted, run it again.
 		return c.carryOut(ctx, change{
 			app: app, yes: yes,
 			title: fmt.Sprintf("Import %s's table %s into application %s on stream %s", old.Library, old.Tables()[0], app.Name, stream.Name),
-			plan:  func() (*admin.Plan, error) { return app.PlanImport(ctx, stream, &old, &start) },
-			ready: func() error { return app.AwaitOldSilence(ctx, stream, &old, wait) },
+			plan:  func() (*admin.Plan, error) { return app.PlanImport(ctx, stream, &in) },
+			ready: func() error { return app.AwaitOldSilence(ctx, stream, old, wait) },
 		})
 	}
 	return cmd
@@ -88,7 +98,7 @@ func (c *cli) checkSource(old *importer.Source) error {
 	if err != nil {
 		return err
 	}
-	old.App = cmp.Or(old.App, c.app)
+	old.App, old.Library = cmp.Or(old.App, c.app), typed.Word(old.Library)
 	if err := old.Check(); err != nil {
 		return usageError{err}
 	}

@@ -1,5 +1,5 @@
-// Command kinlease inspects, rewinds and migrates applications that use the
-// kinlease library. docs/command.md describes it.
+// Command kinlease inspects, repairs, rewinds and migrates applications that use
+// the kinlease library. docs/command.md describes it.
 package main
 
 import (
@@ -18,7 +18,7 @@ func main() {
 	context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, stop) })
 	info, err := os.Stdout.Stat()
 	c := &cli{
-		stdout: os.Stdout, stderr: os.Stderr, terminal: err == nil && info.Mode()&os.ModeCharDevice != 0,
+		stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, terminal: err == nil && info.Mode()&os.ModeCharDevice != 0,
 		loadConfig: config.LoadDefaultConfig,
 	}
 	os.Exit(c.run(ctx, os.Args[1:]))

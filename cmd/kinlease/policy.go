@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kinlease/kinlease/cmd/kinlease/internal/importer"
-	"github.com/kinlease/kinlease/internal/kinesis"
+	"github.com/kinlease/kinlease/cmd/kinlease/internal/typed"
 )
 
 // needs are the operations that one role calls, by what it calls them on.
@@ -22,14 +22,22 @@ const (
 	everyItem = "GetItem Query PutItem UpdateItem DeleteItem"
 )
 
-var roles = map[string]needs{
-	"consumer":      {"DescribeStreamSummary " + reads, everyItem, "GetItem Query UpdateItem DeleteItem", "DescribeTable CreateTable"},
-	"status":        {"DescribeStreamSummary " + reads, "GetItem Query", "Query", ""},
-	"tail":          {reads, "", "", ""},
-	"reset":         {"DescribeStreamSummary ListShards GetShardIterator", everyItem, "GetItem Query UpdateItem", ""},
-	"import":        {"DescribeStreamSummary " + reads, everyItem, "GetItem Query UpdateItem", "DescribeTable CreateTable"},
-	"create-tables": {"", "", "", "DescribeTable CreateTable"},
-}
+var (
+	client = needs{"DescribeStreamSummary " + reads, everyItem, "GetItem Query UpdateItem DeleteItem", "DescribeTable CreateTable"}
+	mover  = needs{"DescribeStreamSummary " + reads, everyItem, "GetItem Query UpdateItem", "DescribeTable CreateTable"}
+	roles  = map[string]needs{
+		"consumer":      client,
+		"check":         client,
+		"status":        {"DescribeStreamSummary " + reads, "GetItem Query", "Query", ""},
+		"tail":          {reads, "", "", ""},
+		"skip":          {"DescribeStreamSummary " + reads, "GetItem", "GetItem UpdateItem", ""},
+		"reset":         mover,
+		"import":        mover,
+		"export":        {"", "GetItem Query", "Query", ""},
+		"forget":        {"", "GetItem Query PutItem DeleteItem", "Query DeleteItem", ""},
+		"create-tables": {"", "", "", "DescribeTable CreateTable TagResource"},
+	}
+)
 
 type policyFlags struct {
 	roles, keys          []string
@@ -50,8 +58,8 @@ own, so that tables can be shared.
 The tables are taken to be in the first stream's account and region, unless
 --table-account, --region or a table's ARN says otherwise.
 
---for chooses whose needs: consumer, status, tail, reset, import or
-create-tables. For import, give --from and its table flags too.`,
+--for chooses whose needs: consumer, or any other verb's name. For import, give
+--from and its table flags too.`,
 		Example: `  ARN=arn:aws:kinesis:eu-west-1:111122223333:stream/orders
   kinlease iam-policy --app billing --stream $ARN --fan-out billing
   kinlease iam-policy --app billing --stream $ARN --for status,reset`,
@@ -92,14 +100,13 @@ func (c *cli) checkPolicyFlags(f *policyFlags) error {
 	if len(refs) == 0 || slices.ContainsFunc(c.streams, func(stream string) bool { return !arn.IsARN(stream) }) {
 		return usage("--stream must be given as an ARN: arn:aws:kinesis:REGION:ACCOUNT:stream/NAME")
 	}
-	if len(f.roles) == 0 || slices.ContainsFunc(f.roles, func(role string) bool { return roles[role] == needs{} }) {
+	if f.roles = typed.List([]string{strings.ToLower(strings.Join(f.roles, " "))}); len(f.roles) == 0 || slices.ContainsFunc(f.roles, func(role string) bool { return roles[role] == needs{} }) {
 		return usage("--for must be among %s", strings.Join(slices.Sorted(maps.Keys(roles)), ", "))
 	}
-	switch consumerOf, err := kinesis.ParseConsumer(f.fanOut); {
-	case f.fanOut != "" && err != nil:
-		return usage("--fan-out: %w", err)
-	case consumerOf != "" && !slices.Equal(c.streams, []string{consumerOf}):
-		return usage("--fan-out: a consumer's ARN serves only its own stream, %s", consumerOf)
+	if err := checkFanOut(f.fanOut, refs); err != nil {
+		return err
+	}
+	switch {
 	case slices.ContainsFunc(f.keys, func(key string) bool { return !keyPattern.MatchString(key) }):
 		return usage("--kms-key must be a key's ARN, not an alias: arn:aws:kms:REGION:ACCOUNT:key/ID")
 	case !accountPattern.MatchString(f.tableAccount):
@@ -156,7 +163,7 @@ func (c *cli) makePolicy(f *policyFlags) (*policy, error) {
 		if len(f.keys) > 0 && strings.Contains(n.stream, "GetRecords") {
 			p.allow("DecryptRecords", "kms", "Decrypt", f.keys...)
 		}
-		if role == "consumer" && f.fanOut != "" {
+		if n == client && f.fanOut != "" {
 			// GetShardIterator stays: it is how the leader learns that a shard has expired.
 			n.stream = strings.Replace(n.stream, "GetRecords", "", 1)
 			p.allowFanOut(f.fanOut, c.streams)
@@ -169,7 +176,9 @@ func (c *cli) makePolicy(f *policyFlags) (*policy, error) {
 		if err != nil {
 			return nil, err
 		}
-		if f.noTableCreation && role != "create-tables" {
+		if f.noTableCreation && role == "reset" { // it looks only at tables that it makes
+			n.tables = ""
+		} else if f.noTableCreation && role != "create-tables" {
 			n.tables = strings.Replace(n.tables, "CreateTable", "", 1)
 		}
 		p.allow("PrepareTables", "dynamodb", n.tables, tableARNs(clients, leases)...)

@@ -149,32 +149,57 @@ func TestPolicyIsWhatConsumersCall(t *testing.T) {
 func TestPolicyIsWhatOperatorsCall(t *testing.T) {
 	harlow := []string{"--from", "harlow", "--old-app", "old", "--old-table", "harlow"}
 	kcl := []string{"--from", "kcl", "--old-app", "old"}
-	for _, test := range []struct{ args, flags []string }{
-		{args: []string{"status"}},
-		{args: []string{"tail", "--no-follow"}},
-		{args: []string{"reset", "--to", "oldest", "--yes"}},
-		{args: []string{"create-tables"}},
-		{append([]string{"import", "--yes"}, kcl...), kcl},
-		{append([]string{"import", "--yes", "--old-app-stopped"}, harlow...), harlow},
+	run := func(args ...string) func(*world, string) { return func(w *world, _ string) { w.ok(args...) } }
+	for name, test := range map[string]struct {
+		flags []string
+		// act is given the sequence number of a record of shard 1 that no client has read.
+		act func(w *world, unread string)
+	}{
+		"status": {act: run("status")},
+		"export": {act: run("export")},
+		"tail":   {act: func(w *world, unread string) { w.ok("tail", "--shard", "1", "--from", "at:"+unread, "--no-follow") }},
+		"skip":   {act: func(w *world, unread string) { w.ok(skipping(1, unread)...) }},
+		"forget": {act: func(w *world, _ string) {
+			w.ok("forget", "--yes")
+			require.Zero(w.T, w.runOnAll("forget", "--yes").code)
+		}},
+		"import kcl":    {kcl, run(append([]string{"import", "--yes"}, kcl...)...)},
+		"import harlow": {harlow, run(append([]string{"import", "--yes", "--old-app-stopped"}, harlow...)...)},
+		"create-tables": {act: func(w *world, _ string) { w.ok("create-tables"); w.ok("create-tables", "--tag", "a=b") }},
+		"check":         {act: run("check")},
+		"check fan-out": {[]string{"--fan-out", "reader"}, run("check", "--fan-out", "reader")},
+		"reset in place": {[]string{"--no-table-creation"}, func(w *world, unread string) {
+			w.ok("reset", "--shard", "1", "--to", "at:"+unread, "--yes")
+		}},
+		"reset into new tables": {act: func(w *world, _ string) {
+			file := w.export()
+			w.dynamo("DeleteTable", row{"TableName": rig.ClientsTable})
+			w.dynamo("DeleteTable", row{"TableName": rig.LeasesTable})
+			w.ok("reset", "--to-file", file, "--yes")
+			w.ok("reset", "--to", "oldest", "--yes")
+		}},
 	} {
-		verb := test.args[0]
-		t.Run(verb, func(t *testing.T) {
+		verb, _, _ := strings.Cut(name, " ")
+		t.Run(name, func(t *testing.T) {
 			inWorld(t, 1, func(t *testing.T, w *world) {
 				w.split(0)
 				time.Sleep(25 * time.Hour) // an expired parent is asked after
 				a, b := w.put(1, "a")["a"], w.put(2, "b")["b"]
 				w.oldTable("old", "leaseKey", kclLease(1, a, 0), kclLease(2, b, 0))
 				w.oldTable("harlow", "namespace shard_id", harlowRow(1, a), harlowRow(2, b))
-				if verb == "status" || verb == "reset" {
-					w.consume()
+				if !slices.Contains([]string{"import", "create-tables", "check"}, verb) {
+					crashed := w.Start("crashed")
+					time.Sleep(5 * time.Second)
+					crashed.Kill()
 				}
+				unread := w.put(1, "unread")["unread"]
 				// A write that is repeated is settled by a read.
 				var lost atomic.Bool
 				w.Break(fake.Fault{Break: fake.ReplyReset}, func(c fake.Call) bool {
-					return c.Operation == "UpdateItem" && c.Table == "app-leases" && !lost.Swap(true)
+					return isWrite(c) && c.Operation == "UpdateItem" && c.Table == "app-leases" && !lost.Swap(true)
 				})
-				calls := w.Calls(func(fake.Result) bool { return true })
-				w.ok(test.args...)
+				calls := w.Calls(func(r fake.Result) bool { return r.Caller == operator })
+				test.act(w, unread)
 				assertExact(t, printPolicy(t, append([]string{"--for", verb}, test.flags...)...), calls())
 			})
 		})

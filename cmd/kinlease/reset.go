@@ -1,21 +1,26 @@
 package main
 
 import (
+	"context"
 	"fmt"
+	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kinlease/kinlease/cmd/kinlease/internal/admin"
+	"github.com/kinlease/kinlease/cmd/kinlease/internal/positions"
 )
 
 func (c *cli) reset() *cobra.Command {
 	var (
 		to     admin.When
+		toFile string
 		shards []string
 		yes    bool
 	)
 	cmd := &cobra.Command{
-		Use:   "reset --app NAME --stream NAME --to WHEN",
+		Use:   "reset --app NAME --stream NAME (--to WHEN | --to-file FILE)",
 		Short: "Move an application's position in a stream",
 		Long: `Move an application's position in a stream, back or forward. Without --yes it
 only shows the plan. It refuses while a client is live, and a client that wakes
@@ -24,28 +29,35 @@ later cannot undo it. If it is interrupted, run it again.
 Finished shards are reopened as needed, and read before their children. With
 --shard, descendants that have read past the position are rewound too.
 
-` + whenHelp,
+--to-file restores what export printed, and creates the tables if need be.
+
+` + whenHelp + "\n" + recordHelp,
 		Example: `  kinlease reset --app billing --stream orders --to "2h ago"
-  kinlease reset --app billing --stream orders --to latest --shard 3 --yes`,
+  kinlease reset --app billing --stream orders --to at:$SEQUENCE --shard 3 --yes
+  kinlease reset --app billing --stream orders --to-file before.json --yes`,
 	}
 	flags := cmd.Flags()
 	flags.Var(&to, "to", "the new position")
+	flags.StringVar(&toFile, "to-file", "", "the `FILE` that export printed; - for stdin")
 	flags.StringSliceVar(&shards, "shard", nil, "only these shards, by `ID` or number")
 	flags.BoolVar(&yes, "yes", false, "apply the plan")
 
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if to.String() == "" {
-			return usage("--to is required")
-		}
-		if flags.Changed("shard") && len(shards) == 0 { // an unset variable must not mean every shard
-			return usage("--shard is empty: name a shard, or leave the flag out")
-		}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		ctx := cmd.Context()
-		app, _, err := c.openApp(ctx)
-		if err != nil {
+		switch {
+		case toFile != "" && (flags.Changed("to") || flags.Changed("shard")):
+			return usage("--to-file restores every shard of a stream, so it goes with neither --to nor --shard")
+		case toFile != "":
+			return c.restore(ctx, toFile, yes)
+		case to.String() == "":
+			return usage("--to is required, or --to-file")
+		case flags.Changed("shard") && len(shards) == 0: // an unset variable must not mean every shard
+			return errNoShard
+		}
+		if shards, err = chooseShards(shards, &to); err != nil {
 			return err
 		}
-		stream, err := c.openStream(ctx)
+		app, stream, err := c.openWithStream(ctx)
 		if err != nil {
 			return err
 		}
@@ -55,4 +67,39 @@ Finished shards are reopened as needed, and read before their children. With
 		})
 	}
 	return cmd
+}
+
+func (c *cli) restore(ctx context.Context, path string, yes bool) error {
+	if _, _, err := c.tables(); err != nil {
+		return err
+	}
+	file, err := c.readPositions(path)
+	if err != nil {
+		return fmt.Errorf("--to-file %q: %w", path, err)
+	}
+	if len(c.streams) == 0 {
+		if c.streams = []string{file.Streams[0].ARN}; len(file.Streams) > 1 {
+			return usage("the file has the streams %s: restore each in turn, with --stream", strings.Join(file.StreamNames(), ", "))
+		}
+	}
+	app, stream, err := c.openWithStream(ctx)
+	if err != nil {
+		return err
+	}
+	return c.carryOut(ctx, change{
+		app: app, yes: yes, title: fmt.Sprintf("Reset application %s on stream %s to the positions in %s", app.Name, stream.Name, path),
+		plan: func() (*admin.Plan, error) { return app.PlanRestore(ctx, stream, path, file) },
+	})
+}
+
+func (c *cli) readPositions(path string) (positions.File, error) {
+	if path == "-" {
+		return positions.Read(c.stdin)
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return positions.File{}, err
+	}
+	defer f.Close() //nolint:errcheck // it is only read
+	return positions.Read(f)
 }

@@ -316,3 +316,42 @@ func TestResetRepeatsADescendantWhoseCheckpointHasNoTime(t *testing.T) {
 		assertDelivered(t, w.consume(), "b1 b2")
 	})
 }
+
+func TestResetToARecord(t *testing.T) {
+	inWorld(t, 2, func(t *testing.T, w *world) {
+		at := w.put(0, "a1", "a2+a3+a4")
+		for _, data := range []string{"a5", "a6", "a7"} { // in one millisecond
+			var err error
+			at[data], err = w.Kinesis.PutToShard(rig.Stream, shard(0), kinesis.Record{Key: "key", Data: []byte(data)})
+			require.NoError(t, err)
+		}
+		other := w.put(1, "b1")["b1"]
+		w.split(0)
+		w.put(2, "c1")
+		w.consume()
+		for to, want := range map[string]string{
+			"at:" + at["a1"]: "a1 a2 a3 a4 a5 a6 a7 c1", "at:" + at["a2+a3+a4"]: "a2 a3 a4 a5 a6 a7 c1", "at:" + at["a6"]: "a6 a7 c1",
+			"at:" + at["a2+a3+a4"] + "/2": "a4 a5 a6 a7 c1", "after:" + at["a2+a3+a4"]: "a3 a4 a5 a6 a7 c1",
+			"after:" + at["a2+a3+a4"] + "/2": "a5 a6 a7 c1", "after:" + at["a6"]: "a7 c1", "after:" + at["a7"]: "",
+		} {
+			assertFits(t, w.ok("reset", "--shard", "0", "--to", to, "--yes"))
+			assert.Equal(t, want, strings.Join(w.consume(), " "), to)
+		}
+		assert.Contains(t, w.ok("reset", "--shard", "0", "--to", "after:"+at["a2+a3+a4"]), "after:"+at["a2+a3+a4"]+"/2")
+		w.refused("from another shard", "reset", "--shard", "0", "--to", "after:"+other, "--yes")
+		w.refused("from another shard", "reset", "--shard", "1", "--to", "at:"+at["a1"], "--yes")
+		w.refused("is mistyped", "reset", "--shard", "0", "--to", "at:"+strings.TrimSuffix(at["a1"], "0")+"1", "--yes")
+	})
+}
+
+func TestResetToARecordWithoutATime(t *testing.T) {
+	inWorld(t, 1, func(t *testing.T, w *world) {
+		w.consume()
+		w.put(0, "a1")
+		undated, err := w.Kinesis.PutToShard(rig.Stream, shard(0), kinesis.Record{Key: "key", Data: []byte("a2"), Undated: true})
+		require.NoError(t, err)
+		w.put(0, "a3")
+		assert.Contains(t, w.ok("reset", "--shard", "0", "--to", "at:"+undated, "--yes"), "skip ahead")
+		assertDelivered(t, w.consume(), "a2 a3")
+	})
+}

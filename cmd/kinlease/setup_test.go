@@ -61,6 +61,11 @@ func (w *world) runUntil(ctx context.Context, args ...string) result {
 	return execute(ctx, w.Config(operator), append(args, "--app", rig.App, "--stream", rig.Stream)...)
 }
 
+// runOnAll runs a verb on the rig's application, and names no stream.
+func (w *world) runOnAll(args ...string) result {
+	return execute(w.T.Context(), w.Config(operator), append(args, "--app", rig.App)...)
+}
+
 func (w *world) ok(args ...string) string {
 	w.T.Helper()
 	res := w.run(args...)
@@ -164,6 +169,24 @@ func assertDelivered(t *testing.T, got []string, groups ...string) {
 		assert.Equal(t, want, ofGroup)
 	}
 	assert.Len(t, got, len(named), "delivered: %v", got)
+}
+
+// unwrapped joins the lines of a paragraph.
+func unwrapped(text string) string { return strings.Join(strings.Fields(text), " ") }
+
+// failBad fails the records that have "bad" in their data.
+func failBad(_ context.Context, record *kinlease.Record) error {
+	if strings.Contains(string(record.Data), "bad") {
+		return rig.ErrBoom
+	}
+	return nil
+}
+
+// stopOnBad runs a Consumer until failBad ends it.
+func (w *world) stopOnBad(options ...kinlease.Option) {
+	w.T.Helper()
+	w.consumers++
+	require.ErrorIs(w.T, w.New(fmt.Sprint("consumer-", w.consumers), options...).Go(failBad).Wait(time.Minute), rig.ErrBoom)
 }
 
 func assertFits(t *testing.T, text string) {

@@ -3,8 +3,10 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -13,11 +15,13 @@ import (
 	"github.com/kinlease/kinlease/internal/retry"
 )
 
+var errTrouble = errors.New("there is trouble")
+
 func (c *cli) status() *cobra.Command {
 	var (
-		inspector     admin.Inspector
-		asJSON, watch bool
-		interval      time.Duration
+		inspector                      = admin.Inspector{MaxLag: time.Minute, Wait: 15 * time.Second}
+		interval                       = 5 * time.Second
+		asJSON, watch, check, troubled bool
 	)
 	cmd := &cobra.Command{
 		Use:   "status --app NAME",
@@ -27,21 +31,25 @@ nothing. Without --stream it shows every stream that the application has read.
 
 CHECKPOINT is the age of the last record whose checkpoint is stored. LAG is the
 age of the record after it, so an idle shard has none. Finding that record takes
-one to four GetRecords calls from each shard's read quota; --no-lag makes none.`,
+one to four GetRecords calls from each shard's read quota; --no-lag makes none.
+
+With --check it exits with 3 if there is trouble. In --json, each of "problems"
+has a stable code.`,
 		Example: `  kinlease status --app billing
-  kinlease status --app billing --stream orders --json | jq .trouble`,
+  kinlease status --app billing --stream orders --json --check | jq .problems`,
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&asJSON, "json", false, "print JSON; with --watch, one line each time")
 	flags.BoolVar(&watch, "watch", false, "repeat until interrupted")
-	flags.DurationVar(&interval, "interval", 5*time.Second, "the pause between two of --watch")
+	flags.BoolVar(&check, "check", false, "exit with 3 if there is trouble")
+	flags.Var((*span)(&interval), "interval", "the pause between two of --watch")
 	flags.BoolVar(&inspector.SkipLag, "no-lag", false, "do not read from the shards")
-	flags.DurationVar(&inspector.MaxLag, "max-lag", time.Minute, "more lag than this is trouble")
-	flags.DurationVar(&inspector.Wait, "wait", 15*time.Second, "the longest wait for beats or lag")
+	flags.Var((*span)(&inspector.MaxLag), "max-lag", "more lag than this is trouble")
+	flags.Var((*span)(&inspector.Wait), "wait", "the longest wait for beats or lag")
 
 	show := func(ctx context.Context) (inspectErr, writeErr error) {
 		status, err := inspector.Inspect(ctx)
-		switch {
+		switch troubled = status != nil && len(status.Problems) > 0; {
 		case status == nil || ctx.Err() != nil:
 			return cmp.Or(ctx.Err(), err), nil
 		case asJSON && watch:
@@ -62,14 +70,20 @@ one to four GetRecords calls from each shard's read quota; --no-lag makes none.`
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if interval < time.Second || inspector.Wait < time.Second {
 			return usage("--interval and --wait must be at least 1s")
+		} else if check && watch {
+			return usage("--check gives one exit code, so it does not go with --watch")
 		}
+		// A crashed client must not pass for one that is slow to beat.
+		inspector.DemandBeats, inspector.AwaitBeats = check, check && !flags.Changed("wait")
 		ctx := cmd.Context()
 		if err := c.prepareInspector(ctx, &inspector); err != nil {
 			return err
 		}
 		for first := true; ; first = false {
 			inspectErr, writeErr := show(ctx)
-			if !watch || writeErr != nil {
+			if check && troubled {
+				return cmp.Or(writeErr, inspectErr, errTrouble)
+			} else if !watch || writeErr != nil {
 				return cmp.Or(writeErr, inspectErr)
 			}
 			if first && inspectErr != nil {
@@ -91,10 +105,12 @@ func (c *cli) prepareInspector(ctx context.Context, in *admin.Inspector) (err er
 	}
 	streams := c.streams
 	if len(streams) == 0 {
-		if streams, err = in.App.Store.StreamARNs(ctx); err != nil {
+		stored, err := in.App.Streams(ctx)
+		if err != nil {
 			return err
-		} else if len(streams) == 0 {
-			return fmt.Errorf("application %q has never run with these tables: check --app and the table flags", c.app)
+		}
+		for _, stream := range stored {
+			streams = append(streams, stream.ARN)
 		}
 	}
 	in.Streams, err = c.openStreams(ctx, streams)
@@ -141,7 +157,15 @@ func (s *screen) status(status *admin.Status) {
 		}
 		s.table(rows)
 	}
-	if s.list("! ", status.Trouble); len(status.Trouble) == 0 {
-		s.list("", []string{"No trouble found."})
+	if s.WriteString("\n"); len(status.Problems) == 0 {
+		s.paragraph("", "No trouble found.")
+	}
+	for _, problem := range status.Problems {
+		s.paragraph("! ", strings.TrimSuffix(problem.Text, problem.Quoted))
+		for _, line := range []string{problem.Quoted, problem.Command} {
+			if line != "" {
+				s.WriteString("  " + printable(line) + "\n") // not wrapped, so that it can be copied or searched for
+			}
+		}
 	}
 }

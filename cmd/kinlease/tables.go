@@ -6,10 +6,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kinlease/kinlease/cmd/kinlease/internal/typed"
 	"github.com/kinlease/kinlease/internal/dynamo"
 )
 
-// Each template takes a resource name, the table's name and its two keys.
+// Each template takes a resource name, the table's name, its two keys and its tags.
 const (
 	terraformTable = `resource "aws_dynamodb_table" "kinlease_%[1]s" {
   name         = %[2]q
@@ -26,7 +27,7 @@ const (
     name = %[4]q
     type = "S"
   }
-}
+%[5]s}
 `
 	cloudFormationTable = `  Kinlease%[1]s:
     Type: AWS::DynamoDB::Table
@@ -41,35 +42,41 @@ const (
       KeySchema:
         - {AttributeName: %[3]s, KeyType: HASH}
         - {AttributeName: %[4]s, KeyType: RANGE}
-`
+%[5]s`
 )
 
 func (c *cli) createTables() *cobra.Command {
 	var format string
+	var tagFlags []string
 	cmd := &cobra.Command{
 		Use:   "create-tables --app NAME",
 		Short: "Create the two tables, or print their definitions",
 		Long: `Create an application's two DynamoDB tables, billed on demand, and wait until
-they are usable. Tables that exist are only checked. With --print it makes no
-call, and prints their definitions instead.`,
-		Example: `  kinlease create-tables --app billing
+they are usable. Tables that exist are only checked, and given any --tag. With
+--print it makes no call, and prints their definitions instead.`,
+		Example: `  kinlease create-tables --app billing --tag team=payments --tag env=prod
   kinlease create-tables --app billing --print terraform > kinlease.tf`,
 	}
 	cmd.Flags().StringVar(&format, "print", "", "the `FORMAT`: terraform or cloudformation")
+	cmd.Flags().StringSliceVar(&tagFlags, "tag", nil, "a tag for both tables, as `KEY=VALUE`")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		clients, leases, err := c.tables()
 		if err != nil {
 			return err
 		}
+		tags, err := parseTags(tagFlags)
+		if err != nil {
+			return err
+		}
 		if cmd.Flags().Changed("print") {
-			return c.printTables(format, bareTable(clients), bareTable(leases))
+			return c.printTables(typed.Word(format), bareTable(clients), bareTable(leases), tags)
 		}
 		app, _, err := c.openApp(cmd.Context())
 		if err != nil {
 			return err
 		}
-		if err := app.CreateTables(cmd.Context()); err != nil {
+		if err := app.CreateTables(cmd.Context(), tags); err != nil {
 			return err
 		}
 		_, err = fmt.Fprintf(c.stdout, "Tables %s and %s are ready.\n", clients, leases)
@@ -78,21 +85,21 @@ call, and prints their definitions instead.`,
 	return cmd
 }
 
-func (c *cli) printTables(format, clients, leases string) error {
+func (c *cli) printTables(format, clients, leases string, tags map[string]string) error {
 	var parts []string
-	define := func(template, clientsResource, leasesResource string) {
-		parts = append(parts, fmt.Sprintf(template, clientsResource, clients, dynamo.PartitionKey, dynamo.SortKey))
+	define := func(template, clientsResource, leasesResource, tagLines string) {
+		parts = append(parts, fmt.Sprintf(template, clientsResource, clients, dynamo.PartitionKey, dynamo.SortKey, tagLines))
 		if leases != clients {
-			parts = append(parts, fmt.Sprintf(template, leasesResource, leases, dynamo.PartitionKey, dynamo.SortKey))
+			parts = append(parts, fmt.Sprintf(template, leasesResource, leases, dynamo.PartitionKey, dynamo.SortKey, tagLines))
 		}
 	}
 	header := ""
 	switch format {
 	case "terraform":
-		define(terraformTable, "clients", "leases")
+		define(terraformTable, "clients", "leases", terraformTags(tags))
 	case "cloudformation":
 		header = "AWSTemplateFormatVersion: \"2010-09-09\"\nResources:\n"
-		define(cloudFormationTable, "Clients", "Leases")
+		define(cloudFormationTable, "Clients", "Leases", cloudFormationTags(tags))
 	default:
 		return usage("--print must be terraform or cloudformation, not %q", format)
 	}

@@ -2,7 +2,9 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
+	"compress/gzip"
 	"errors"
 	"fmt"
 	"io"
@@ -19,9 +21,9 @@ var errLimit = errors.New("enough records were printed")
 
 func (c *cli) tail() *cobra.Command {
 	var (
-		tail   admin.Tail
-		asJSON bool
-		limit  uint
+		tail               admin.Tail
+		asJSON, decompress bool
+		limit              uint
 	)
 	cmd := &cobra.Command{
 		Use:   "tail --stream NAME",
@@ -33,9 +35,13 @@ Control characters are escaped; --json has the exact bytes.
 It uses no tables. It shares each shard's read quota with your applications: one
 call a second at the tip, and up to all of it while it catches up.
 
-` + whenHelp,
+--decompress unpacks records that are gzip, as those of CloudWatch Logs are.
+One that is damaged or holds over 32 MiB is printed as it is, with a warning.
+
+` + whenHelp + "\n" + recordHelp,
 		Example: `  kinlease tail --stream orders
-  kinlease tail --stream orders --from "10m ago" --no-follow --json`,
+  kinlease tail --stream orders --from "10m ago" --no-follow --json
+  kinlease tail --stream orders --shard 3 --from at:$SEQUENCE -n 1 --decompress`,
 	}
 	_ = tail.From.Set("latest")
 	flags := cmd.Flags()
@@ -44,8 +50,12 @@ call a second at the tip, and up to all of it while it catches up.
 	flags.BoolVar(&tail.NoFollow, "no-follow", false, "stop at the present instead of waiting for more")
 	flags.UintVarP(&limit, "limit", "n", 0, "stop after `N` records")
 	flags.BoolVar(&asJSON, "json", false, "print JSON lines")
+	flags.BoolVar(&decompress, "decompress", false, "unpack gzip, up to 32 MiB a record")
 
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if tail.Shards, err = chooseShards(tail.Shards, &tail.From); err != nil {
+			return err
+		}
 		ctx := cmd.Context()
 		stream, err := c.openStream(ctx)
 		if err != nil {
@@ -57,7 +67,13 @@ call a second at the tip, and up to all of it while it catches up.
 		}
 		tail.Visit = func(shardID string, page *source.Page) (err error) {
 			for item := range page.Records {
-				err = write(out, shardID, item)
+				shown := *item
+				if decompress {
+					if shown.Data, err = gunzip(item.Data); err != nil {
+						c.tell(fmt.Sprintf("kinlease: record %s of %s is printed as it is: %v", item.Checkpoint, shardID, err))
+					}
+				}
+				err = write(out, shardID, &shown)
 				if printed++; printed == limit {
 					err = cmp.Or(err, errLimit)
 				}
@@ -73,6 +89,28 @@ call a second at the tip, and up to all of it while it catches up.
 		return nil
 	}
 	return cmd
+}
+
+// maxUnpacked bounds what one record can make the command hold.
+const maxUnpacked = 32 << 20
+
+// gunzip returns data itself if that is not gzip, and with every error.
+func gunzip(data []byte) ([]byte, error) {
+	if !bytes.HasPrefix(data, []byte("\x1f\x8b")) {
+		return data, nil
+	}
+	var unpacked []byte
+	r, err := gzip.NewReader(bytes.NewReader(data))
+	if err == nil {
+		unpacked, err = io.ReadAll(io.LimitReader(r, maxUnpacked+1))
+	}
+	switch {
+	case err != nil:
+		return data, fmt.Errorf("it begins as gzip does, but is damaged (%w)", err)
+	case len(unpacked) > maxUnpacked:
+		return data, fmt.Errorf("it holds over %d MiB; to unpack it yourself, take data_base64 from --json", maxUnpacked>>20)
+	}
+	return unpacked, nil
 }
 
 func writeRecordText(w io.Writer, shardID string, item *source.Record) error {

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"bytes"
+	"compress/gzip"
 	"context"
 	"errors"
 	"strings"
@@ -103,5 +105,54 @@ func TestOutputThatFailsEndsTheCommand(t *testing.T) {
 			assert.Contains(t, stderr.String(), "no space left")
 		}
 		assert.Equal(t, before, w.DB.Dump())
+	})
+}
+
+func TestTailReadsFromARecord(t *testing.T) {
+	inWorld(t, 2, func(t *testing.T, w *world) {
+		at := w.put(0, "a1", "a2+a3+a4", "a5")
+		for from, want := range map[string]string{
+			"at:" + at["a1"]: "a1 a2 a3 a4 a5", "after:" + at["a1"]: "a2 a3 a4 a5", "after:" + at["a5"]: "",
+			"at:" + at["a2+a3+a4"] + "/1": "a3 a4 a5", "after:" + at["a2+a3+a4"]: "a3 a4 a5", " AFTER: " + at["a2+a3+a4"] + "/2": "a5",
+		} {
+			assert.Equal(t, want, strings.Join(tailed(w.ok("tail", "--shard", " ShardId-0 ", "--from", from, "--no-follow")), " "), from)
+		}
+		w.refused("is not in "+shard(1), "tail", "--shard", "1", "--from", "at:"+at["a1"])
+		w.refused("is not in "+shard(0), "tail", "--shard", "0", "--from", "after:"+w.put(1, "b1")["b1"])
+		w.refused("the last index in that Kinesis record is 2", "tail", "--shard", "0", "--from", "at:"+at["a2+a3+a4"]+"/3")
+	})
+}
+
+func TestTailDecompresses(t *testing.T) {
+	compress := func(data []byte) []byte {
+		var packed bytes.Buffer
+		gz, _ := gzip.NewWriterLevel(&packed, gzip.BestSpeed)
+		_, err := gz.Write(data)
+		require.NoError(t, errors.Join(err, gz.Close()))
+		return packed.Bytes()
+	}
+	logs, huge := compress([]byte("{\"logEvents\":\"\x1b\"}")), compress(make([]byte, maxUnpacked+1))
+	inWorld(t, 1, func(t *testing.T, w *world) {
+		for _, data := range [][]byte{logs, logs[:len(logs)-3], huge, []byte("plain")} {
+			_, _, err := w.Kinesis.Put(rig.Stream, "key", data)
+			require.NoError(t, err)
+		}
+		time.Sleep(2 * time.Second)
+		assert.Equal(t, []string{`{"logEvents":"\x1b"}`}, tailed(w.ok("tail", "--from", "oldest", "-n", "1", "--decompress")))
+		assert.Contains(t, w.ok("tail", "--from", "oldest", "-n", "1", "--json"), "data_base64")
+
+		res := w.run("tail", "--from", "oldest", "--no-follow", "--decompress", "--json")
+		assert.Zero(t, res.code)
+		var printed [][]byte
+		for line := range strings.Lines(res.stdout) {
+			record := decode[struct {
+				Data   string
+				Binary []byte `json:"data_base64"`
+			}](t, line)
+			printed = append(printed, append(record.Binary, record.Data...))
+		}
+		assert.Equal(t, [][]byte{[]byte("{\"logEvents\":\"\x1b\"}"), logs[:len(logs)-3], huge, []byte("plain")}, printed)
+		assert.Contains(t, res.stderr, "is damaged")
+		assert.Contains(t, res.stderr, "over 32 MiB")
 	})
 }

@@ -2,6 +2,7 @@ package dynamo
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/model"
@@ -11,7 +12,7 @@ import (
 
 const changePrefix = "change#"
 
-// Change is a reset or an import that has begun and not ended. Clients ignore it.
+// Change is a reset, an import or a forget that has begun and not ended. Clients ignore it.
 type Change struct {
 	// Command is the verb and flags that would complete it.
 	Command string
@@ -40,17 +41,40 @@ func (s *Store) EndChange(ctx context.Context, stream string) error {
 	return s.clients.delete(ctx, changePrefix+stream, &expression{})
 }
 
-// StreamARNs lists the streams that the application has read, by name.
-func (s *Store) StreamARNs(ctx context.Context) ([]string, error) {
+// ChangedStreams names the streams that have an unfinished change.
+func (s *Store) ChangedStreams(ctx context.Context) ([]string, error) {
+	rows, err := s.clients.query(ctx, changePrefix)
+	var names []string
+	for _, row := range rows {
+		names = append(names, strings.TrimPrefix(s.clients.fields(row).text(SortKey), changePrefix))
+	}
+	return names, err
+}
+
+// Streams lists the streams that the application has read, by name.
+func (s *Store) Streams(ctx context.Context) ([]model.Stream, error) {
 	rows, err := s.clients.query(ctx, streamPrefix)
-	var arns []string
+	var streams []model.Stream
 	for _, row := range rows {
 		f := s.clients.fields(row)
-		if arns = append(arns, decodeStream(f).ARN); *f.err != nil {
+		if streams = append(streams, decodeStream(f)); *f.err != nil {
 			return nil, *f.err
 		}
 	}
-	return arns, err
+	return streams, err
+}
+
+// DeleteStream removes a stream's row, and so its start position.
+func (s *Store) DeleteStream(ctx context.Context, name string) error {
+	return s.clients.delete(ctx, streamPrefix+name, &expression{})
+}
+
+// DeleteLeadership removes the plan and the leader row.
+func (s *Store) DeleteLeadership(ctx context.Context) error {
+	if err := s.clients.delete(ctx, planID, &expression{}); err != nil {
+		return err
+	}
+	return s.clients.delete(ctx, leaderID, &expression{})
 }
 
 // SetStart replaces the start position in a stream's row.
@@ -62,18 +86,17 @@ func (s *Store) SetStart(ctx context.Context, stream model.Stream) error {
 	return err
 }
 
-// Reposition gives a lease the start and progress of next, and frees it. It
-// raises the epoch, so that no earlier owner can write again. It returns
-// ErrFenced if the epoch is no longer that of next or, unless overwrite is set,
-// if the lease has progress.
-func (s *Store) Reposition(ctx context.Context, next model.Lease, overwrite bool) error {
+// Reposition gives a lease the start, progress and epoch of next, and frees it. That
+// epoch must be higher, so that no earlier owner can write again. It returns ErrFenced if
+// the epoch is no longer the one seen or, unless overwrite is set, if the lease has progress.
+func (s *Store) Reposition(ctx context.Context, seenEpoch int64, next model.Lease, overwrite bool) error {
 	var e expression
 	e.stamp("lease")
-	e.set("epoch", number(next.Epoch+1))
+	e.set("epoch", number(next.Epoch))
 	e.remove("owner", "writes")
 	e.setIf(next.HasStart, "start", start(next.Start))
 	e.setProgress(next)
-	e.requireCounter("epoch", next.Epoch)
+	e.requireCounter("epoch", seenEpoch)
 	if !overwrite {
 		e.requireAbsent("sequence")
 		e.requireAbsent("finished")
@@ -83,13 +106,32 @@ func (s *Store) Reposition(ctx context.Context, next model.Lease, overwrite bool
 		return err
 	}
 	now, err := s.Lease(ctx, next.LeaseKey)
-	if err == nil && (now.Epoch != next.Epoch+1 || now.Owner != "" || now.ReleasedEpoch == now.Epoch || !samePlace(now, next)) {
+	if err == nil && (now.Epoch != next.Epoch || now.Owner != "" || now.ReleasedEpoch == now.Epoch || !SamePlace(now, next)) {
 		return model.ErrFenced
 	}
 	return err
 }
 
-func samePlace(l, other model.Lease) bool {
-	return l.HasStart == other.HasStart && l.Start.Equal(other.Start) && l.Finished == other.Finished &&
-		l.Checkpoint.Sequence == other.Checkpoint.Sequence && l.Checkpoint.Sub == other.Checkpoint.Sub
+// SamePlace reports whether two leases of a shard store the same position.
+func SamePlace(l, other model.Lease) bool {
+	return l.HasStart == other.HasStart && (!l.HasStart || l.Start.Equal(other.Start)) && l.Finished == other.Finished &&
+		l.Checkpoint.Compare(other.Checkpoint) == 0 && l.Checkpoint.Partial == other.Checkpoint.Partial
+}
+
+// Skip moves a lease's checkpoint forward and drops its failure, or returns ErrFenced if
+// anyone has written the lease since it was seen. It raises the epoch, so that an owner cannot
+// store its older checkpoint, and keeps that owner, which may still be delivering.
+func (s *Store) Skip(ctx context.Context, seen model.Lease, to model.Checkpoint) error {
+	var e expression
+	e.stamp("lease")
+	e.set("epoch", number(seen.Epoch+1))
+	e.setProgress(model.Lease{Progress: model.Progress{Checkpoint: to, ReadUntil: seen.ReadUntil, Load: seen.Load}})
+	e.requireCounter("epoch", seen.Epoch)
+	// A claim stores 0, and a reposition nothing.
+	e.conditions = append(e.conditions, "(attribute_not_exists("+e.name("writes")+") OR "+e.compare("writes", "=", number(seen.Writes))+")")
+	_, err := s.leases.update(ctx, leaseID(seen.LeaseKey), &e)
+	if refused(err) {
+		return model.ErrFenced
+	}
+	return err
 }

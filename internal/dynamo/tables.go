@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -22,25 +24,42 @@ const slowTable = 2 * time.Minute
 // EnsureTables waits until both tables are usable, creating missing ones if
 // asked to. Any number of clients may do so at once.
 func (s *Store) EnsureTables(ctx context.Context, create bool) error {
+	return s.ensureTables(ctx, create, nil)
+}
+
+// CreateTables is EnsureTables that also gives both tables the tags, whether or not it creates them.
+func (s *Store) CreateTables(ctx context.Context, tags map[string]string) error {
+	var list []types.Tag
+	for _, key := range slices.Sorted(maps.Keys(tags)) {
+		list = append(list, types.Tag{Key: new(key), Value: new(tags[key])})
+	}
+	return s.ensureTables(ctx, true, list)
+}
+
+func (s *Store) ensureTables(ctx context.Context, create bool, tags []types.Tag) error {
 	var clientsErr, leasesErr error
 	var both sync.WaitGroup
-	both.Go(func() { clientsErr = s.clients.ensure(ctx, create) })
-	both.Go(func() { leasesErr = s.leases.ensure(ctx, create) })
+	both.Go(func() { clientsErr = s.clients.ensure(ctx, create, tags) })
+	both.Go(func() { leasesErr = s.leases.ensure(ctx, create, tags) })
 	both.Wait()
 	return errors.Join(clientsErr, leasesErr)
 }
 
-func (t table) ensure(ctx context.Context, create bool) error {
+func (t table) ensure(ctx context.Context, create bool, tags []types.Tag) error {
 	backoff := retry.Backoff{Min: 20 * time.Millisecond, Max: 250 * time.Millisecond}
 	for began := time.Now(); ; {
 		out, err := call(ctx, t, "DescribeTable", &dynamodb.DescribeTableInput{TableName: &t.name}, t.db.DescribeTable)
 		switch {
 		case err == nil && out.Table != nil:
-			if usable, err := t.check(out.Table); usable || err != nil {
+			if usable, err := t.check(out.Table); err != nil {
 				return err
+			} else if usable {
+				return t.tag(ctx, out.Table.TableArn, tags)
 			}
 		case awscall.KindOf(err) == awscall.Missing && create:
-			if err := t.create(ctx); err != nil && awscall.KindOf(err) != awscall.InUse {
+			if err := t.create(ctx, keyAttributes(), tags); err == nil {
+				tags = nil
+			} else if awscall.KindOf(err) != awscall.InUse {
 				return err
 			}
 		case awscall.KindOf(err) == awscall.Missing:
@@ -57,16 +76,27 @@ func (t table) ensure(ctx context.Context, create bool) error {
 	}
 }
 
-func (t table) create(ctx context.Context) error {
+func (t table) tag(ctx context.Context, arn *string, tags []types.Tag) error {
+	if len(tags) == 0 {
+		return nil
+	}
+	t.http = t.db.Options().HTTPClient // the reply has no body
+	_, err := call(ctx, t, "TagResource", &dynamodb.TagResourceInput{ResourceArn: arn, Tags: tags}, t.db.TagResource)
+	return err
+}
+
+func keyAttributes() []types.AttributeDefinition {
+	return []types.AttributeDefinition{
+		{AttributeName: aws.String(PartitionKey), AttributeType: types.ScalarAttributeTypeS},
+		{AttributeName: aws.String(SortKey), AttributeType: types.ScalarAttributeTypeS},
+	}
+}
+
+func (t table) create(ctx context.Context, attributes []types.AttributeDefinition, tags []types.Tag) error {
 	t = t.once()
 	t.effort.Timeout = max(t.effort.Timeout, 3*time.Second) // it is slower than any call on rows
 	_, err := call(ctx, t, "CreateTable", &dynamodb.CreateTableInput{
-		TableName:   &t.name,
-		BillingMode: types.BillingModePayPerRequest,
-		AttributeDefinitions: []types.AttributeDefinition{
-			{AttributeName: aws.String(PartitionKey), AttributeType: types.ScalarAttributeTypeS},
-			{AttributeName: aws.String(SortKey), AttributeType: types.ScalarAttributeTypeS},
-		},
+		TableName: &t.name, BillingMode: types.BillingModePayPerRequest, AttributeDefinitions: attributes, Tags: tags,
 		KeySchema: []types.KeySchemaElement{
 			{AttributeName: aws.String(PartitionKey), KeyType: types.KeyTypeHash},
 			{AttributeName: aws.String(SortKey), KeyType: types.KeyTypeRange},

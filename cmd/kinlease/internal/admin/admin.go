@@ -12,6 +12,7 @@ import (
 	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/dynamo"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/remedy"
 	"github.com/kinlease/kinlease/internal/retry"
 )
 
@@ -19,6 +20,9 @@ import (
 type App struct {
 	Name  string
 	Store *dynamo.Store
+	// Remedy spells out commands for this application. With AWSFlags appended, they reach the same account.
+	Remedy   remedy.App
+	AWSFlags string
 	// Progress is told of each wait.
 	Progress func(string)
 }
@@ -29,6 +33,7 @@ type rows struct {
 	stream model.Stream
 	leases map[string]model.Lease // by shard, for every listed one and any other with a row
 	change dynamo.Change
+	held   map[string]int // leases in every stream, by owner
 }
 
 func (a *App) read(ctx context.Context, s *Stream) (rows, error) {
@@ -42,8 +47,9 @@ func (a *App) read(ctx context.Context, s *Stream) (rows, error) {
 		if err != nil {
 			return err
 		}
+		r.held = map[string]int{}
 		for key, lease := range leases {
-			if key.StreamID == id {
+			if r.held[lease.Owner]++; key.StreamID == id {
 				r.leases[key.ShardID] = lease
 			}
 		}
@@ -53,7 +59,7 @@ func (a *App) read(ctx context.Context, s *Stream) (rows, error) {
 		return err
 	})
 	if r.stream.ARN != "" && r.stream.ARN != s.identity.ARN {
-		return r, fmt.Errorf("application %q reads %s, not %s: give that ARN as --stream", a.Name, r.stream.ARN, s.identity.ARN)
+		return r, a.otherStream(r.stream.ARN, s.identity.ARN)
 	}
 	if r.stream.ID() != id {
 		r.stream.Start = time.Time{} // a recreated stream is read from its oldest record
@@ -61,12 +67,29 @@ func (a *App) read(ctx context.Context, s *Stream) (rows, error) {
 	return r, err
 }
 
-// start is where a shard without a checkpoint begins.
-func (r rows) start(lease model.Lease) time.Time {
-	if lease.HasStart {
-		return lease.Start
+// lease returns a shard's, with Start set to where it begins without a checkpoint.
+func (r rows) lease(shardID string) model.Lease {
+	lease := r.leases[shardID]
+	lease.Start = lease.StartIn(r.stream)
+	return lease
+}
+
+func (a *App) otherStream(stored, given string) error {
+	return fmt.Errorf("application %q reads %s, not %s: give that ARN as --stream", a.Name, stored, given)
+}
+
+func (a *App) neverRead(stream string) error {
+	return fmt.Errorf("application %q has never read stream %q: check the names; "+
+		"a new application begins at its WithStartPosition", a.Name, stream)
+}
+
+// Streams lists the streams that the application has read. It fails if there is none.
+func (a *App) Streams(ctx context.Context) (streams []model.Stream, err error) {
+	err = patiently(ctx, func() error { streams, err = a.Store.Streams(ctx); return err })
+	if err == nil && len(streams) == 0 {
+		err = fmt.Errorf("application %q has never run with these tables: check --app and the table flags", a.Name)
 	}
-	return r.stream.Start
+	return streams, err
 }
 
 func missing(err error) bool { return awscall.KindOf(err) == awscall.Missing }

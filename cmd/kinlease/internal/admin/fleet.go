@@ -27,6 +27,8 @@ type fleetWatch struct {
 	app      *App
 	observer liveness.Observer
 	first    map[string]int64 // beats at the first reading
+	// only, if set, chooses the clients to watch.
+	only func(model.Client) bool
 
 	leader  model.Leader
 	clients []model.Client
@@ -52,6 +54,9 @@ func (w *fleetWatch) read(ctx context.Context) error {
 		return err
 	}
 	w.observer.Read(sent, time.Now())
+	if w.only != nil {
+		w.clients = slices.DeleteFunc(w.clients, func(c model.Client) bool { return !w.only(c) })
+	}
 	if w.first == nil {
 		w.first = map[string]int64{}
 		for _, c := range w.clients {
@@ -109,6 +114,23 @@ func (a *App) AwaitSilence(ctx context.Context) ([]model.Client, error) {
 		return nil, a.stillLive(w.clients[i].Name)
 	}
 	return w.clients, nil
+}
+
+// evict removes the rows of silent clients. If one has beaten after all, it returns live's error.
+func (a *App) evict(ctx context.Context, silent []model.Client, live func(name string) error) error {
+	for _, client := range silent {
+		err := patiently(ctx, func() error {
+			gone, err := a.Store.Evict(ctx, client)
+			if err == nil && !gone {
+				return live(client.Name)
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (a *App) stillLive(client string) error {

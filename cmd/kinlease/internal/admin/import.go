@@ -9,70 +9,48 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/cmd/kinlease/internal/importer"
-	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/retry"
-	"github.com/kinlease/kinlease/internal/source"
 )
 
-// PlanImport plans to take over an old application's positions. start is for
-// shards that have none, and may be zero if there is no such shard.
-func (a *App) PlanImport(ctx context.Context, s *Stream, old *importer.Source, start *When) (*Plan, error) {
+// Import says what PlanImport takes over.
+type Import struct {
+	Old importer.Source
+	// Start is for shards that have no old position. It may be zero if there is no such shard.
+	Start When
+	// Overwrite replaces positions that kinlease has. AcceptGaps keeps them although they leave records unread.
+	Overwrite, AcceptGaps bool
+}
+
+const overwriteFlag = " --overwrite"
+
+// PlanImport plans to take over an old application's positions.
+func (a *App) PlanImport(ctx context.Context, s *Stream, in *Import) (*Plan, error) {
 	p, err := a.newPlan(ctx, s, true)
 	if err != nil {
 		return nil, err
 	}
 	var theirs *importer.Reading
-	if err := patiently(ctx, func() (err error) { theirs, err = old.Read(ctx, s.identity.ARN); return err }); err != nil {
+	if err := patiently(ctx, func() (err error) { theirs, err = in.Old.Read(ctx, s.identity.ARN); return err }); err != nil {
 		return nil, err
 	}
-	p.Notes = theirs.Warnings
-	command := "import --from " + old.Library
-	if start.text != "" {
-		command += fmt.Sprintf(" --start %q", start.text)
+	p.Notes = append(p.Notes, theirs.Warnings...)
+	command := "import --from " + in.Old.Library
+	if in.Start.text != "" {
+		command += fmt.Sprintf(" --start %q", in.Start.text)
 	}
-	at, err := p.aim(command, start)
+	if in.Overwrite {
+		command += overwriteFlag
+	}
+	at, err := p.aim(command, &in.Start)
 	if err != nil {
 		return nil, err
 	}
 	// Shards made later, and any that an interruption leaves without a row, must be read whole.
-	p.start = new(time.Time)
+	p.start, p.keepsProgress, p.createsTables = new(time.Time), !in.Overwrite, true
 
-	// Once clients have taken over, the old start position no longer applies to anything.
-	takenOver := !strings.HasPrefix(p.rows.change.Command, "import") && slices.ContainsFunc(slices.Collect(maps.Values(p.rows.leases)), placed)
-	places, kept := inferPlaces(s, theirs), 0
-	var unplaced []string
-	for _, id := range s.shardIDs() {
-		step := p.step(id)
-		switch place := places[id]; {
-		case placed(step.Before):
-			kept++
-		case place.Kind == importer.Finished && s.shards[id].LastSequence == "":
-			return nil, fmt.Errorf("the old table has finished %s, which is open in stream %q: check that the table belongs "+
-				"to this stream, and that the stream has not been recreated", id, s.Name)
-		case place.Kind == importer.Finished:
-			step.set(finish, model.Progress{Finished: true})
-		case place.Kind == importer.Checkpoint:
-			step.set(resume, model.Progress{Checkpoint: place.Position})
-		case takenOver && step.Before.Start.IsZero():
-		case place.Kind == importer.Oldest || takenOver:
-			step.startAt(begin, time.Time{})
-		default:
-			step.startAt(begin, at)
-			unplaced = append(unplaced, id)
-		}
-		p.Steps = append(p.Steps, step)
-	}
-	if len(unplaced) > 0 && start.text == "" {
-		return nil, fmt.Errorf("the old table has no position for %s: give the old application's start position as --start; "+
-			"if that was the tip, give a time before it was stopped", some(unplaced))
-	}
-	if len(unplaced) > 0 && start.latest() {
-		p.note("With --start latest, what has reached %s since the old application stopped is skipped.", some(unplaced))
-	}
-	if kept > 0 {
-		p.note("Shards that already have a position in kinlease keep it, ahead of the old one or not. " +
-			"To import afresh, use new tables or another --app.")
+	if err := p.addImportSteps(in, inferPlaces(s, theirs), at); err != nil {
+		return nil, err
 	}
 	if expired := slices.DeleteFunc(slices.Sorted(maps.Keys(theirs.Places)), func(id string) bool {
 		_, listed := s.shards[id]
@@ -80,7 +58,61 @@ func (a *App) PlanImport(ctx context.Context, s *Stream, old *importer.Source, s
 	}); len(expired) > 0 {
 		p.note("The stream no longer has %s; their rows are ignored. Records may have expired unread.", some(expired))
 	}
-	return p, p.verifyCheckpoints(ctx)
+	if err := p.verifyCheckpoints(ctx); err != nil {
+		return nil, err
+	}
+	return p, p.settleDisagreements(ctx, in)
+}
+
+// addImportSteps moves every shard whose old position is known, even if it has one in kinlease.
+func (p *Plan) addImportSteps(in *Import, places map[string]importer.Place, start time.Time) error {
+	s := p.stream
+	// Once clients have taken over, the old start position no longer applies to anything.
+	takenOver := !in.Overwrite && !strings.HasPrefix(p.rows.change.Command, "import") &&
+		slices.ContainsFunc(slices.Collect(maps.Values(p.rows.leases)), placed)
+	var unplaced, unknown []string
+	for _, id := range s.shardIDs() {
+		step := p.step(id)
+		switch place, isOurs := places[id], placed(step.Before) && !in.Overwrite; {
+		case place.Kind == importer.Finished && s.shards[id].LastSequence == "":
+			return fmt.Errorf("the old table has finished %s, which is open in stream %q: check that the table belongs "+
+				"to this stream, and that the stream has not been recreated", id, s.Name)
+		case place.Kind == importer.Finished:
+			step.set(finish, model.Progress{Finished: true})
+		case place.Kind == importer.Checkpoint:
+			step.set(resume, model.Progress{Checkpoint: place.Position})
+		case isOurs && place.Kind == importer.Oldest:
+			step.startAt(begin, time.Time{})
+		case isOurs && in.Start.text == "":
+			if !step.Before.HasStart && !step.Before.Start.IsZero() {
+				unknown = append(unknown, id)
+			}
+		case isOurs:
+			step.startAt(begin, start)
+		case takenOver && step.Before.Start.IsZero():
+		case place.Kind == importer.Oldest || takenOver:
+			step.startAt(begin, time.Time{})
+		default:
+			step.startAt(begin, start)
+			unplaced = append(unplaced, id)
+		}
+		p.Steps = append(p.Steps, step)
+	}
+	switch {
+	case len(unplaced) > 0 && in.Start.text == "":
+		return needsStart(unplaced)
+	case len(unknown) > 0:
+		p.note("Without --start it cannot be told whether kinlease began %s too late.", some(unknown))
+		p.Objection = needsStart(unknown)
+	case len(unplaced) > 0 && in.Start.latest():
+		p.note("With --start latest, what has reached %s since the old application stopped is skipped.", some(unplaced))
+	}
+	return nil
+}
+
+func needsStart(shardIDs []string) error {
+	return fmt.Errorf("the old table has no position for %s: give the old application's start position as --start; "+
+		"if that was the tip, give a time before it was stopped", some(shardIDs))
 }
 
 func placed(lease model.Lease) bool {
@@ -131,11 +163,13 @@ func (p *Plan) verifyCheckpoints(ctx context.Context) error {
 		}
 	}
 	err := inParallel(ctx, steps, p.stream.verify)
-	var trimmed, undated []string
+	var refused, undated []string
 	for _, step := range steps {
-		if step.Action != resume {
-			trimmed = append(trimmed, step.After.ShardID)
-		} else if step.After.Checkpoint.Arrival.IsZero() {
+		switch {
+		case placed(step.Before) && p.keepsProgress: // it is only compared
+		case step.Action != resume:
+			refused = append(refused, step.After.ShardID)
+		case step.After.Checkpoint.Arrival.IsZero():
 			undated = append(undated, step.After.ShardID)
 		}
 	}
@@ -143,45 +177,25 @@ func (p *Plan) verifyCheckpoints(ctx context.Context) error {
 		p.note("The checkpoint's record of %s was not found. If it has expired, later records may have expired unread, "+
 			"and the first client will report that.", some(undated))
 	}
-	if len(trimmed) > 0 {
+	if len(refused) > 0 {
 		p.note("Kinesis no longer knows the checkpoint of %s, so reading begins at the oldest record. "+
-			"Records may have expired unread.", some(trimmed))
+			"Records may have expired unread.", some(refused))
 	}
 	return err
 }
 
 func (s *Stream) verify(ctx context.Context, step *Step) error {
-	shard, at := s.shards[step.After.ShardID], &step.After.Checkpoint
-	foreign := fmt.Errorf("checkpoint %s is not from %s of stream %q: check that the old table belongs to this stream, "+
-		"and that the stream has not been recreated", at.Sequence, shard.ID, s.Name)
-	if model.CompareSequences(at.Sequence, shard.FirstSequence) < 0 ||
-		shard.LastSequence != "" && model.CompareSequences(at.Sequence, shard.LastSequence) > 0 {
-		return foreign
-	}
-	var first model.Checkpoint
-	noteFirst := func(page *source.Page) bool {
-		for r := range page.Records {
-			first = r.Checkpoint
-			break
-		}
-		return !first.IsZero()
-	}
-	justBefore := model.Checkpoint{Sequence: at.Sequence, Sub: -1, Partial: true}
-	_, err := s.peek(ctx, source.ReadSpec{ShardID: shard.ID, Checkpoint: justBefore}, source.Hints{}, noteFirst)
-	if first.Sequence == at.Sequence {
-		at.Arrival = first.Arrival
-	}
-	if awscall.KindOf(err) != awscall.Invalid {
+	at := &step.After.Checkpoint
+	answer, arrival, err := s.vouch(ctx, step.After.ShardID, at.Sequence)
+	switch at.Arrival = arrival; {
+	case err != nil:
 		return err
+	case answer == foreign:
+		return fmt.Errorf("checkpoint %s is not from %s of stream %q: check that the old table belongs to this stream, "+
+			"and that the stream has not been recreated", at.Sequence, step.After.ShardID, s.Name)
+	case answer == trimmed:
+		step.startAt(begin, time.Time{})
 	}
-	// Kinesis may also refuse a number whose record has expired. No record precedes such a one.
-	if _, err := s.peek(ctx, source.ReadSpec{ShardID: shard.ID}, source.Hints{}, noteFirst); err != nil {
-		return err
-	}
-	if !first.IsZero() && model.CompareSequences(first.Sequence, at.Sequence) < 0 {
-		return foreign
-	}
-	step.startAt(begin, time.Time{})
 	return nil
 }
 

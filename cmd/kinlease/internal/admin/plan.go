@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,29 +36,44 @@ type Step struct {
 	Before, After model.Lease
 }
 
+// write returns the lease to store. Its epoch is above any that the shard has had.
+func (s Step) write() model.Lease {
+	s.After.Epoch = max(s.Before.Epoch, s.After.Epoch) + 1
+	return s.After
+}
+
 // Plan is what a reset or an import would do.
 type Plan struct {
 	Steps []Step
 	Notes []string
+	// Disagreements are an import's.
+	Disagreements []Disagreement
+	// Objection, if set, is why the plan may be shown but not applied.
+	Objection error
 
 	stream *Stream
 	rows   rows
 	change dynamo.Change
-	// start, if set, becomes the stream's start position unless that is earlier.
-	start     *time.Time
-	importing bool
+	// start, if set, becomes the stream's start position. One that is later does so only with raisesStart.
+	start       *time.Time
+	raisesStart bool
+	// began is for a stream that is new to the tables; zero for now.
+	began time.Time
+	// keepsProgress makes the write of a lease fail if a client has stored a checkpoint in it.
+	keepsProgress bool
+	createsTables bool
 }
 
 // newPlan reads the stream and the tables.
-func (a *App) newPlan(ctx context.Context, s *Stream, importing bool) (*Plan, error) {
+func (a *App) newPlan(ctx context.Context, s *Stream, mayCreateTables bool) (*Plan, error) {
 	if err := s.refresh(ctx); err != nil {
 		return nil, err
 	}
 	r, err := a.read(ctx, s)
-	if err != nil && (!importing || !missing(err)) { // an import creates the tables
+	if err != nil && (!mayCreateTables || !missing(err)) {
 		return nil, err
 	}
-	p := &Plan{stream: s, rows: r, importing: importing}
+	p := &Plan{stream: s, rows: r, createsTables: err != nil}
 	if r.stream.ARN != "" && r.stream.ID() != s.identity.ID() {
 		p.note("Stream %q has been recreated since the application last read it. What it had not read of the old one is gone.", s.Name)
 	}
@@ -90,8 +106,7 @@ func (p *Plan) note(format string, args ...any) {
 
 // step returns one that leaves a shard as it is.
 func (p *Plan) step(shardID string) Step {
-	lease := p.rows.leases[shardID]
-	lease.Start = p.rows.start(lease)
+	lease := p.rows.lease(shardID)
 	return Step{Action: Keep, Before: lease, After: lease}
 }
 
@@ -102,6 +117,40 @@ func (s *Step) set(action Action, progress model.Progress) {
 func (s *Step) startAt(action Action, at time.Time) {
 	s.set(action, model.Progress{})
 	s.After.Start, s.After.HasStart = at, true
+}
+
+// direction names the way from one position to another, as far as their rows tell.
+func direction(from, to model.Lease) Action {
+	moment := func(l model.Lease) time.Time {
+		if l.Checkpoint.IsZero() {
+			return l.Start
+		}
+		return l.Checkpoint.Arrival
+	}
+	undated := func(l model.Lease) bool { return !l.Checkpoint.IsZero() && l.Checkpoint.Arrival.IsZero() }
+	var forward bool
+	switch {
+	case to.Finished:
+		return finish
+	case from.Finished:
+		return reopen
+	case !from.Checkpoint.IsZero() && !to.Checkpoint.IsZero():
+		forward = !from.Checkpoint.Covers(to.Checkpoint)
+	case undated(from) || undated(to):
+		return move
+	default:
+		forward = moment(from).Before(moment(to))
+	}
+	if forward {
+		return skip
+	}
+	return rewind
+}
+
+func (p *Plan) noteSkips() {
+	if slices.ContainsFunc(p.Steps, func(step Step) bool { return step.Action == skip || step.Action == finish }) {
+		p.note("A shard that skips ahead never delivers the records in between.")
+	}
 }
 
 // Moves counts the shards that the plan changes.
@@ -115,35 +164,38 @@ func (p *Plan) Moves() (n int) {
 }
 
 // Empty reports whether there is nothing to apply, not even an interrupted run to close.
-func (p *Plan) Empty() bool { return p.Moves() == 0 && p.rows.change.Command != p.change.Command }
+func (p *Plan) Empty() bool {
+	startStands := !p.raisesStart || p.rows.stream.ID() == p.stream.identity.ID() && p.start.Equal(p.rows.stream.Start)
+	return p.Moves() == 0 && p.rows.change.Command != p.change.Command && startStands
+}
 
 // Apply carries the plan out, given what AwaitSilence returned. Wherever it is
 // interrupted, a client skips no record that the whole plan would have given it.
 func (a *App) Apply(ctx context.Context, p *Plan, silent []model.Client) error {
-	if p.importing {
-		if err := a.CreateTables(ctx); err != nil {
+	if p.createsTables {
+		if err := a.CreateTables(ctx, nil); err != nil {
 			return err
 		}
 	}
 	verb, _, _ := strings.Cut(p.change.Command, " ")
 	begun := false
-	err := a.asLeader(ctx, "kinlease "+verb, silent, func(ctx context.Context) error {
+	err := a.asLeader(ctx, verb, silent, func(ctx context.Context) error {
 		begun = true
 		if err := patiently(ctx, func() error { return a.beginChange(ctx, p) }); err != nil {
 			return err
 		}
 		for _, generation := range p.generations() {
-			if err := inParallel(ctx, generation, func(ctx context.Context, next model.Lease) error {
-				err := patiently(ctx, func() error { return a.Store.Reposition(ctx, next, !p.importing) })
+			if err := inParallel(ctx, generation, func(ctx context.Context, step Step) error {
+				err := patiently(ctx, func() error { return a.Store.Reposition(ctx, step.Before.Epoch, step.write(), !p.keepsProgress) })
 				if errors.Is(err, model.ErrFenced) {
-					return fmt.Errorf("a client has used %s since the plan was made", next.ShardID)
+					return fmt.Errorf("a client has used %s since the plan was made", step.Before.ShardID)
 				}
 				return err
 			}); err != nil {
 				return err
 			}
 		}
-		return patiently(ctx, func() error { return a.Store.EndChange(ctx, p.stream.Name) })
+		return patiently(ctx, func() error { return a.endChange(ctx, p) })
 	})
 	if err != nil && begun {
 		return fmt.Errorf("%w; the %s is incomplete: run the same command again before starting clients", err, verb)
@@ -152,38 +204,50 @@ func (a *App) Apply(ctx context.Context, p *Plan, silent []model.Client) error {
 }
 
 // CreateTables makes the tables that are missing, and waits until both are usable.
-func (a *App) CreateTables(ctx context.Context) error {
-	return patiently(ctx, func() error { return a.Store.EnsureTables(ctx, true) })
+func (a *App) CreateTables(ctx context.Context, tags map[string]string) error {
+	return patiently(ctx, func() error { return a.Store.CreateTables(ctx, tags) })
 }
 
 func (a *App) beginChange(ctx context.Context, p *Plan) error {
 	want := p.stream.identity
-	want.Began = p.stream.Clock().Now()
+	want.Began = cmp.Or(p.began, p.stream.Clock().Now())
 	stored, err := a.Store.EnsureStream(ctx, want, func() {}) // the plan has noted a recreation
 	if err == nil && stored.ID() != p.stream.identity.ID() {
 		err = fmt.Errorf("stream %q has been recreated since the plan was made", stored.Name)
+	}
+	if err == nil {
+		err = a.Store.BeginChange(ctx, p.stream.Name, p.change)
 	}
 	if err == nil && p.start != nil && p.start.Before(stored.Start) {
 		stored.Start = *p.start
 		err = a.Store.SetStart(ctx, stored)
 	}
-	if err != nil {
-		return err
+	return err
+}
+
+// endChange raises the start only now, when every shard that must begin earlier has its own position.
+func (a *App) endChange(ctx context.Context, p *Plan) error {
+	if p.raisesStart {
+		stream := p.stream.identity
+		stream.Start = *p.start
+		if err := a.Store.SetStart(ctx, stream); err != nil {
+			return err
+		}
 	}
-	return a.Store.BeginChange(ctx, p.stream.Name, p.change)
+	return a.Store.EndChange(ctx, p.stream.Name)
 }
 
 // generations orders the writes parents first, so that no child is ever
 // rewound while its parent still counts as finished.
-func (p *Plan) generations() [][]model.Lease {
-	byAncestors := map[int][]model.Lease{} // a shard has more than any of its parents
+func (p *Plan) generations() [][]Step {
+	byAncestors := map[int][]Step{} // a shard has more than any of its parents
 	for _, step := range p.Steps {
 		if step.Action != Keep {
 			n := len(p.stream.ancestors(step.After.ShardID))
-			byAncestors[n] = append(byAncestors[n], step.After)
+			byAncestors[n] = append(byAncestors[n], step)
 		}
 	}
-	var generations [][]model.Lease
+	var generations [][]Step
 	for _, n := range slices.Sorted(maps.Keys(byAncestors)) {
 		generations = append(generations, byAncestors[n])
 	}

@@ -3,20 +3,20 @@ package admin
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
+
+	"github.com/kinlease/kinlease/internal/model"
 )
 
-// PlanReset plans to move the given shards, or all of them, to a position.
+// PlanReset plans to move the given shards, or all of them, to a position. One that is a record takes one shard.
 func (a *App) PlanReset(ctx context.Context, s *Stream, to *When, shards []string) (*Plan, error) {
 	p, err := a.newPlan(ctx, s, false)
 	if err != nil {
 		return nil, err
 	}
 	if p.rows.stream.ARN == "" {
-		return nil, fmt.Errorf("application %q has never read stream %q: check the names; "+
-			"a new application begins at its WithStartPosition", a.Name, s.Name)
+		return nil, a.neverRead(s.Name)
 	}
 	chosen, err := s.choose(shards)
 	if err != nil {
@@ -34,16 +34,23 @@ func (a *App) PlanReset(ctx context.Context, s *Stream, to *When, shards []strin
 		p.start = &at
 	}
 
-	isChosen := func(id string) bool { _, found := slices.BinarySearch(chosen, id); return found }
-	isReset := func(id string) bool { return isChosen(id) && p.resetStep(id, at, to.latest()).Action != Keep }
+	steps := map[string]Step{}
+	for _, id := range chosen {
+		if !to.IsRecord() {
+			steps[id] = p.resetStep(id, at, to.latest())
+		} else if steps[id], err = p.recordStep(ctx, id, to); err != nil {
+			return nil, err
+		}
+	}
+	isReset := func(id string) bool { step, isChosen := steps[id]; return isChosen && step.Action != Keep }
 	descendants := false
 	for _, id := range s.shardIDs() {
-		step := p.resetStep(id, at, to.latest())
-		if !isChosen(id) {
+		step, isChosen := steps[id]
+		if !isChosen {
 			if !s.anyAncestor(id, isReset) {
 				continue
 			}
-			descendants = true
+			step, descendants = p.resetStep(id, at, to.latest()), true
 			// A descendant must repeat what follows its parent's records, and skip nothing.
 			if step.Action == skip || to.latest() {
 				step = p.step(id)
@@ -57,10 +64,35 @@ func (a *App) PlanReset(ctx context.Context, s *Stream, to *When, shards []strin
 		p.note("Descendants of the chosen shards are listed too. Each waits for its parents, and is rewound " +
 			"if it has read past this position, so that every key is repeated in order. None skips ahead.")
 	}
-	if slices.ContainsFunc(p.Steps, func(step Step) bool { return step.Action == skip }) {
-		p.note("A shard that skips ahead never delivers the records in between.")
-	}
+	p.noteSkips()
 	return p, nil
+}
+
+// recordStep moves a shard to just before a record, or just after it.
+func (p *Plan) recordStep(ctx context.Context, id string, to *When) (Step, error) {
+	step := p.step(id)
+	record, err := p.stream.locate(ctx, id, to.record)
+	if err != nil {
+		return step, err
+	}
+	checkpoint, start := record.Checkpoint, time.Time{}
+	if !to.after {
+		if checkpoint, start, err = p.stream.before(ctx, id, record.Checkpoint); err != nil {
+			return step, err
+		}
+	} else if record.Partial {
+		p.note("The record is in an aggregate of %d, whose rest is delivered. To begin after all of it, give after:%s.", record.siblings, record.last())
+	}
+	switch {
+	case checkpoint.IsZero():
+		step.startAt(move, start)
+	case step.Before.Finished && to.after && !record.Partial && step.Before.Checkpoint.Sequence == record.Sequence:
+		return step, nil // it is the shard's last
+	default:
+		step.set(move, model.Progress{Checkpoint: checkpoint})
+	}
+	step.Action = direction(step.Before, step.After)
+	return step, nil
 }
 
 func (p *Plan) resetStep(id string, at time.Time, latest bool) Step {

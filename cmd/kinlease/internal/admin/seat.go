@@ -17,27 +17,24 @@ import (
 // seatMaxAge is how long a command that was killed keeps clients waiting.
 const seatMaxAge = 10 * time.Second
 
+const seatPrefix = "kinlease "
+
+// isSeat reports whether a row is that of a command, not of a Consumer.
+func isSeat(c model.Client) bool {
+	return c.Leaving && len(c.Streams) == 0 && strings.HasPrefix(c.Name, seatPrefix)
+}
+
 // asLeader runs work while the command is the fleet's only member and its
 // leader, under an empty plan. A client that starts or wakes meanwhile joins as
 // a follower and is given nothing; a second command finds a live client. Should
 // the seat be lost, the epochs in the leases still keep the writes safe.
-func (a *App) asLeader(ctx context.Context, name string, silent []model.Client, work func(context.Context) error) error {
-	for _, client := range silent {
-		err := patiently(ctx, func() error {
-			gone, err := a.Store.Evict(ctx, client)
-			if err == nil && !gone {
-				return a.stillLive(client.Name)
-			}
-			return err
-		})
-		if err != nil {
-			return err
-		}
+func (a *App) asLeader(ctx context.Context, verb string, silent []model.Client, work func(context.Context) error) error {
+	if err := a.evict(ctx, silent, a.stillLive); err != nil {
+		return err
 	}
-
 	// As one that is leaving, it would be given no shard by any other leader.
 	self := model.Client{
-		ID: strings.ToLower(rand.Text()[:16]), Name: name, MaxAge: seatMaxAge, CheckEvery: time.Second,
+		ID: strings.ToLower(rand.Text()[:16]), Name: seatPrefix + verb, MaxAge: seatMaxAge, CheckEvery: time.Second,
 		ClientState: model.ClientState{Leaving: true},
 	}
 	defer func() {

@@ -4,12 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
+	"github.com/kinlease/kinlease/internal/health"
 	"github.com/kinlease/kinlease/internal/lineage"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/source"
@@ -20,7 +19,9 @@ type Status struct {
 	App     string         `json:"app"`
 	Clients []ClientStatus `json:"clients"`
 	Streams []StreamStatus `json:"streams"`
-	Trouble []string       `json:"trouble"`
+	// Trouble has the text of each of the Problems.
+	Trouble  []string  `json:"trouble"`
+	Problems []Problem `json:"problems"`
 
 	stalled map[string]bool // by the name that a client's row gives a shard
 }
@@ -50,6 +51,7 @@ const (
 	reading  ShardState = "reading"
 	waiting  ShardState = "waiting" // for a parent
 	unowned  ShardState = "unowned"
+	parked   ShardState = "parked"
 	finished ShardState = "finished"
 )
 
@@ -63,9 +65,20 @@ type ShardStatus struct {
 	Sequence string     `json:"sequence_number,omitempty"`
 	Sub      int        `json:"sub_sequence_number,omitempty"`
 	// CheckpointAge is that of the checkpoint's record, and Lag that of the next one.
-	CheckpointAge *float64 `json:"checkpoint_age_seconds"`
-	Lag           *float64 `json:"lag_seconds"`
-	Trouble       bool     `json:"trouble"`
+	CheckpointAge *float64       `json:"checkpoint_age_seconds"`
+	Lag           *float64       `json:"lag_seconds"`
+	Trouble       bool           `json:"trouble"`
+	Failure       *FailureStatus `json:"failure,omitempty"`
+}
+
+// FailureStatus is the record that has stopped a shard.
+type FailureStatus struct {
+	Record   string    `json:"record"` // as skip takes it
+	Sequence string    `json:"sequence_number"`
+	Sub      int       `json:"sub_sequence_number"`
+	Time     time.Time `json:"time"`
+	Error    string    `json:"error"`
+	Sink     bool      `json:"sink"`
 }
 
 // Inspector reads an application's Status, and writes nothing. It keeps watching
@@ -76,6 +89,9 @@ type Inspector struct {
 	// Wait bounds how long the first call watches clients that have not beaten,
 	// and how long measuring one stream's lag may take.
 	Wait time.Duration
+	// DemandBeats makes trouble of a client that has not beaten by then. AwaitBeats
+	// prolongs the watch until each has missed two beats.
+	DemandBeats, AwaitBeats bool
 	// SkipLag leaves the shards' read quotas alone. A lag above MaxLag is trouble.
 	SkipLag bool
 	MaxLag  time.Duration
@@ -88,12 +104,12 @@ func (in *Inspector) Inspect(ctx context.Context) (*Status, error) {
 	if in.fleet == nil {
 		in.fleet = in.App.watchFleet()
 		began := time.Now()
-		if err := in.fleet.settle(ctx, func() bool { return time.Since(began) >= in.Wait }); err != nil {
+		if err := in.fleet.settle(ctx, func() bool { return time.Since(began) >= in.patience() }); err != nil {
 			return nil, err
 		}
 	}
 	var failures []error
-	tables := map[*Stream]rows{}
+	tables, causes := map[*Stream]rows{}, map[*Stream]error{}
 	for _, s := range in.Streams {
 		err := s.refresh(ctx)
 		if err == nil {
@@ -101,38 +117,36 @@ func (in *Inspector) Inspect(ctx context.Context) (*Status, error) {
 		}
 		if err != nil {
 			delete(tables, s)
-			failures = append(failures, err)
+			failures, causes[s] = append(failures, err), err
 		}
 	}
 	// Only in this order: an owner that is absent after its lease was read is gone.
 	if err := in.fleet.read(ctx); err != nil {
 		return nil, err
 	}
-	status := &Status{App: in.App.Name, Clients: []ClientStatus{}, Streams: []StreamStatus{}, Trouble: []string{}, stalled: map[string]bool{}}
+	status := &Status{
+		App: in.App.Name, Clients: []ClientStatus{}, Streams: []StreamStatus{}, Trouble: []string{}, Problems: []Problem{}, stalled: map[string]bool{},
+	}
 	in.addClients(status)
+	in.addFleetTrouble(status)
 	for _, s := range in.Streams {
 		if r, ok := tables[s]; ok {
 			failures = append(failures, in.addStream(ctx, status, s, r))
 		} else {
-			status.trouble("Stream %q could not be inspected.", s.Name)
+			status.add(Problem{Code: Code(health.ReasonOf(causes[s])), Stream: s.Name}, "Stream %q could not be inspected.", s.Name)
 		}
 	}
 	return status, errors.Join(failures...)
 }
 
-func (s *Status) trouble(format string, args ...any) {
-	s.Trouble = append(s.Trouble, fmt.Sprintf(format, args...))
-}
-
-// addStalls repeats what a client reports, in its own words.
-func (s *Status) addStalls(c model.Client) {
-	for _, name := range slices.Sorted(maps.Keys(c.Progress.Stalls)) {
-		s.stalled[name] = true
-		s.trouble("Client %q reports: %s", c.Name, c.Progress.Stalls[name])
+func (in *Inspector) patience() time.Duration {
+	wait := in.Wait
+	for _, c := range in.fleet.clients {
+		if in.AwaitBeats {
+			wait = max(wait, c.MaxAge/2)
+		}
 	}
-	if more := c.Progress.Stalled - len(c.Progress.Stalls); more > 0 {
-		s.trouble("Client %q reports %d more as stalled. Its log has them all.", c.Name, more)
-	}
+	return wait
 }
 
 func (in *Inspector) addClients(status *Status) {
@@ -142,49 +156,35 @@ func (in *Inspector) addClients(status *Status) {
 		status.Clients = append(status.Clients, ClientStatus{
 			ID: c.ID, Name: c.Name, State: w.life[c.ID], Leader: c.ID == w.leader.Holder, Leaving: c.Leaving,
 		})
-		if w.life[c.ID] != Silent {
-			status.addStalls(c)
-		}
-		switch {
-		case w.life[c.ID] == Silent:
-			status.trouble("Client %q has stopped beating. A live client evicts it and takes its shards.", c.Name)
-		case c.Unusable != nil:
-			status.trouble("Client %q is not understood: %v.", c.Name, c.Unusable)
-		case len(c.CannotRead) > 0:
-			status.trouble("Client %q cannot read %s. Its log has the cause.", c.Name, strings.Join(c.CannotRead, ", "))
-		case c.CannotClaim:
-			status.trouble("Client %q cannot claim leases. Its log has the cause.", c.Name)
-		case len(c.Declined) > 0:
-			status.trouble("Client %q declines %s: a handler is stuck or a hook refuses.", c.Name, strings.Join(c.Declined, ", "))
-		}
-	}
-	if w.find(Live) < 0 && w.find(Unknown) < 0 {
-		status.trouble("No client is running.")
-	} else if life := w.life[w.leader.Holder]; life == "" || life == Silent {
-		status.trouble("There is no leader, so no shard is being assigned.")
 	}
 }
 
+// isParked goes by the clients' rows, which name only so many shards. Beyond those, a failure is the sign.
+func (in *Inspector) isParked(stream string, lease model.Lease) bool {
+	return slices.ContainsFunc(in.fleet.clients, func(c model.Client) bool {
+		named := c.Progress.Parked
+		return in.fleet.life[c.ID] != Silent && c.Reads(stream) &&
+			(slices.Contains(named, model.DeclinedName(stream, lease.ShardID)) || len(named) > 0 && !lease.Failure.Record.IsZero())
+	})
+}
+
+// untouched reports whether no client has had a lease, and it has no position. A restore may leave such a row.
+func untouched(lease model.Lease) bool {
+	return lease.Epoch == 0 || !placed(lease) && lease.Owner == "" && lease.ReadUntil.IsZero() && lease.ReleasedEpoch != lease.Epoch
+}
+
 func (in *Inspector) addStream(ctx context.Context, status *Status, s *Stream, r rows) error {
-	switch {
-	case r.stream.ARN == "":
-		status.trouble("The application has never read stream %q.", s.Name)
-	case r.stream.ID() != s.identity.ID():
-		status.trouble("Stream %q has been recreated. Clients will read it from its oldest record.", s.Name)
-	}
-	if r.change.Command != "" {
-		status.trouble("`kinlease %s` on stream %q has not completed. Unless it is under way, run it again.", r.change.Command, s.Name)
-	}
+	status.addStreamTrouble(s, r)
 	now := s.Clock().Now()
 	stream := StreamStatus{Name: s.Name, ARN: s.identity.ARN, Time: now.UTC().Truncate(time.Second), Shards: make([]ShardStatus, len(s.shards))}
 	// A shard that closed before the start position never gets a lease.
 	skipped := map[string]bool{}
 	for id, lease := range r.leases {
-		if lease.Epoch > 0 && !r.stream.Start.IsZero() && !skipped[id] {
+		if !untouched(lease) && !r.stream.Start.IsZero() && !skipped[id] {
 			maps.Copy(skipped, s.ancestors(id))
 		}
 	}
-	isFinished := func(id string) bool { return r.leases[id].Finished || r.leases[id].Epoch == 0 && skipped[id] }
+	isFinished := func(id string) bool { return r.leases[id].Finished || untouched(r.leases[id]) && skipped[id] }
 	readable := lineage.Readable(s.lineage(func(shard model.Shard) bool { return isFinished(shard.ID) }))
 	var active []*ShardStatus
 	for i, id := range s.shardIDs() {
@@ -203,14 +203,20 @@ func (in *Inspector) addStream(ctx context.Context, status *Status, s *Stream, r
 		switch _, isReadable := slices.BinarySearch(readable, id); {
 		case isFinished(id):
 			shard.State = finished
-			continue
+		case in.isParked(s.Name, lease):
+			shard.State = parked
 		case owner >= 0 && status.Clients[owner].State != Silent:
 			shard.State = reading
 		case !isReadable:
 			shard.State = waiting
-			continue
 		}
-		active = append(active, shard)
+		if f := lease.Failure; !f.Record.IsZero() {
+			shard.Failure = &FailureStatus{f.Record.String(), f.Record.Sequence, f.Record.Sub, f.At.UTC(), f.Text, f.Sink}
+			in.addFailure(status, s, shard, f)
+		}
+		if shard.State != finished && shard.State != waiting {
+			active = append(active, shard)
+		}
 	}
 	var err error
 	if !in.SkipLag {
@@ -221,40 +227,23 @@ func (in *Inspector) addStream(ctx context.Context, status *Status, s *Stream, r
 			return err
 		})
 		if peeking.Err() != nil && ctx.Err() == nil {
-			status.trouble("Not every lag of stream %q was measured within %s: Kinesis is slow, or its read quota is used up.", s.Name, in.Wait)
+			status.add(Problem{Code: lagUnknown, Stream: s.Name},
+				"Not every lag of stream %q was measured within %s: Kinesis is slow, or its read quota is used up.", s.Name, in.Wait)
 			err = nil
+		} else if err != nil {
+			status.add(Problem{Code: Code(health.ReasonOf(err)), Stream: s.Name}, "Stream %q could not be read, so not every lag was measured.", s.Name)
 		}
 	}
-	in.addShardTrouble(status, s, active)
+	in.addShardTrouble(status, s, r, active)
 	status.Streams = append(status.Streams, stream)
 	return err
-}
-
-func (in *Inspector) addShardTrouble(status *Status, s *Stream, shards []*ShardStatus) {
-	report := func(what string, applies func(*ShardStatus) bool) {
-		var ids []string
-		for _, shard := range shards {
-			if applies(shard) {
-				shard.Trouble, ids = true, append(ids, shard.ID)
-			}
-		}
-		if len(ids) > 0 {
-			status.trouble("%s: %s of stream %q.", what, some(ids), s.Name)
-		}
-	}
-	behind := func(limit time.Duration) func(*ShardStatus) bool {
-		return func(shard *ShardStatus) bool { return shard.Lag != nil && *shard.Lag > limit.Seconds() }
-	}
-	report("Nobody is reading", func(shard *ShardStatus) bool { return shard.State == unowned })
-	report("More than "+in.MaxLag.String()+" behind", behind(in.MaxLag))
-	report("Unread records have used over half of their retention", behind(s.identity.Retention/2))
 }
 
 // lag is the age of the first record after the stored position. Only Kinesis
 // can tell a shard that is idle from one that is stuck.
 func (s *Stream) lag(ctx context.Context, r rows, shardID string, now time.Time) (*float64, error) {
-	lease := r.leases[shardID]
-	from := source.ReadSpec{ShardID: shardID, Unpack: true, Checkpoint: lease.Checkpoint, Start: r.start(lease)}
+	lease := r.lease(shardID)
+	from := source.ReadSpec{ShardID: shardID, Unpack: true, Checkpoint: lease.Checkpoint, Start: lease.Start}
 	if lease.ReadUntil.After(lease.Checkpoint.Arrival) && lease.ReadUntil.After(from.Start) {
 		from = source.ReadSpec{ShardID: shardID, Unpack: true, Start: lease.ReadUntil} // saves crossing a long idle stretch
 	}

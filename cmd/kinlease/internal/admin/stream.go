@@ -2,15 +2,13 @@ package admin
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
-	"time"
 
 	sdk "github.com/aws/aws-sdk-go-v2/service/kinesis"
 
+	"github.com/kinlease/kinlease/cmd/kinlease/internal/typed"
 	"github.com/kinlease/kinlease/internal/budget"
 	"github.com/kinlease/kinlease/internal/kinesis"
 	"github.com/kinlease/kinlease/internal/lineage"
@@ -23,6 +21,7 @@ const readBudget = 128 << 20
 
 // Stream is a stream and its shards, as they were last listed.
 type Stream struct {
+	api *sdk.Client
 	*kinesis.Source
 	model.StreamRef
 	identity model.Stream // without a start position
@@ -32,7 +31,7 @@ type Stream struct {
 
 // NewStream returns a Stream. It does no I/O.
 func NewStream(client *sdk.Client, ref model.StreamRef) *Stream {
-	return &Stream{Source: kinesis.New(client, ref, tailPolling), StreamRef: ref, budget: budget.New(readBudget)}
+	return &Stream{api: client, Source: kinesis.New(client, ref, tailPolling), StreamRef: ref, budget: budget.New(readBudget)}
 }
 
 // refresh describes and lists the stream.
@@ -129,10 +128,8 @@ func (s *Stream) choose(names []string) ([]string, error) {
 		return s.shardIDs(), nil
 	}
 	var ids []string
-	for _, id := range names {
-		if n, err := strconv.ParseUint(id, 10, 64); err == nil {
-			id = fmt.Sprintf("shardId-%012d", n)
-		}
+	for _, name := range names {
+		id := typed.Shard(name)
 		if _, listed := s.shards[id]; !listed {
 			return nil, fmt.Errorf("stream %q has no shard %q: `kinlease status` lists its shards", s.Name, id)
 		}
@@ -140,42 +137,4 @@ func (s *Stream) choose(names []string) ([]string, error) {
 	}
 	slices.Sort(ids)
 	return slices.Compact(ids), nil
-}
-
-// maxPeeks bounds the GetRecords calls of one peek, since Kinesis may answer
-// with any number of empty replies on its way to a record.
-const maxPeeks = 4
-
-// peek asks for the next record until found accepts a page or the shard's tip
-// is reached. It reports whether either happened.
-func (s *Stream) peek(ctx context.Context, from source.ReadSpec, hints source.Hints, found func(*source.Page) bool) (bool, error) {
-	from.Budget = s.budget.Account()
-	polling := kinesis.Config{Interval: 200 * time.Millisecond, MaxRecords: 1}
-	if from.Checkpoint.Partial {
-		polling.MaxRecords = 2 // the first is the checkpoint's own
-	}
-	reader := s.WithConfig(polling).Open(from)
-	defer reader.Close()
-	for range maxPeeks {
-		page, err := nextPage(ctx, reader, hints)
-		if err != nil {
-			return false, err
-		}
-		settled := found(page) || page.Ended || page.Lag == 0
-		if page.Done(); settled {
-			return true, nil
-		}
-	}
-	return false, nil
-}
-
-// nextPage ignores gaps and routine rechecks: a command keeps no position that they could spoil.
-func nextPage(ctx context.Context, reader source.Reader, hints source.Hints) (page *source.Page, err error) {
-	for {
-		err = patiently(ctx, func() error { page, err = reader.Next(ctx, hints); return err })
-		_, gap := errors.AsType[*source.GapError](err)
-		if recheck, ok := errors.AsType[*source.RecheckError](err); !gap && (!ok || recheck.Rejected) {
-			return page, err
-		}
-	}
 }

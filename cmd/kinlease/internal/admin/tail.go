@@ -21,7 +21,7 @@ var tailPolling = kinesis.Config{Interval: time.Second, Rescan: true, MaxRecords
 // Tail says what Stream.Tail reads.
 type Tail struct {
 	From   When
-	Shards []string // none for all, those made later too
+	Shards []string // none for all, those made later too; one if From is a record
 	// NoFollow ends the reading at the moment it began.
 	NoFollow bool
 	// Visit gets one page at a time, a parent's before its children's. An error ends the reading.
@@ -46,6 +46,15 @@ func (s *Stream) Tail(ctx context.Context, t Tail) error {
 	from := source.ReadSpec{Unpack: true, Budget: s.budget.Account()}
 	if from.Start, err = t.From.resolve(s); err != nil {
 		return err
+	}
+	if t.From.IsRecord() {
+		record, err := s.locate(ctx, chosen[0], t.From.record)
+		if err != nil {
+			return err
+		}
+		if from.Checkpoint = record.Checkpoint; !t.From.after {
+			from.Checkpoint = justBefore(record.Checkpoint)
+		}
 	}
 	if t.NoFollow {
 		_, from.Stop = s.Clock().At(time.Now())

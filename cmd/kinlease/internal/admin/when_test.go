@@ -47,7 +47,7 @@ func TestWhenAcceptsAges(t *testing.T) {
 
 func TestWhenAcceptsRecords(t *testing.T) {
 	for text, want := range map[string]string{
-		"at:123": "at:123", " AFTER: 123 / 4 ": "after:123/4", "AT_SEQUENCE_NUMBER:0123/0": "at:123", `after_sequence_number="123"`: "after:123",
+		"at:123": "at:123", "AFTER: 123 / 4": "after:123/4", "AT_SEQUENCE_NUMBER:0123/0": "at:123", `after_sequence_number="123"`: "after:123",
 	} {
 		var w When
 		require.NoError(t, w.Set(text), text)

@@ -1,0 +1,193 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/kinlease/kinlease/internal/dynamo"
+	"github.com/kinlease/kinlease/internal/model"
+)
+
+// Forgetting is the rows that a forget would delete.
+type Forgetting struct {
+	// Leases has an entry for each stream that has any row, by name.
+	Leases map[string][]model.Lease
+	// Fleet says that the plan, the leader row or a client's row is deleted too.
+	Fleet bool
+
+	only []model.StreamRef // none for the whole application
+}
+
+// Empty reports whether there is nothing to delete.
+func (f *Forgetting) Empty() bool { return len(f.Leases) == 0 && !f.Fleet }
+
+func (f *Forgetting) covers(stream string) bool {
+	return len(f.only) == 0 || slices.ContainsFunc(f.only, func(ref model.StreamRef) bool { return ref.Name == stream })
+}
+
+// concerns reports whether a client may use the rows. One that has dropped a stream may still be draining it.
+func (f *Forgetting) concerns(c model.Client) bool {
+	if len(f.only) == 0 || c.Unusable != nil || isSeat(c) {
+		return true
+	}
+	for _, leases := range f.Leases {
+		if slices.ContainsFunc(leases, func(lease model.Lease) bool { return lease.Owner == c.ID }) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(f.only, func(ref model.StreamRef) bool { return c.Reads(ref.Name) })
+}
+
+// PlanForget finds the rows of the given streams, or all the application's. It does
+// not call Kinesis, since the streams may be gone.
+func (a *App) PlanForget(ctx context.Context, only []model.StreamRef) (f *Forgetting, err error) {
+	err = patiently(ctx, func() error { f, err = a.findRows(ctx, only); return err })
+	return f, err
+}
+
+func (a *App) findRows(ctx context.Context, only []model.StreamRef) (*Forgetting, error) {
+	streams, streamsErr := a.Store.Streams(ctx)
+	names, changesErr := a.Store.ChangedStreams(ctx)
+	plan, planErr := a.Store.Plan(ctx)
+	leader, clients, fleetErr := a.Store.Fleet(ctx)
+	leases, leasesErr := a.Store.Leases(ctx)
+	if err := cmp.Or(streamsErr, changesErr, planErr, fleetErr, leasesErr); err != nil {
+		return nil, err
+	}
+	f := &Forgetting{Leases: map[string][]model.Lease{}, only: only}
+	f.Fleet = len(only) == 0 && (plan.Version > 0 || leader.Term > 0 || len(clients) > 0)
+	for _, stream := range streams {
+		for _, ref := range only {
+			if ref.Name == stream.Name && ref.ARN != "" && ref.ARN != stream.ARN {
+				return nil, a.otherStream(stream.ARN, ref.ARN)
+			}
+		}
+		names = append(names, stream.Name)
+	}
+	for _, name := range slices.AppendSeq(names, maps.Keys(plan.Streams)) {
+		if f.covers(name) {
+			f.Leases[name] = nil
+		}
+	}
+	for key, lease := range leases { // those of a recreated stream's predecessors too
+		arn, _, _ := strings.Cut(key.StreamID, "@")
+		if name := model.StreamName(arn); f.covers(name) {
+			f.Leases[name] = append(f.Leases[name], lease)
+		}
+	}
+	return f, nil
+}
+
+// Forget deletes the rows, unless a client that may use them is live. The start position
+// goes last, so that a client which meets an interrupted run repeats records and skips none.
+func (a *App) Forget(ctx context.Context, f *Forgetting) error {
+	w := a.watchFleet()
+	w.only = f.concerns
+	if err := w.settle(ctx, func() bool { return w.find(Live) >= 0 }); err != nil {
+		return err
+	}
+	if i := w.find(Live); i >= 0 {
+		return a.stillReading(w.clients[i].Name)
+	}
+	if err := a.evict(ctx, w.clients, a.stillReading); err != nil {
+		return err
+	}
+	if err := a.deleteRows(ctx, f.only); err != nil {
+		return fmt.Errorf("%w; the forget is incomplete: run the same command again", err)
+	}
+	return nil
+}
+
+func (a *App) stillReading(client string) error {
+	return fmt.Errorf("client %q is live and may read what is to be forgotten: stop it, and any other of application %q that does", client, a.Name)
+}
+
+func (a *App) deleteRows(ctx context.Context, only []model.StreamRef) error {
+	f, err := a.PlanForget(ctx, only) // the last clients may have written during the wait
+	if err != nil {
+		return err
+	}
+	names := slices.Sorted(maps.Keys(f.Leases))
+	eachStream := func(write func(context.Context, string) error) error {
+		return inParallel(ctx, names, func(ctx context.Context, name string) error {
+			return patiently(ctx, func() error { return write(ctx, name) })
+		})
+	}
+	leases := slices.Concat(slices.Collect(maps.Values(f.Leases))...)
+	// Children first, since a client would read a parent without a row after a child that has one.
+	slices.SortFunc(leases, func(a, b model.Lease) int { return cmp.Compare(b.ShardID, a.ShardID) })
+	noClient := func() error { return patiently(ctx, func() error { return a.requireNoClient(ctx, f) }) }
+	for _, step := range []func() error{
+		noClient,
+		func() error {
+			return eachStream(func(ctx context.Context, name string) error {
+				change := dynamo.Change{Command: "forget"}
+				if len(only) > 0 {
+					change.Command += " --stream " + name
+				}
+				return a.Store.BeginChange(ctx, name, change)
+			})
+		},
+		func() error {
+			return inParallel(ctx, leases, func(ctx context.Context, lease model.Lease) error {
+				return patiently(ctx, func() error { return a.Store.DeleteLease(ctx, lease) })
+			})
+		},
+		noClient,
+		func() error { return patiently(ctx, func() error { return a.unplan(ctx, f) }) },
+		func() error { return eachStream(a.Store.DeleteStream) },
+		func() error { return a.requireNoLease(ctx, only) },
+		func() error { return eachStream(a.Store.EndChange) },
+	} {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *App) requireNoClient(ctx context.Context, f *Forgetting) error {
+	_, clients, err := a.Store.Fleet(ctx)
+	if i := slices.IndexFunc(clients, f.concerns); i >= 0 {
+		return fmt.Errorf("client %q has started meanwhile, and must be stopped", clients[i].Name)
+	}
+	return err
+}
+
+// requireNoLease finds a lease that was claimed after it was read, which DeleteLease leaves.
+func (a *App) requireNoLease(ctx context.Context, only []model.StreamRef) error {
+	f, err := a.PlanForget(ctx, only)
+	if err != nil {
+		return err
+	}
+	for name, leases := range f.Leases {
+		if len(leases) > 0 {
+			return fmt.Errorf("a client has read stream %q meanwhile, and must be stopped", name)
+		}
+	}
+	return nil
+}
+
+// unplan takes the streams out of the plan, from which a client would recover their start
+// positions. The version stays, since nothing changes for the clients of other streams.
+func (a *App) unplan(ctx context.Context, f *Forgetting) error {
+	if len(f.only) == 0 {
+		return a.Store.DeleteLeadership(ctx)
+	}
+	for {
+		plan, err := a.Store.Plan(ctx)
+		planned := len(plan.Streams)
+		maps.DeleteFunc(plan.Streams, func(name string, _ model.StreamPlan) bool { return f.covers(name) })
+		if err != nil || len(plan.Streams) == planned {
+			return err
+		}
+		if err := a.Store.WritePlan(ctx, plan, plan.Version); !errors.Is(err, model.ErrPlanChanged) {
+			return err
+		}
+	}
+}

@@ -1,0 +1,228 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"time"
+
+	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/kinesis"
+	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/source"
+)
+
+// This file asks Kinesis about single records.
+
+const (
+	peekInterval = 200 * time.Millisecond
+	// fewRecords and manyRecords are how many to ask for in one call.
+	fewRecords, manyRecords = 2, 10_000
+	// stuckAfter is how long replies may be empty and come no closer to the tip.
+	stuckAfter = 30 * time.Second
+)
+
+// justBefore returns a checkpoint from which reading begins with the record. It is not for storing.
+func justBefore(record model.Checkpoint) model.Checkpoint {
+	record.Sub, record.Partial = record.Sub-1, true
+	return record
+}
+
+// places yields the place of each record from a position to the shard's tip. It may go on after an error.
+func (s *Stream) places(ctx context.Context, from source.ReadSpec, perCall int) iter.Seq2[model.Checkpoint, error] {
+	return func(yield func(model.Checkpoint, error) bool) {
+		from.Budget = s.budget.Account()
+		reader := s.WithConfig(kinesis.Config{Interval: peekInterval, MaxRecords: perCall}).Open(from)
+		defer reader.Close()
+		for progressed, more := time.Now(), true; more; {
+			page, err := nextPage(ctx, reader, source.Hints{Retention: s.identity.Retention})
+			if err != nil {
+				more = yield(model.Checkpoint{}, err)
+				continue
+			}
+			for r := range page.Records {
+				if more = yield(r.Checkpoint, nil); !more {
+					break
+				}
+			}
+			page.Done()
+			more = more && !page.Ended && (page.Count > 0 || page.Lag > 0)
+			if page.NoProgress == nil {
+				progressed = time.Now()
+			} else if more && time.Since(progressed) > stuckAfter {
+				more = yield(model.Checkpoint{}, fmt.Errorf("every reply for %s of stream %q has been empty for %s: run the command again",
+					from.ShardID, s.Name, stuckAfter))
+			}
+		}
+	}
+}
+
+// next returns the record that a client would be given first, or zero at the
+// shard's tip. The lease's Start must be set even without HasStart.
+func (s *Stream) next(ctx context.Context, lease model.Lease, unpack bool) (model.Checkpoint, error) {
+	if lease.Finished {
+		return model.Checkpoint{}, nil
+	}
+	// A reader that is refused tries earlier positions, down to the oldest record.
+	const maxRefusals = 3
+	refusals := 0
+	from := source.ReadSpec{ShardID: lease.ShardID, Checkpoint: lease.Checkpoint, Start: lease.Start, Unpack: unpack}
+	for place, err := range s.places(ctx, from, fewRecords) {
+		if refusals++; err == nil || awscall.KindOf(err) != awscall.Invalid || refusals > maxRefusals {
+			return place, err
+		}
+	}
+	return model.Checkpoint{}, nil
+}
+
+// located is a record that Kinesis has shown.
+type located struct {
+	model.Checkpoint
+	// siblings counts the user records of its Kinesis record, itself included.
+	siblings int
+}
+
+// last returns the place of the last user record of the same Kinesis record.
+func (l located) last() model.Checkpoint {
+	return model.Checkpoint{Sequence: l.Sequence, Sub: l.siblings - 1, Arrival: l.Arrival}
+}
+
+// locate fails unless the shard holds the record.
+func (s *Stream) locate(ctx context.Context, shardID string, record model.Checkpoint) (found located, err error) {
+	absent := fmt.Errorf("record %s is not in %s of stream %q: it is from another shard or stream, is mistyped, or has expired",
+		record.Sequence, shardID, s.Name)
+	if !s.spans(shardID, record.Sequence) {
+		return found, absent
+	}
+	from := source.ReadSpec{ShardID: shardID, Checkpoint: justBefore(model.Checkpoint{Sequence: record.Sequence}), Unpack: true}
+	for place, err := range s.places(ctx, from, fewRecords) {
+		if err != nil && awscall.KindOf(err) != awscall.Invalid {
+			return found, err
+		} else if place.Sequence != record.Sequence {
+			break
+		}
+		if found.siblings++; place.Sub == record.Sub {
+			found.Checkpoint = place
+		}
+		if !place.Partial {
+			break
+		}
+	}
+	switch {
+	case found.siblings == 0:
+		return found, absent
+	case found.IsZero():
+		return found, fmt.Errorf("there is no record %s: the last index in that Kinesis record is %d", record, found.siblings-1)
+	}
+	return found, nil
+}
+
+// spans reports whether a sequence number is within a shard's range. Those of other shards may be too.
+func (s *Stream) spans(shardID, sequence string) bool {
+	shard := s.shards[shardID]
+	return model.CompareSequences(sequence, shard.FirstSequence) >= 0 &&
+		(shard.LastSequence == "" || model.CompareSequences(sequence, shard.LastSequence) <= 0)
+}
+
+// before returns a position from which the record is read first: a checkpoint,
+// or a start if no record shortly precedes it.
+func (s *Stream) before(ctx context.Context, shardID string, record model.Checkpoint) (checkpoint model.Checkpoint, start time.Time, err error) {
+	if record.Sub > 0 {
+		return justBefore(record), time.Time{}, nil
+	}
+	// Arrival times are approximate, so a read from just before this one may still miss the record.
+	starts := []time.Time{{}}
+	if at := record.Arrival.Truncate(time.Millisecond); !at.IsZero() {
+		starts = []time.Time{at.Add(-time.Second), at.Add(-time.Minute), {}}
+	}
+	for _, start := range starts {
+		var previous model.Checkpoint
+		for place, err := range s.places(ctx, source.ReadSpec{ShardID: shardID, Start: start, Unpack: true}, manyRecords) {
+			if err != nil && (awscall.KindOf(err) != awscall.Invalid || start.IsZero()) {
+				return checkpoint, start, err
+			} else if place.Sequence == record.Sequence {
+				return previous, start, nil
+			}
+			if err != nil || place.Compare(record) > 0 {
+				break
+			}
+			previous = place
+		}
+	}
+	return checkpoint, start, fmt.Errorf("record %s has just expired", record)
+}
+
+// standing is what Kinesis says of a checkpoint that was kept elsewhere.
+type standing int
+
+const (
+	accepted standing = iota // though its record may have expired
+	trimmed                  // refused, and older than every record
+	foreign
+)
+
+// vouch also returns the time of the checkpoint's record, if it finds that.
+func (s *Stream) vouch(ctx context.Context, shardID, sequence string) (standing, time.Time, error) {
+	if !s.spans(shardID, sequence) {
+		return foreign, time.Time{}, nil
+	}
+	var first model.Checkpoint
+	noteFirst := func(page *source.Page) bool {
+		for r := range page.Records {
+			first = r.Checkpoint
+			break
+		}
+		return !first.IsZero()
+	}
+	_, err := s.peek(ctx, source.ReadSpec{ShardID: shardID, Checkpoint: justBefore(model.Checkpoint{Sequence: sequence})}, source.Hints{}, noteFirst)
+	if first.Sequence == sequence {
+		return accepted, first.Arrival, err
+	} else if awscall.KindOf(err) != awscall.Invalid {
+		return accepted, time.Time{}, err
+	}
+	// Kinesis may also refuse a number whose record has expired. No record precedes such a one.
+	_, err = s.peek(ctx, source.ReadSpec{ShardID: shardID}, source.Hints{}, noteFirst)
+	if !first.IsZero() && model.CompareSequences(first.Sequence, sequence) < 0 {
+		return foreign, time.Time{}, err
+	}
+	return trimmed, time.Time{}, err
+}
+
+// maxPeeks bounds the GetRecords calls of one peek, since Kinesis may answer
+// with any number of empty replies on its way to a record.
+const maxPeeks = 4
+
+// peek asks for the next record until found accepts a page or the shard's tip
+// is reached. It reports whether either happened.
+func (s *Stream) peek(ctx context.Context, from source.ReadSpec, hints source.Hints, found func(*source.Page) bool) (bool, error) {
+	from.Budget = s.budget.Account()
+	polling := kinesis.Config{Interval: peekInterval, MaxRecords: 1}
+	if from.Checkpoint.Partial {
+		polling.MaxRecords = 2 // the first is the checkpoint's own
+	}
+	reader := s.WithConfig(polling).Open(from)
+	defer reader.Close()
+	for range maxPeeks {
+		page, err := nextPage(ctx, reader, hints)
+		if err != nil {
+			return false, err
+		}
+		settled := found(page) || page.Ended || page.Lag == 0
+		if page.Done(); settled {
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
+// nextPage ignores gaps and routine rechecks: a command keeps no position that they could spoil.
+func nextPage(ctx context.Context, reader source.Reader, hints source.Hints) (page *source.Page, err error) {
+	for {
+		err = patiently(ctx, func() error { page, err = reader.Next(ctx, hints); return err })
+		_, gap := errors.AsType[*source.GapError](err)
+		if recheck, ok := errors.AsType[*source.RecheckError](err); !gap && (!ok || recheck.Rejected) {
+			return page, err
+		}
+	}
+}

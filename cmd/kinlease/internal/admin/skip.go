@@ -1,0 +1,154 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/retry"
+)
+
+// Skip names one record to pass over.
+type Skip struct {
+	Shard  string // an id or a number
+	Record model.Checkpoint
+	// Whole says that the application is given an aggregate as one record.
+	Whole bool
+}
+
+// SkipPlan is what a Skip would do.
+type SkipPlan struct {
+	ShardID string
+	// Record is as Kinesis has shown it.
+	Record model.Checkpoint
+	// Passed says that the shard is past the record already.
+	Passed bool
+	Notes  []string
+
+	stream *Stream
+	skip   Skip
+	stored model.Stream
+	lease  model.Lease
+}
+
+// PlanSkip fails unless the record is the shard's next, or is behind its position.
+func (a *App) PlanSkip(ctx context.Context, s *Stream, skip Skip) (*SkipPlan, error) {
+	if err := s.refresh(ctx); err != nil {
+		return nil, err
+	}
+	chosen, err := s.choose([]string{skip.Shard})
+	if err != nil {
+		return nil, err
+	}
+	p := &SkipPlan{ShardID: chosen[0], stream: s, skip: skip}
+	if err := patiently(ctx, func() (err error) { p.stored, _, err = a.Store.Stream(ctx, s.Name); return err }); err != nil {
+		return nil, err
+	}
+	if p.stored.ARN != "" && p.stored.ARN != s.identity.ARN {
+		return nil, a.otherStream(p.stored.ARN, s.identity.ARN)
+	} else if p.stored.ID() != s.identity.ID() {
+		return nil, a.neverRead(s.Name)
+	}
+	record, err := s.locate(ctx, p.ShardID, skip.Record)
+	if err != nil {
+		return nil, err
+	}
+	switch p.Record = record.Checkpoint; {
+	case record.siblings == 1:
+	case skip.Whole:
+		p.Record.Partial = false
+		p.note("The record is an aggregate of %d user records, and all of them are passed over.", record.siblings)
+	case record.Sub == 0:
+		p.note("The record is the first of %d in an aggregate, and the others are still delivered. An application that runs "+
+			"WithoutDeaggregation would be given the whole aggregate again: for that, add --whole.", record.siblings)
+	}
+	if err := a.reviewSkip(ctx, p); err != nil {
+		return nil, err
+	}
+	if failure := p.lease.Failure; !p.Passed && !failure.Record.IsZero() && failure.Record.Compare(p.Record) == 0 {
+		p.note("It failed at %s: %s", Stamp(failure.At), failure.Text)
+	} else if !p.Passed {
+		p.note("The lease has no failure of this record, as after a crash or under an earlier release.")
+	}
+	return p, nil
+}
+
+func (p *SkipPlan) note(format string, args ...any) {
+	p.Notes = append(p.Notes, fmt.Sprintf(format, args...))
+}
+
+// reviewSkip reads the lease, and judges the skip by it. Kinesis is asked only if the
+// position is new, so that a write can follow the read closely.
+func (a *App) reviewSkip(ctx context.Context, p *SkipPlan) error {
+	var lease model.Lease
+	key := model.LeaseKey{StreamID: p.stored.ID(), ShardID: p.ShardID}
+	if err := patiently(ctx, func() (err error) { lease, err = a.Store.Lease(ctx, key); return err }); err != nil {
+		return err
+	}
+	lease.Start = lease.StartIn(p.stored)
+	judged := p.lease.LeaseKey == key && p.lease.Checkpoint == lease.Checkpoint && p.lease.Start.Equal(lease.Start)
+	p.lease = lease
+	switch failed := lease.Failure.Record; {
+	case lease.Failure.Sink:
+		return fmt.Errorf("the application's sink keeps the position of %s (WithSinkCheckpoints), so a skip would have no effect: "+
+			"store %s as the shard's position in the sink", p.ShardID, p.Record)
+	case p.skip.Whole && failed.Sequence == p.Record.Sequence && failed.Sub > 0:
+		return fmt.Errorf("the application unpacks aggregates, since record %s has failed: name that one, without --whole", failed)
+	}
+	// Half of an aggregate does not cover all of it.
+	at := lease.Checkpoint
+	if p.Passed = lease.Finished || at.Covers(p.Record) && (!p.skip.Whole || at.Sequence != p.Record.Sequence || !at.Partial); p.Passed || judged {
+		return nil
+	}
+	next, err := p.stream.next(ctx, lease, !p.skip.Whole)
+	switch order := next.Compare(p.Record); {
+	case err != nil || order == 0:
+		return err
+	case at.IsZero() && (next.IsZero() || order > 0): // it is before the start position
+		p.Passed = true
+		return nil
+	case next.IsZero() || order > 0:
+		return fmt.Errorf("record %s was not found after the checkpoint of %s: run the command again", p.Record, p.ShardID)
+	}
+	return fmt.Errorf("record %s is not the next of %s, so nothing was skipped: record %s comes before it and is not acknowledged, "+
+		"and would be lost too. Let a client read up to the record and store its checkpoint, or give the earlier ones up "+
+		"with `kinlease reset --shard %[2]s --to after:%[1]s`", p.Record, p.ShardID, next)
+}
+
+// ApplySkip moves the checkpoint over the record. It returns the name of a client that
+// holds the lease, if one does: that client learns of the skip only at its next write.
+func (a *App) ApplySkip(ctx context.Context, p *SkipPlan) (holder string, err error) {
+	const patience = 30 * time.Second
+	for began := time.Now(); !p.Passed; {
+		err := patiently(ctx, func() error { return a.Store.Skip(ctx, p.lease, p.Record) })
+		switch {
+		case err == nil:
+			return a.holder(ctx, p.lease), nil
+		case !errors.Is(err, model.ErrFenced):
+			return "", err
+		case time.Since(began) > patience:
+			return "", fmt.Errorf("the lease of %s keeps changing, so nothing was skipped: run the command again, or stop the clients first", p.ShardID)
+		}
+		if err := retry.Sleep(ctx, retry.Jitter(50*time.Millisecond)); err != nil {
+			return "", err
+		}
+		if err := a.reviewSkip(ctx, p); err != nil {
+			return "", err
+		}
+	}
+	return a.holder(ctx, p.lease), nil
+}
+
+// holder returns the name of a lease's owner, or its id if that cannot be read. It is empty for a free lease.
+func (a *App) holder(ctx context.Context, lease model.Lease) string {
+	if lease.Owner == "" {
+		return ""
+	}
+	client, present, err := a.Store.Client(ctx, lease.Owner)
+	if err != nil || present && client.Name == "" {
+		return lease.Owner
+	}
+	return client.Name
+}

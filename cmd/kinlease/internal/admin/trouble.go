@@ -1,0 +1,168 @@
+package admin
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kinlease/kinlease/internal/health"
+	"github.com/kinlease/kinlease/internal/model"
+)
+
+// Code names a kind of trouble, and never changes. Where a Reason of the library fits, it is that.
+type Code string
+
+const (
+	stalled     = Code(health.Stalled)
+	parkedCode  = Code(health.Parked)
+	declined    = Code(health.Declined)
+	noRoom      = Code(health.NoRoom)
+	possibleGap = Code(health.PossibleGap)
+
+	recordFailed  Code = "record_failed"
+	noClient      Code = "no_client"
+	noLeader      Code = "no_leader"
+	silentClient  Code = "silent_client"
+	unknownFormat Code = "unknown_format"
+	cannotRead    Code = "cannot_read"
+	cannotClaim   Code = "cannot_claim"
+	unownedCode   Code = "unowned"
+	lagging       Code = "lagging"
+	nearRetention Code = "near_retention"
+	lagUnknown    Code = "lag_unknown"
+	neverRead     Code = "never_read"
+	interrupted   Code = "interrupted"
+)
+
+// Problem is one trouble, with what a program needs to act on it.
+type Problem struct {
+	Code   Code     `json:"code"`
+	Text   string   `json:"text"`
+	Client string   `json:"client,omitempty"` // its ID
+	Stream string   `json:"stream,omitempty"`
+	Shards []string `json:"shards,omitempty"`
+	// Quoted, if set, is the end of Text: a client's or a handler's own words.
+	Quoted string `json:"-"`
+	// Command, if set, is for a shell.
+	Command string `json:"command,omitempty"`
+}
+
+func (s *Status) add(p Problem, format string, args ...any) {
+	p.Text = fmt.Sprintf(format, args...) + p.Quoted
+	s.Trouble, s.Problems = append(s.Trouble, p.Text), append(s.Problems, p)
+}
+
+// addStalls repeats what a client reports, in its own words.
+func (s *Status) addStalls(c model.Client) {
+	for _, name := range slices.Sorted(maps.Keys(c.Progress.Stalls)) {
+		s.stalled[name] = true
+		stream, shardID, _ := strings.Cut(name, "/")
+		s.add(Problem{Code: stalled, Client: c.ID, Stream: stream, Shards: strings.Fields(shardID), Quoted: c.Progress.Stalls[name]},
+			"Client %q reports: ", c.Name)
+	}
+	if more := c.Progress.Stalled - len(c.Progress.Stalls); more > 0 {
+		s.add(Problem{Code: stalled, Client: c.ID}, "Client %q reports %d more as stalled. Its log has them all.", c.Name, more)
+	}
+}
+
+func (in *Inspector) addFleetTrouble(status *Status) {
+	w := in.fleet
+	for _, c := range w.clients {
+		report := func(code Code, format string, args ...any) {
+			status.add(Problem{Code: code, Client: c.ID}, "Client %q %s", c.Name, fmt.Sprintf(format, args...))
+		}
+		if w.life[c.ID] != Silent {
+			status.addStalls(c)
+		}
+		switch {
+		case w.life[c.ID] == Silent:
+			report(silentClient, "has stopped beating. A live client evicts it and takes its shards.")
+		case w.life[c.ID] == Unknown && in.DemandBeats:
+			report(silentClient, "has not beaten while it was watched.")
+		case c.Unusable != nil:
+			report(unknownFormat, "is not understood: %v.", c.Unusable)
+		case len(c.CannotRead) > 0:
+			report(cannotRead, "cannot read %s. Its log has the cause.", strings.Join(c.CannotRead, ", "))
+		case c.CannotClaim:
+			report(cannotClaim, "cannot claim leases. Its log has the cause.")
+		case len(c.Declined) > 0:
+			report(declined, "declines %s: a handler is stuck or a hook refuses.", strings.Join(c.Declined, ", "))
+		}
+	}
+	if w.find(Live) < 0 && w.find(Unknown) < 0 {
+		status.add(Problem{Code: noClient}, "No client is running.")
+	} else if life := w.life[w.leader.Holder]; life == "" || life == Silent {
+		status.add(Problem{Code: noLeader}, "There is no leader, so no shard is being assigned.")
+	}
+}
+
+func (s *Status) addStreamTrouble(stream *Stream, r rows) {
+	switch {
+	case r.stream.ARN == "":
+		s.add(Problem{Code: neverRead, Stream: stream.Name}, "The application has never read stream %q.", stream.Name)
+	case r.stream.ID() != stream.identity.ID():
+		s.add(Problem{Code: possibleGap, Stream: stream.Name}, "Stream %q has been recreated. Clients will read it from its oldest record.", stream.Name)
+	}
+	if r.change.Command != "" {
+		s.add(Problem{Code: interrupted, Stream: stream.Name},
+			"`kinlease %s` on stream %q has not completed. Unless it is under way, run it again.", r.change.Command, stream.Name)
+	}
+}
+
+func (in *Inspector) addFailure(status *Status, s *Stream, shard *ShardStatus, failure model.Failure) {
+	p, verb := Problem{Code: recordFailed, Stream: s.Name, Shards: []string{shard.ID}, Quoted: failure.Text}, "stopped"
+	if shard.State == parked {
+		p.Code, verb = parkedCode, "parked"
+	}
+	advice := fmt.Sprintf("The application's sink keeps the position: to pass over the record, store %s there.", failure.Record)
+	if !failure.Sink {
+		p.Command, advice = in.App.Remedy.Skip(s.StreamRef, shard.ID, failure.Record)+in.App.AWSFlags, "Mend the handler, or skip the record."
+	}
+	shard.Trouble = true
+	status.add(p, "Record %s %s %s of stream %q at %s. %s The error: ", failure.Record, verb, shard.ID, s.Name, Stamp(failure.At), advice)
+}
+
+func (in *Inspector) addShardTrouble(status *Status, s *Stream, r rows, shards []*ShardStatus) {
+	report := func(code Code, what string, applies func(*ShardStatus) bool) {
+		var ids []string
+		for _, shard := range shards {
+			if applies(shard) {
+				shard.Trouble, ids = true, append(ids, shard.ID)
+			}
+		}
+		if len(ids) > 0 {
+			status.add(Problem{Code: code, Stream: s.Name, Shards: ids}, "%s: %s of stream %q.", what, some(ids), s.Name)
+		}
+	}
+	behind := func(limit time.Duration) func(*ShardStatus) bool {
+		return func(shard *ShardStatus) bool { return shard.Lag != nil && *shard.Lag > limit.Seconds() }
+	}
+	isUnowned := func(shard *ShardStatus) bool { return shard.State == unowned }
+	report(parkedCode, "Parked until its client tries it again", func(shard *ShardStatus) bool { return shard.State == parked && shard.Failure == nil })
+	if in.fleetIsFull(s, r) {
+		report(noRoom, "WithMaxShards leaves no client with room", isUnowned)
+	} else {
+		report(unownedCode, "Nobody is reading", isUnowned)
+	}
+	report(lagging, "More than "+in.MaxLag.String()+" behind", behind(in.MaxLag))
+	report(nearRetention, "Unread records have used over half of their retention", behind(s.identity.Retention/2))
+	// The position of a shard that is being read is stored only now and then while it is idle.
+	report(possibleGap, "Last read longer ago than the retention, so records may have expired unread", func(shard *ShardStatus) bool {
+		return shard.State != reading && s.outlived(r.leases[shard.ID])
+	})
+}
+
+// fleetIsFull reports whether the stream has clients, and each has as many shards as it may.
+func (in *Inspector) fleetIsFull(s *Stream, r rows) (full bool) {
+	for _, c := range in.fleet.clients {
+		if in.fleet.life[c.ID] != Silent && !c.Leaving && c.Reads(s.Name) {
+			if c.MaxShards == 0 || r.held[c.ID] < c.MaxShards {
+				return false
+			}
+			full = true
+		}
+	}
+	return full
+}

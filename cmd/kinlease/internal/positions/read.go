@@ -1,0 +1,149 @@
+package positions
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kinlease/kinlease/cmd/kinlease/internal/typed"
+	"github.com/kinlease/kinlease/internal/model"
+)
+
+const (
+	// maxBytes is several times what the largest application's file needs.
+	maxBytes = 64 << 20
+	// maxEpoch is exact in every JSON tool, and leaves room to count on.
+	maxEpoch = 1 << 53
+)
+
+// Read refuses a field that it does not know, since a misspelled one would lose a position.
+func Read(r io.Reader) (File, error) {
+	text, err := io.ReadAll(io.LimitReader(r, maxBytes+1))
+	switch {
+	case err != nil:
+		return File{}, err
+	case len(text) > maxBytes:
+		return File{}, fmt.Errorf("it is larger than %d MiB, so it is not an export", maxBytes>>20)
+	case len(bytes.TrimSpace(text)) == 0:
+		return File{}, errors.New("it is empty: check that `kinlease export` succeeded")
+	}
+	var header struct {
+		Format int `json:"kinlease_positions"`
+	}
+	switch err := json.Unmarshal(text, &header); {
+	case err != nil:
+		return File{}, explain(text, err)
+	case header.Format > format:
+		return File{}, fmt.Errorf("it has format version %d and this release knows only %d: upgrade kinlease", header.Format, format)
+	case header.Format != format:
+		return File{}, errors.New(`it was not written by ` + "`kinlease export`" + `: it lacks "kinlease_positions": 1`)
+	}
+	var d Document
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&d); err != nil {
+		return File{}, explain(text, err)
+	}
+	return d.file()
+}
+
+func explain(text []byte, err error) error {
+	const remedy = "use the file as `kinlease export` wrote it"
+	line := func(offset int64) int {
+		return 1 + bytes.Count(text[:min(max(offset-1, 0), int64(len(text)))], []byte("\n"))
+	}
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return fmt.Errorf("line %d is not JSON (%w): %s", line(syntax.Offset), err, remedy)
+	} else if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return fmt.Errorf("line %d has a JSON %.40s where an export does not (in %q): %s", line(wrong.Offset), wrong.Value, wrong.Field, remedy)
+	}
+	return fmt.Errorf("%.200s: %s", strings.TrimPrefix(err.Error(), "json: "), remedy)
+}
+
+func (d Document) file() (File, error) {
+	f := File{App: d.App}
+	if len(d.Streams) == 0 {
+		return f, errors.New("it has no stream")
+	}
+	for _, s := range d.Streams {
+		stream, err := s.stream()
+		if err == nil && slices.Contains(f.StreamNames(), stream.Name) {
+			err = errors.New("it is in the file twice")
+		}
+		if err != nil {
+			return f, fmt.Errorf("stream %.128q: %w", s.Name, err)
+		}
+		f.Streams = append(f.Streams, stream)
+	}
+	return f, nil
+}
+
+// times reads the times of one object, and keeps the first error.
+type times struct{ err error }
+
+func (t *times) read(field, text string) time.Time {
+	if text = typed.Clean(text); text == "" || field == "start" && typed.Word(text) == oldest {
+		return time.Time{}
+	}
+	at, err := typed.Time(text)
+	if err != nil && t.err == nil {
+		t.err = fmt.Errorf("%q is %.60q, which is not a time such as 2026-03-01T14:00:00Z: %w", field, text, err)
+	}
+	return at.Truncate(time.Millisecond)
+}
+
+func (d streamDocument) stream() (Stream, error) {
+	ref, err := model.ParseStreamRef(typed.Clean(d.ARN))
+	if err != nil || ref.ARN == "" || ref.Name != typed.Clean(d.Name) {
+		return Stream{}, errors.New(`"arn" is not that stream's ARN`)
+	} else if typed.Clean(d.Created) == "" || typed.Clean(d.Start) == "" || d.Shards == nil {
+		return Stream{}, errors.New(`it needs "created", "start" and "shards"`)
+	}
+	var t times
+	s := Stream{Stream: model.Stream{
+		Name: ref.Name, ARN: ref.ARN, Created: t.read("created", d.Created), Start: t.read("start", d.Start), Began: t.read("began", d.Began),
+	}}
+	seen := map[string]bool{}
+	for _, shard := range d.Shards {
+		lease, err := shard.lease()
+		if err == nil && seen[lease.ShardID] {
+			err = errors.New("it is in the file twice")
+		}
+		if err != nil {
+			return s, fmt.Errorf("shard %.128q: %w", shard.ID, err)
+		}
+		seen[lease.ShardID], s.Leases = true, append(s.Leases, lease)
+	}
+	return s, t.err
+}
+
+func (d shardDocument) lease() (lease model.Lease, err error) {
+	lease.ShardID, lease.Epoch, lease.Finished = typed.Shard(typed.Clean(d.ID)), d.Epoch, d.Finished
+	if typed.Clean(d.Sequence) != "" {
+		if lease.Checkpoint, err = typed.Record(d.Sequence); err != nil {
+			return lease, fmt.Errorf(`"sequence_number": %w`, err)
+		}
+	}
+	if lease.Last, err = model.ParseCheckpoint(d.Last); err != nil {
+		return lease, fmt.Errorf(`"last": %w`, err)
+	}
+	switch {
+	case !strings.HasPrefix(lease.ShardID, "shardId-"):
+		return lease, errors.New(`"id" is not a shard's id`)
+	case d.Epoch < 0 || d.Epoch > maxEpoch || d.Sub < 0:
+		return lease, errors.New(`"epoch" or "sub_sequence_number" is out of range`)
+	case lease.Checkpoint.Sub > 0:
+		return lease, errors.New(`"sequence_number" has an index: put that in "sub_sequence_number", and set "inside_aggregate"`)
+	case lease.Checkpoint.IsZero() && (d.Sub > 0 || d.Partial || d.Arrival != ""):
+		return lease, errors.New(`it describes a record and has no "sequence_number"`)
+	}
+	var t times
+	lease.Checkpoint.Sub, lease.Checkpoint.Partial, lease.Checkpoint.Arrival = int(d.Sub), d.Partial, t.read("arrival", d.Arrival)
+	lease.Start, lease.HasStart, lease.ReadUntil = t.read("start", d.Start), typed.Clean(d.Start) != "", t.read("read_until", d.ReadUntil)
+	return lease, t.err
+}
