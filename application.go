@@ -3,6 +3,7 @@ package kinlease
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/kinlease/kinlease/internal/delivery"
 	"github.com/kinlease/kinlease/internal/guard"
@@ -118,4 +119,19 @@ func parkedRecord(shard *progress.Shard) *Record {
 // about says which record an error concerns, without its content.
 func (a *application) about(r *Record, err error) error {
 	return fmt.Errorf("record %s on %s: %w", model.Checkpoint{Sequence: r.SequenceNumber, Sub: r.SubSequenceNumber}, a.shard, err)
+}
+
+// claimEvent is what the sink and the Acquired hooks are told of a shard.
+func (a *application) claimEvent(lease model.Lease, shard model.Shard) Event {
+	parents := append(slices.Clip(shard.Parents), "", "")
+	return Event{
+		Shard: Shard(a.shard.Describe()), Checkpoint: checkpointAt(lease.LastKnown()),
+		ParentShardID: parents[0], AdjacentParentShardID: parents[1], HashKeys: HashKeyRange{shard.FirstKey, shard.LastKey},
+	}
+}
+
+// decline reports an error by which the application gives a shard back.
+func (a *application) decline(consequence string, err error) {
+	a.shard.SetCause(progress.Cause{Err: err, Reason: health.Declined})
+	a.events.report(consequence, Event{Shard: Shard(a.shard.Describe()), Err: err, Reason: ReasonDeclined})
 }

@@ -147,7 +147,7 @@ func (c *config) addStream(name, nameOrARN string) {
 		c.require(other.Name != ref.Name, "%s: %q and %q have the same name; each stream's must differ", name, other, ref)
 	}
 	for _, other := range c.streams {
-		if err := checkRegion(ref, other.Region); !c.require(err == nil, "%s: %w", name, err) {
+		if err := catalog.CheckRegion(ref, other.Region); !c.require(err == nil, "%s: %w", name, err) {
 			break
 		}
 	}

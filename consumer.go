@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/budget"
+	"github.com/kinlease/kinlease/internal/catalog"
 	"github.com/kinlease/kinlease/internal/delivery"
 	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/syncx"
@@ -20,7 +21,7 @@ type Consumer struct {
 	budget  *budget.Budget
 	pause   syncx.Gate
 	board   statusBoard
-	streams *streamSet
+	streams *catalog.Set
 	done    chan struct{} // closed as Run returns
 
 	mu            sync.Mutex
@@ -38,7 +39,7 @@ func New(app, stream string, opts ...Option) (*Consumer, error) {
 	}
 	// The rest is left to the garbage collector, which lets the heap reach twice what is live.
 	usable := max(1, config.maxBuffered/5*3)
-	return &Consumer{config: config, budget: budget.New(usable), streams: newStreamSet(config.streams), done: make(chan struct{})}, nil
+	return &Consumer{config: config, budget: budget.New(usable), streams: catalog.NewSet(config.streams), done: make(chan struct{})}, nil
 }
 
 // Run joins the fleet and passes the records of this client's shards to h, until
@@ -141,7 +142,7 @@ func (c *Consumer) isInsideRun(ctx context.Context) bool { return ctx.Value(insi
 // CreateTables creates the two tables if they are missing, billed on demand, and
 // waits until they are usable. Run does the same, unless [WithoutTableCreation] is set.
 func (c *Consumer) CreateTables(ctx context.Context) error {
-	clients, tables, err := c.config.connect(ctx, c.streams.region())
+	clients, tables, err := c.config.connect(ctx, c.streams.Region())
 	if err != nil {
 		return fmt.Errorf("kinlease: %w", err)
 	}

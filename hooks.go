@@ -2,6 +2,8 @@ package kinlease
 
 import (
 	"context"
+	"crypto/md5"
+	"math/big"
 
 	"github.com/kinlease/kinlease/internal/health"
 )
@@ -27,6 +29,21 @@ type Event struct {
 	// for 5 s, that is reported, and unless there is a sink Acquired runs without them.
 	ParentShardID, AdjacentParentShardID string
 	HashKeys                             HashKeyRange
+}
+
+// HashKeyRange is a shard's share of the keys. Start and End are decimal and
+// inclusive, as Kinesis gives them.
+type HashKeyRange struct{ Start, End string }
+
+// Contains reports whether Kinesis puts records with this partition key in the range. It is
+// wrong for records put with an explicit hash key, and for a stream that ignores keys.
+// The zero range contains none.
+func (r HashKeyRange) Contains(partitionKey string) bool {
+	sum := md5.Sum([]byte(partitionKey))
+	key := new(big.Int).SetBytes(sum[:])
+	start, startOK := new(big.Int).SetString(r.Start, 10)
+	end, endOK := new(big.Int).SetString(r.End, 10)
+	return startOK && endOK && start.Cmp(key) <= 0 && key.Cmp(end) <= 0
 }
 
 // Reason says why an event happened. Values are stable, and the set may grow.

@@ -25,14 +25,14 @@ import (
 
 // run connects the parts of a client. It checks the streams and tables, and then
 // joins the fleet, again after each lapse, until the run is to end.
-func run(c *config, deliver delivery.Config[*Record], life *lifecycle, asked *streamSet, board *statusBoard) error {
+func run(c *config, deliver delivery.Config[*Record], life *lifecycle, asked *catalog.Set, board *statusBoard) error {
 	began, name := time.Now(), c.clientName
 	if name == "" {
 		name, _ = os.Hostname() // the name is only for people
 	}
-	first, ready := asked.take()
+	first, ready := asked.Take()
 	defer ready(nil)
-	names := asked.names()
+	names := asked.Names()
 	events := newEvents(c, names, cmp.Or(c.logger, slog.Default()).With("app", c.app, "client", name), life)
 	events.starting(c, names, deliver)
 	monitor, watch := events.monitor, progress.NewWatch(c.fleet.maxAge, names)
@@ -40,7 +40,7 @@ func run(c *config, deliver delivery.Config[*Record], life *lifecycle, asked *st
 	watched := syncx.Go(func() { watchProgress(watching, watch, board, events, deliver.Pause) })
 	defer func() { stopWatching(); <-watched }()
 
-	clients, store, err := c.connect(life.leaving, asked.region())
+	clients, store, err := c.connect(life.leaving, asked.Region())
 	if err != nil {
 		if life.leaving.Err() != nil {
 			return nil
@@ -119,11 +119,11 @@ type tableStore interface {
 
 // start checks the streams and tables, and adds the streams to the catalog. Streams
 // come first, so that a mistyped name leaves no tables behind.
-func start(ctx context.Context, c *config, first []firstStream, began time.Time, streams *catalog.Catalog, tables tableStore, monitor *health.Monitor) error {
+func start(ctx context.Context, c *config, first []catalog.First, began time.Time, streams *catalog.Catalog, tables tableStore, monitor *health.Monitor) error {
 	var entries []*catalog.Entry
 	var steps []func(context.Context) error
 	for _, stream := range first {
-		entry := streams.Open(stream.ref, c.start.position, cmp.Or(stream.addedAt, began))
+		entry := streams.Open(stream.Ref, c.start.position, cmp.Or(stream.AddedAt, began))
 		entries, steps = append(entries, entry), append(steps, c.firstCall(entry))
 	}
 	steps = append(steps, func(ctx context.Context) error { return tables.EnsureTables(ctx, c.createTables) }, tables.TryLeases)

@@ -88,6 +88,26 @@ func doneCause(shard *progress.Shard) progress.Cause {
 	return progress.Cause{Done: true, Err: fmt.Errorf("%s has no more to deliver, and the leader has not planned what follows", shard.Key.ShardID)}
 }
 
+// listingPatience is how long a claim waits for the shard's parents and keys.
+const listingPatience = 5 * time.Second
+
+// describe gives up in the end, since reading without a sink does not depend on a listing.
+func (c *shardConsumer) describe(wanted context.Context, shard *progress.Shard) (listed model.Shard) {
+	ctx, cancel := context.WithTimeout(wanted, listingPatience)
+	defer cancel()
+	var err error
+	for backoff := retry.UntilAnswered(); ctx.Err() == nil; _ = retry.Sleep(ctx, backoff.Next()) {
+		if listed, err = shard.Entry.Shard(ctx, shard.Key.ShardID); err == nil {
+			return listed
+		}
+	}
+	if wanted.Err() == nil {
+		c.events.monitor.Report("a shard could not be described", shard.Describe(),
+			fmt.Errorf("the Acquired hook of %s gets no parents or hash keys: %w", shard, err))
+	}
+	return listed
+}
+
 // watchCost lengthens the watch period when many leases are watched at once, to
 // keep a client to about 250 reads a second.
 const watchCost = 4 * time.Millisecond
@@ -325,6 +345,9 @@ func scan(ctx context.Context, spec source.ReadSpec, shard *progress.Shard, to *
 		hints := shard.Hints()
 		hints.PerRecord = to.PerRecord()
 		page, err := reader.Next(ctx, hints)
+		if spec.FromSink && awscall.KindOf(err) == awscall.Invalid && to.Progress().Records == 0 {
+			err = fmt.Errorf("%w; the position is the sink's, so correct it in the sink", err)
+		}
 		switch {
 		case err == nil:
 			last = page.Ended || page.Stopped

@@ -46,7 +46,7 @@ func (c *Consumer) Status() Status {
 	status := Status{Stopping: c.shutdownAsked || c.life != nil && c.life.leaving.Err() != nil, BufferedBytes: c.budget.Used()}
 	c.mu.Unlock()
 
-	status.Streams = c.streams.names()
+	status.Streams = c.streams.Names()
 	shown := c.board.read()
 	status.Joined = shown.member != nil && shown.member.trusted()
 	status.Leader = status.Joined && shown.member.leading.Load()

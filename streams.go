@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/catalog"
@@ -13,7 +12,6 @@ import (
 	"github.com/kinlease/kinlease/internal/health"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/progress"
-	"github.com/kinlease/kinlease/internal/syncx"
 )
 
 // AddStream has this client read a further stream, given by name or ARN. It does nothing
@@ -31,7 +29,7 @@ func (c *Consumer) AddStream(ctx context.Context, stream string) error {
 		err = errors.New("a fan-out consumer's ARN belongs to one stream; give WithEnhancedFanOut a name instead")
 	}
 	if err == nil {
-		err = c.streams.add(ctx, ref)
+		err = c.streams.Add(ctx, ref)
 	}
 	if err != nil {
 		return fmt.Errorf("kinlease: AddStream: %w", err)
@@ -48,170 +46,10 @@ func (c *Consumer) AddStream(ctx context.Context, stream string) error {
 func (c *Consumer) RemoveStream(ctx context.Context, stream string) error {
 	ref, err := c.config.changeableStream(stream)
 	if err == nil {
-		err = c.streams.remove(ctx, ref, !c.isInsideRun(ctx))
+		err = c.streams.Remove(ctx, ref, !c.isInsideRun(ctx))
 	}
 	if err != nil {
 		return fmt.Errorf("kinlease: RemoveStream: %w", err)
-	}
-	return nil
-}
-
-// maxStreams keeps the plan within a row, and the leader's descriptions within the account's quota.
-const maxStreams = 500
-
-var (
-	errTooManyStreams = fmt.Errorf("a client reads at most %d streams: divide them among applications", maxStreams)
-	errStopped        = errors.New("the Consumer has been stopped")
-)
-
-// streamSet is the streams that a Consumer is asked to read: a list until the start, and then the catalog.
-type streamSet struct {
-	started chan struct{} // closed when the start is over, however it went
-
-	mu      sync.Mutex
-	first   []firstStream
-	taken   bool            // the start has begun with first
-	running *runningStreams // nil unless the start has succeeded
-}
-
-// firstStream is one that the start checks. A name may come twice, first without its ARN.
-type firstStream struct {
-	ref     model.StreamRef
-	addedAt time.Time // zero if it was given to New
-}
-
-func newStreamSet(refs []model.StreamRef) *streamSet {
-	s := &streamSet{started: make(chan struct{})}
-	for _, ref := range refs {
-		s.first = append(s.first, firstStream{ref: ref})
-	}
-	return s
-}
-
-// take returns the streams to start with. Changes then wait until ready is called, with nil if the start has failed.
-func (s *streamSet) take() (first []firstStream, ready func(*runningStreams)) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.taken = true
-	var once sync.Once
-	return slices.Clone(s.first), func(running *runningStreams) {
-		once.Do(func() {
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.running = running
-			close(s.started)
-		})
-	}
-}
-
-// region returns that of the streams, if an ARN names it.
-func (s *streamSet) region() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, stream := range s.first {
-		if stream.ref.Region != "" {
-			return stream.ref.Region
-		}
-	}
-	return ""
-}
-
-func (s *streamSet) names() (names []string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.running != nil {
-		for _, stream := range s.running.catalog.NamesOrARNs() {
-			names = append(names, model.StreamName(stream))
-		}
-	} else {
-		for _, stream := range s.first {
-			names = append(names, stream.ref.Name)
-		}
-	}
-	slices.Sort(names)
-	return slices.Compact(names)
-}
-
-// change makes a change to the list, if the start has not begun. Otherwise it waits
-// for the start, and returns what is running.
-func (s *streamSet) change(ctx context.Context, toList func() error) (*runningStreams, error) {
-	s.mu.Lock()
-	if !s.taken {
-		defer s.mu.Unlock()
-		return nil, toList()
-	}
-	s.mu.Unlock()
-	if err := syncx.Done(s.started).Wait(ctx); err != nil {
-		return nil, fmt.Errorf("the Consumer is still starting: %w", err)
-	} else if s.running == nil {
-		return nil, errStopped
-	}
-	return s.running, nil
-}
-
-func (s *streamSet) add(ctx context.Context, ref model.StreamRef) error {
-	running, err := s.change(ctx, func() error {
-		present := false
-		for _, other := range s.first {
-			if err := errors.Join(checkRegion(ref, other.ref.Region), checkARN(ref, other.ref.ARN)); err != nil {
-				return err
-			}
-			present = present || other.ref == ref || other.ref.Name == ref.Name && ref.ARN == ""
-		}
-		if !present && len(s.first) >= maxStreams {
-			return errTooManyStreams
-		} else if !present {
-			s.first = append(s.first, firstStream{ref, time.Now()})
-		}
-		return nil
-	})
-	if running == nil {
-		return err
-	}
-	return running.add(ctx, ref)
-}
-
-func (s *streamSet) remove(ctx context.Context, ref model.StreamRef, wait bool) error {
-	running, err := s.change(ctx, func() error {
-		for _, other := range s.first {
-			if err := checkARN(ref, other.ref.ARN); err != nil {
-				return err
-			}
-		}
-		s.first = slices.DeleteFunc(s.first, func(other firstStream) bool { return other.ref.Name == ref.Name })
-		return nil
-	})
-	if errors.Is(err, errStopped) {
-		return nil
-	} else if running == nil {
-		return err
-	}
-	return running.remove(ctx, ref, wait)
-}
-
-// checkARN refuses a second stream of a name. The ARN of the first may be empty, if it is not known.
-func checkARN(ref model.StreamRef, arn string) error {
-	if ref.ARN != "" && model.StreamName(arn) == ref.Name && arn != ref.ARN {
-		return fmt.Errorf("%q has the same name as %q, which this client reads; each stream's must differ", ref, arn)
-	}
-	return nil
-}
-
-func checkRegion(ref model.StreamRef, region string) error {
-	if ref.Region != "" && region != "" && ref.Region != region {
-		return fmt.Errorf("%q is not in %s; use a Consumer for each region", ref, region)
-	}
-	return nil
-}
-
-func checkOpenShards(entries []*catalog.Entry) error {
-	shards := 0
-	for _, entry := range entries {
-		shards += entry.OpenShards()
-	}
-	if shards > dynamo.MaxShards {
-		return fmt.Errorf("the streams have %d open shards and one application supports %d: "+
-			"merge shards, or divide the streams among applications", shards, dynamo.MaxShards)
 	}
 	return nil
 }
@@ -226,8 +64,8 @@ type runningStreams struct {
 	watch   *progress.Watch
 }
 
-func (r *runningStreams) add(ctx context.Context, ref model.StreamRef) error {
-	if err := checkRegion(ref, r.region); err != nil {
+func (r *runningStreams) Add(ctx context.Context, ref model.StreamRef) error {
+	if err := catalog.CheckRegion(ref, r.region); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -237,7 +75,7 @@ func (r *runningStreams) add(ctx context.Context, ref model.StreamRef) error {
 		var err error
 		if present := r.catalog.Find(ref.Name); present == nil {
 			err = r.open(ctx, ref, asked)
-		} else if err = checkARN(ref, present.Stream().ARN); err == nil && present.Leaving() {
+		} else if err = catalog.CheckARN(ref, present.Stream().ARN); err == nil && present.Leaving() {
 			err = present.Removed().Wait(ctx)
 		} else {
 			return err
@@ -246,13 +84,13 @@ func (r *runningStreams) add(ctx context.Context, ref model.StreamRef) error {
 			return err
 		}
 	}
-	return errStopped
+	return catalog.ErrStopped
 }
 
 // open checks a stream, and adds it unless another call has been quicker.
 func (r *runningStreams) open(ctx context.Context, ref model.StreamRef, asked time.Time) error {
-	if len(r.catalog.Entries()) >= maxStreams {
-		return errTooManyStreams
+	if len(r.catalog.Entries()) >= catalog.MaxStreams {
+		return catalog.ErrTooManyStreams
 	}
 	entry := r.catalog.Open(ref, r.config.start.position, asked)
 	var last error
@@ -275,11 +113,11 @@ func (r *runningStreams) open(ctx context.Context, ref model.StreamRef, asked ti
 	return nil
 }
 
-func (r *runningStreams) remove(ctx context.Context, ref model.StreamRef, wait bool) error {
+func (r *runningStreams) Remove(ctx context.Context, ref model.StreamRef, wait bool) error {
 	entry := r.catalog.Find(ref.Name)
 	if entry == nil {
 		return nil
-	} else if err := checkARN(ref, entry.Stream().ARN); err != nil {
+	} else if err := catalog.CheckARN(ref, entry.Stream().ARN); err != nil {
 		return err
 	}
 	r.catalog.Remove(entry, r.config.fleet.maxAge)
@@ -288,4 +126,18 @@ func (r *runningStreams) remove(ctx context.Context, ref model.StreamRef, wait b
 	}
 	defer entry.StopReading()
 	return entry.Removed().Wait(ctx)
+}
+
+func (r *runningStreams) NamesOrARNs() []string { return r.catalog.NamesOrARNs() }
+
+func checkOpenShards(entries []*catalog.Entry) error {
+	shards := 0
+	for _, entry := range entries {
+		shards += entry.OpenShards()
+	}
+	if shards > dynamo.MaxShards {
+		return fmt.Errorf("the streams have %d open shards and one application supports %d: "+
+			"merge shards, or divide the streams among applications", shards, dynamo.MaxShards)
+	}
+	return nil
 }

@@ -161,3 +161,43 @@ func (c *Client) Killed() bool { return c.killed.Load() }
 
 // Holds returns how many shards the client holds.
 func (c *Client) Holds() int { return len(c.Status().Shards) }
+
+// Pull calls Start, and has the Reader closed when the test ends. It records no deliveries.
+func (c *Client) Pull() *kinlease.Reader {
+	c.rig.T.Helper()
+	reader, err := c.Start(context.Background())
+	require.NoError(c.rig.T, err)
+	c.launch(func(ctx context.Context) error {
+		<-ctx.Done()
+		return reader.Close(ctx)
+	})
+	return reader
+}
+
+// GoPull is Go for a client that pulls with one goroutine. It answers each record with the result of h.
+func (c *Client) GoPull(h kinlease.Handler) *Client {
+	return c.launch(func(ctx context.Context) error {
+		reader, err := c.Start(ctx)
+		if err != nil {
+			return err
+		}
+		for record, err := range reader.All(ctx) {
+			if err != nil {
+				break
+			}
+			if c.record(record) && h != nil {
+				err = h(record.Context(), record)
+			}
+			if err != nil {
+				record.Fail(err)
+			}
+			record.Ack()
+		}
+		return reader.Close(context.Background())
+	})
+}
+
+// Ways are the ways of reading, each with a handler whose nil acknowledges.
+var Ways = map[string]func(*Client, kinlease.Handler) *Client{
+	"Run": (*Client).Go, "Start": (*Client).GoPull,
+}

@@ -88,7 +88,7 @@ var mutations = []mutation{
 		name:     "restored sink",
 		removes:  "the questions about the parents of a shard of which the sink has nothing",
 		verdicts: []string{"unreported loss", "key order"},
-		edits:    []edit{{"sink.go", "err = s.checkAncestors(ctx, lease, shard)", "_ = s.checkAncestors"}},
+		edits:    []edit{{"internal/sink/sink.go", "err = s.checkAncestors(ctx, lease, shard)", "_ = s.checkAncestors"}},
 	},
 	{
 		name:     "notice of a drain",
