@@ -28,7 +28,7 @@ const workerPackage = "internal/suites/bench/worker"
 // workload and usage are the worker's input and output.
 type workload struct {
 	Stream                          string
-	Bare, FanOut                    bool
+	Bare, FanOut, Pull              bool
 	Shards, Records                 int
 	Handler, MaxScan, Warmup, Limit time.Duration
 }

@@ -26,8 +26,8 @@ import (
 )
 
 type workload struct {
-	Stream       string
-	Bare, FanOut bool
+	Stream             string
+	Bare, FanOut, Pull bool
 	// Records is each shard's backlog. With none, the tip is read.
 	Shards, Records  int
 	Handler, MaxScan time.Duration
@@ -41,8 +41,11 @@ type usage struct {
 	PeakKiB         int
 }
 
-// newerOptions is set by a file that the release's build leaves out.
-var newerOptions = func(workload) []kinlease.Option { return nil }
+// These are set by a file that the release's build leaves out.
+var (
+	newerOptions = func(workload) []kinlease.Option { return nil }
+	pull         func(context.Context, *kinlease.Consumer, func(shard string, data []byte)) error
+)
 
 func main() {
 	var w workload
@@ -110,7 +113,10 @@ func consume(w workload, handle func(shard string, data []byte)) {
 		options = append(options, kinlease.WithEnhancedFanOut(fmt.Sprint("reader-", os.Getpid())))
 	}
 	c, err := kinlease.New(fmt.Sprint("app-", os.Getpid()), w.Stream, options...)
-	check(err)
+	if check(err); w.Pull {
+		check(pull(ctx, c, handle))
+		return
+	}
 	check(c.Run(ctx, func(_ context.Context, r *kinlease.Record) error { handle(r.ShardID, r.Data); return nil }))
 }
 
