@@ -11,6 +11,8 @@
 //		return save(ctx, r.Data) // nil acknowledges the record
 //	})
 //
+// [Consumer.RunBatch] delivers batches, and [Consumer.Start] lets the application pull.
+//
 // # How it works
 //
 // Each running Consumer is a client. The clients with one application name are a
@@ -42,13 +44,14 @@
 // A crash does repeat the records acknowledged since the last checkpoint. And a
 // process that freezes between being given a record and acting on it may act
 // after the shard has a new owner; where that matters, fence the effect with
-// [Record.LeaseEpoch].
+// [Record.LeaseEpoch]. With [WithSinkCheckpoints], a database gets each record exactly once.
 //
 // # Failures
 //
 // A record that fails stops Run, and comes again at the next start. To go past
-// it, see [WithRetries], [WithFailureHandler] and [WithFailureTolerance]. Trouble
-// with AWS is retried for ever, unless [WithOutageLimit] is set.
+// it, see [WithRetries], [WithFailureHandler] and [WithFailureTolerance]; to
+// stop only its shard, [WithParking]. Trouble with AWS is retried for ever, unless
+// [WithOutageLimit] is set.
 //
 // A readable shard that neither advances nor is caught up is stalled. That, and any
 // records that may have been passed over, go to the log and the Error hook: see

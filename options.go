@@ -233,7 +233,8 @@ func WithFailureHandler(handle func(context.Context, *Record, error) error) Opti
 
 // WithFailureTolerance skips failed records, and reports them to the Error hook,
 // while at most failed of a shard's last window records have failed. One more
-// stops Run, even if there is a failure handler. The count starts anew with each lease.
+// stops Run, even if there is a failure handler. The count starts anew with each lease
+// that does not follow a parked one.
 func WithFailureTolerance(failed, window int) Option {
 	return option(func(c *config) {
 		c.require(failed >= 0 && window >= 1 && failed <= window,
@@ -285,8 +286,8 @@ func WithKeyConcurrency(n int) Option {
 	})
 }
 
-// WithBatch makes [Consumer.RunBatch] deliver a batch when it has maxRecords
-// records or maxBytes of data, or its first record has waited for maxWait. A
+// WithBatch makes [Consumer.RunBatch] and [Reader.NextBatch] deliver a batch when it has
+// maxRecords records or maxBytes of data, or its first record has waited for maxWait. A
 // batch goes early at a drain, at the shard's end, and when the memory budget is
 // used up. A record larger than maxBytes is a batch by itself. By default each
 // reply from Kinesis is one batch.

@@ -13,7 +13,7 @@ type Position struct{ position catalog.Position }
 // Oldest is the oldest record that the stream retains.
 func Oldest() Position { return Position{} }
 
-// Latest is the moment at which Run is called, by Kinesis's clock. That clock is
+// Latest is the moment at which Run or AddStream is called, by Kinesis's clock. That clock is
 // known to the second, so a start may include records up to a second older.
 func Latest() Position { return Position{catalog.Position{Kind: catalog.Latest}} }
 

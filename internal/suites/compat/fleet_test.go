@@ -37,7 +37,7 @@ type version struct{ name, binary string }
 type client struct {
 	name   string
 	cmd    *exec.Cmd
-	stdin  io.Closer
+	stdin  io.WriteCloser
 	exited chan struct{}
 }
 
@@ -88,6 +88,13 @@ func newFleet(t *testing.T, shards int) *fleet {
 // join starts a client, and waits until it does its share of the work.
 func (f *fleet) join(v version) *client {
 	f.t.Helper()
+	c := f.start(v, stream)
+	f.awaitWork(c.name + " joined")
+	return c
+}
+
+func (f *fleet) start(v version, stream string) *client {
+	f.t.Helper()
 	f.started++
 	c := &client{name: fmt.Sprint(v.name, "-", f.started), exited: make(chan struct{})}
 	c.cmd = exec.Command(v.binary, stream, c.name)
@@ -115,7 +122,6 @@ func (f *fleet) join(v version) *client {
 		}
 	})
 	f.clients = append(f.clients, c)
-	f.awaitWork(c.name + " joined")
 	return c
 }
 

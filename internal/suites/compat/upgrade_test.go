@@ -3,9 +3,11 @@
 package compat
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -32,6 +34,35 @@ func TestMixedFleetHandlesEachRecordOnceAndInOrder(t *testing.T) {
 		t.Parallel()
 		deployAndRevert(newFleet(t, 4), current, released)
 	})
+	t.Run("streams change under the release's leader", func(t *testing.T) {
+		t.Parallel()
+		changeStreams(newFleet(t, 4), released, current)
+	})
+}
+
+// changeStreams has a follower, which is already part of the fleet, add the stream and remove it again.
+func changeStreams(f *fleet, leading, following version) {
+	const empty = "refunds"
+	require.NoError(f.t, f.server.CreateStream(empty, 1))
+	leader := f.join(leading)
+	f.awaitLeader(leader)
+	var claimed atomic.Bool
+	f.server.Inject(func(call testutil.Call) testutil.Fault {
+		claimed.CompareAndSwap(false, call.Stream == empty && call.Operation == "GetRecords")
+		return testutil.Fault{}
+	})
+	follower := f.start(following, empty)
+	f.until("the follower reads its first stream", claimed.Load)
+
+	_, err := fmt.Fprintf(follower.stdin, "-%s\n+%s\n", empty, stream)
+	require.NoError(f.t, err)
+	f.awaitWork("a stream was added")
+	_, err = fmt.Fprintf(follower.stdin, "-%s\n", stream)
+	require.NoError(f.t, err)
+	f.until("the leader has every shard again", func() bool {
+		return !slices.ContainsFunc(f.shards, func(shard string) bool { return f.reader(shard) != leader.name })
+	})
+	f.finish()
 }
 
 // deployAndRevert replaces two clients one at a time, and then replaces them back.

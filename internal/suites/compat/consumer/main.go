@@ -2,13 +2,13 @@
 // release and the working tree, so it may use only the released API.
 //
 // It prints a line of JSON for each record and when it becomes the leader, and
-// shuts down when its standard input closes.
+// shuts down when its standard input closes. A line there, +STREAM or -STREAM, changes its streams.
 package main
 
 import (
+	"bufio"
 	"context"
 	"encoding/json"
-	"io"
 	"log"
 	"os"
 	"time"
@@ -43,7 +43,11 @@ func consume(stream, client string) error {
 		return err
 	}
 	go func() {
-		_, _ = io.Copy(io.Discard, os.Stdin)
+		for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+			if err := changeStreams(consumer, lines.Text()); err != nil {
+				log.Fatal(err)
+			}
+		}
 		// The limit ends this process if the test has died, and its server with it.
 		time.AfterFunc(patience, func() { log.Fatal("the shutdown did not finish") })
 		_ = consumer.Shutdown(context.Background()) // Run has the result
@@ -59,6 +63,18 @@ func consume(stream, client string) error {
 	return consumer.Run(context.Background(), func(_ context.Context, r *kinlease.Record) error {
 		return report(event{Client: client, Shard: r.ShardID, Key: r.PartitionKey, Data: string(r.Data)})
 	})
+}
+
+// changeStreams panics in a build of the release, which lacks the methods.
+func changeStreams(consumer any, line string) error {
+	c := consumer.(interface {
+		AddStream(context.Context, string) error
+		RemoveStream(context.Context, string) error
+	})
+	if line[0] == '+' {
+		return c.AddStream(context.Background(), line[1:])
+	}
+	return c.RemoveStream(context.Background(), line[1:])
 }
 
 // report makes a single write, so that the lines of clients that append to one file do not mix.
