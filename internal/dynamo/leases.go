@@ -168,9 +168,10 @@ func (s *Store) decodeLease(row item) (model.Lease, error) {
 	if strings.Trim(lease.Checkpoint.Sequence, "0123456789") != "" {
 		f.malformed("sequence")
 	}
-	var err error
-	if lease.Last, err = model.ParseCheckpoint(f.text("last")); err != nil {
+	if last, err := model.ParseCheckpoint(f.text("last")); err != nil {
 		f.malformed("last")
+	} else if lease.Finished { // an earlier release's reset leaves it in the row
+		lease.Last = last
 	}
 	// A release that does not know the attribute leaves it in the row when it gets past the record.
 	if failure := decodeFailure(f.nested("failure")); !lease.Finished && (failure.Sink || !lease.Checkpoint.Covers(failure.Record)) {

@@ -188,3 +188,16 @@ func TestWhichLeasesAreDeletedAndWhichAreGaps(t *testing.T) {
 }
 
 var readsOrders = model.ClientState{Streams: []string{"orders"}}
+
+func TestAnUnlistedShardIsClosedIfOthersHaveAllTheKeys(t *testing.T) {
+	for _, whole := range []bool{true, false} {
+		s := settled()
+		s.editListing(func(l *model.Listing) {
+			if l.Shards["expired"], l.Present = (model.Shard{ID: "expired"}), map[string]bool{"expired": true}; !whole {
+				delete(l.Shards, "1")
+			}
+		})
+		decision, _ := Next(*s, LeaderState{}, now)
+		assert.Equal(t, whole, decision.Plan.Streams["orders"].Closed["expired"])
+	}
+}

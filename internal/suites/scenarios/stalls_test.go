@@ -235,6 +235,29 @@ func TestALoneClientThatCannotRejoinAnswersForEveryShard(t *testing.T) {
 	})
 }
 
+func TestANewLeaderGoesOnTimingAShardThatNobodyHolds(t *testing.T) {
+	rig.Scenario(t, 3, func(t *testing.T, r *rig.Rig) {
+		fleet := r.StartFleet(2, 2, nil, kinlease.WithMaxShards(1), kinlease.WithScanInterval(2*time.Second))
+		time.Sleep(stallAfter / 2)
+		r.Break(rig.ServerError, func(c fake.Call) bool { return c.Caller == "a" && c.Operation == "ListShards" })
+		r.Until(stallAfter/2+2*time.Second, "a stall is reported", func() bool { return len(stalls(r)) > 0 })
+		assert.True(t, fleet[1].Status().Leader)
+	})
+}
+
+func TestALapsedClientThatCannotReleaseJoinsAgain(t *testing.T) {
+	rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
+		c := r.Start("a")
+		r.AwaitHolding(c, 1)
+		r.Break(rig.ServerError, rig.Calling("release"))
+		heal := r.Break(rig.Reset, rig.To(fake.DynamoDB))
+		time.Sleep(5 * rig.MaxAge)
+		assert.Empty(t, c.Events("Released"), "it keeps its last checkpoint through an outage")
+		heal()
+		r.Until(rig.MaxAge+3*time.Second, "it is back", func() bool { return c.Status().Joined })
+	})
+}
+
 func TestEventsSayWhyAndNameTheirRecord(t *testing.T) {
 	rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
 		var events rig.List[rig.Event]
