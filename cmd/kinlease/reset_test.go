@@ -340,6 +340,9 @@ func TestResetToARecord(t *testing.T) {
 		assert.Contains(t, w.ok("reset", "--shard", "0", "--to", "after:"+at["a2+a3+a4"]), "after:"+at["a2+a3+a4"]+"/2")
 		w.refused("from another shard", "reset", "--shard", "0", "--to", "after:"+other, "--yes")
 		w.refused("from another shard", "reset", "--shard", "1", "--to", "at:"+at["a1"], "--yes")
+		heal := w.Break(fake.Fault{Error: fake.Error{Code: "ResourceNotFoundException"}}, func(c fake.Call) bool { return rig.Mentions(c, other) })
+		w.refused("from another shard", "reset", "--shard", "1", "--to", "at:"+other, "--yes") // as kinesis-local says it
+		heal()
 		w.refused("is mistyped", "reset", "--shard", "0", "--to", "at:"+strings.TrimSuffix(at["a1"], "0")+"1", "--yes")
 	})
 }

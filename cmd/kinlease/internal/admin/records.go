@@ -29,6 +29,9 @@ func justBefore(record model.Checkpoint) model.Checkpoint {
 	return record
 }
 
+// rejected reports whether an error may mean that Kinesis does not know a position. Servers differ in how they say so.
+func rejected(err error) bool { return awscall.KindOf(err) == awscall.Invalid || missing(err) }
+
 // places yields the place of each record from a position to the shard's tip. It may go on after an error.
 func (s *Stream) places(ctx context.Context, from source.ReadSpec, perCall int) iter.Seq2[model.Checkpoint, error] {
 	return func(yield func(model.Checkpoint, error) bool) {
@@ -69,7 +72,7 @@ func (s *Stream) next(ctx context.Context, lease model.Lease, unpack bool) (mode
 	refusals := 0
 	from := source.ReadSpec{ShardID: lease.ShardID, Checkpoint: lease.Checkpoint, Start: lease.Start, Unpack: unpack}
 	for place, err := range s.places(ctx, from, fewRecords) {
-		if refusals++; err == nil || awscall.KindOf(err) != awscall.Invalid || refusals > maxRefusals {
+		if refusals++; err == nil || !rejected(err) || refusals > maxRefusals {
 			return place, err
 		}
 	}
@@ -97,7 +100,7 @@ func (s *Stream) locate(ctx context.Context, shardID string, record model.Checkp
 	}
 	from := source.ReadSpec{ShardID: shardID, Checkpoint: justBefore(model.Checkpoint{Sequence: record.Sequence}), Unpack: true}
 	for place, err := range s.places(ctx, from, fewRecords) {
-		if err != nil && awscall.KindOf(err) != awscall.Invalid {
+		if err != nil && !rejected(err) {
 			return found, err
 		} else if place.Sequence != record.Sequence {
 			break
@@ -139,7 +142,7 @@ func (s *Stream) before(ctx context.Context, shardID string, record model.Checkp
 	for _, start := range starts {
 		var previous model.Checkpoint
 		for place, err := range s.places(ctx, source.ReadSpec{ShardID: shardID, Start: start, Unpack: true}, manyRecords) {
-			if err != nil && (awscall.KindOf(err) != awscall.Invalid || start.IsZero()) {
+			if err != nil && (!rejected(err) || start.IsZero()) {
 				return checkpoint, start, err
 			} else if place.Sequence == record.Sequence {
 				return previous, start, nil
@@ -178,7 +181,7 @@ func (s *Stream) vouch(ctx context.Context, shardID, sequence string) (standing,
 	_, err := s.peek(ctx, source.ReadSpec{ShardID: shardID, Checkpoint: justBefore(model.Checkpoint{Sequence: sequence})}, source.Hints{}, noteFirst)
 	if first.Sequence == sequence {
 		return accepted, first.Arrival, err
-	} else if awscall.KindOf(err) != awscall.Invalid {
+	} else if !rejected(err) {
 		return accepted, time.Time{}, err
 	}
 	// Kinesis may also refuse a number whose record has expired. No record precedes such a one.

@@ -66,7 +66,7 @@ func explain(text []byte, err error) error {
 }
 
 func (d Document) file() (File, error) {
-	f := File{App: d.App}
+	f := File{App: typed.Clean(d.App)}
 	if len(d.Streams) == 0 {
 		return f, errors.New("it has no stream")
 	}
@@ -100,7 +100,7 @@ func (t *times) read(field, text string) time.Time {
 func (d streamDocument) stream() (Stream, error) {
 	ref, err := model.ParseStreamRef(typed.Clean(d.ARN))
 	if err != nil || ref.ARN == "" || ref.Name != typed.Clean(d.Name) {
-		return Stream{}, errors.New(`"arn" is not that stream's ARN`)
+		return Stream{}, errors.New(`"name" and "arn" are not those of one stream`)
 	} else if typed.Clean(d.Created) == "" || typed.Clean(d.Start) == "" || d.Shards == nil {
 		return Stream{}, errors.New(`it needs "created", "start" and "shards"`)
 	}

@@ -61,7 +61,7 @@ func TestReadSaysWhatIsWrong(t *testing.T) {
 		`has no "sequence_number"`:    {`"sequence_number": "49", `, ""},
 		"has an index":                {`"49"`, `"49/1"`},
 		"out of range":                {`"epoch": 2`, `"epoch": 9223372036854775807`},
-		"is not that stream's ARN":    {"stream/orders", "stream/refunds"},
+		"not those of one stream":     {"stream/orders", "stream/refunds"},
 		`needs "created", "start" an`: {`"start": "2026-03-02T00:00:00.000Z",`, ""},
 	} {
 		_, err := Read(strings.NewReader(strings.Replace(sample, edit[0], edit[1], 1)))
