@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"slices"
 	"strings"
 	"sync"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/kinlease/kinlease"
 	"github.com/kinlease/kinlease/internal/fake"
+	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/suites/rig"
 )
 
@@ -115,22 +117,39 @@ func TestForgetSurvivesBeingKilledAtEveryWrite(t *testing.T) {
 }
 
 func TestForgetStopsWhenAClientStartsMeanwhile(t *testing.T) {
-	inWorld(t, 1, func(t *testing.T, w *world) {
-		w.put(0, "a1")
-		w.consume()
-		start := sync.OnceFunc(func() { w.Start("eager") })
-		w.Inject(func(c fake.Call) fake.Fault {
-			if !isWrite(c) || c.Table != rig.LeasesTable {
-				return fake.Fault{}
-			}
-			start()
-			return fake.Fault{Delay: 2 * time.Second}
+	for message, life := range map[string]time.Duration{`client "eager" has started meanwhile`: time.Minute, "a client has run meanwhile": time.Second} {
+		inWorld(t, 1, func(t *testing.T, w *world) {
+			w.put(0, "a1")
+			w.consume()
+			start := sync.OnceFunc(func() {
+				eager := w.Start("eager")
+				w.Background(func(ctx context.Context) { _ = retry.Sleep(ctx, life); _ = eager.Shutdown(ctx) })
+			})
+			w.Inject(func(c fake.Call) fake.Fault {
+				if !isWrite(c) || c.Table != rig.LeasesTable {
+					return fake.Fault{}
+				}
+				start()
+				return fake.Fault{Delay: 2500 * time.Millisecond}
+			})
+			res := w.run("forget", "--yes")
+			assert.Equal(t, exitFailure, res.code)
+			assert.Contains(t, res.stderr, message)
+			assert.Len(t, w.rowsWith("lease#"), 1)
+			assert.Len(t, w.rowsWith("stream#"), 1)
 		})
-		res := w.run("forget", "--yes")
-		assert.Equal(t, exitFailure, res.code)
-		assert.Contains(t, res.stderr, `client "eager" has started meanwhile`)
-		assert.Len(t, w.rowsWith("lease#"), 1)
-		assert.Len(t, w.rowsWith("stream#"), 1)
+	}
+}
+
+func TestForgetRefusesWhileADroppedStreamDrains(t *testing.T) {
+	inWorld(t, 1, func(t *testing.T, w *world) {
+		require.NoError(t, w.Kinesis.CreateStream("refunds", 1))
+		blocked, _ := w.Blocking(rig.AnyRecord)
+		client := w.New("draining", kinlease.WithStreams("refunds")).Go(blocked)
+		w.put(0, "a1", "a2")
+		w.Background(func(ctx context.Context) { _ = client.RemoveStream(ctx, rig.Stream) })
+		time.Sleep(5 * time.Second)
+		assert.Contains(t, w.run("forget", "--yes").stderr, `client "draining" is live`)
 	})
 }
 

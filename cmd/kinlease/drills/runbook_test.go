@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -99,9 +100,13 @@ func TestTheCommandInAnErrorRunsAsItIs(t *testing.T) {
 func TestAShardIsParked(t *testing.T) {
 	d := newDrill(t)
 	d.put("bad", "a1")
-	c := d.start(app, kinlease.WithParking())
-	d.until("the shard is parked", func() bool { return len(c.Status().Trouble) > 0 })
-	d.expect(0, skipCommand.FindString(d.play(3, "Runbook")))
+	d.start(app, kinlease.WithParking(), kinlease.WithClientRecordMaxAge(5*time.Second)) // status waits for a beat
+	var status string
+	d.until("status shows the parked shard", func() bool {
+		status, _, _ = d.sh("kinlease status --app $APP")
+		return strings.Contains(status, "parked") && skipCommand.MatchString(status)
+	})
+	d.expect(0, skipCommand.FindString(status))
 	d.until("the next record is handled", func() bool { return slices.Contains(d.handled.All(), "a1") })
 	d.until("the trouble has passed", func() bool { _, _, code := d.sh("kinlease status --app $APP --check"); return code == 0 })
 }

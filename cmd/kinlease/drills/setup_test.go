@@ -122,7 +122,7 @@ func (d *drill) start(name string, options ...kinlease.Option) client {
 	consumer, err := kinlease.New(name, stream, append([]kinlease.Option{
 		kinlease.WithAWSConfig(d.Config("client")), kinlease.WithLogger(slog.New(slog.DiscardHandler)),
 		kinlease.WithShardCheckFrequency(100 * time.Millisecond), kinlease.WithCommitFrequency(100 * time.Millisecond),
-		kinlease.WithScanInterval(200 * time.Millisecond),
+		kinlease.WithScanInterval(200 * time.Millisecond), kinlease.WithClientRecordMaxAge(patience), // a busy machine is no crash
 	}, options...)...)
 	require.NoError(d.t, err)
 	ctx, cancel := context.WithTimeout(d.t.Context(), patience)

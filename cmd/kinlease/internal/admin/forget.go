@@ -20,7 +20,8 @@ type Forgetting struct {
 	// Fleet says that the plan, the leader row or a client's row is deleted too.
 	Fleet bool
 
-	only []model.StreamRef // none for the whole application
+	only    []model.StreamRef // none for the whole application
+	clients []model.Client
 }
 
 // Empty reports whether there is nothing to delete.
@@ -35,12 +36,20 @@ func (f *Forgetting) concerns(c model.Client) bool {
 	if len(f.only) == 0 || c.Unusable != nil || isSeat(c) {
 		return true
 	}
-	for _, leases := range f.Leases {
-		if slices.ContainsFunc(leases, func(lease model.Lease) bool { return lease.Owner == c.ID }) {
-			return true
-		}
+	return slices.ContainsFunc(f.only, func(ref model.StreamRef) bool {
+		return c.Reads(ref.Name) || slices.ContainsFunc(f.Leases[ref.Name], func(lease model.Lease) bool { return lease.Owner == c.ID })
+	})
+}
+
+func (f *Forgetting) allLeases() []model.Lease {
+	return slices.Concat(slices.Collect(maps.Values(f.Leases))...)
+}
+
+func (f *Forgetting) change(stream string) dynamo.Change {
+	if len(f.only) == 0 {
+		return dynamo.Change{Command: "forget"}
 	}
-	return slices.ContainsFunc(f.only, func(ref model.StreamRef) bool { return c.Reads(ref.Name) })
+	return dynamo.Change{Command: "forget --stream " + stream}
 }
 
 // PlanForget finds the rows of the given streams, or all the application's. It does
@@ -59,7 +68,7 @@ func (a *App) findRows(ctx context.Context, only []model.StreamRef) (*Forgetting
 	if err := cmp.Or(streamsErr, changesErr, planErr, fleetErr, leasesErr); err != nil {
 		return nil, err
 	}
-	f := &Forgetting{Leases: map[string][]model.Lease{}, only: only}
+	f := &Forgetting{Leases: map[string][]model.Lease{}, only: only, clients: clients}
 	f.Fleet = len(only) == 0 && (plan.Version > 0 || leader.Term > 0 || len(clients) > 0)
 	for _, stream := range streams {
 		for _, ref := range only {
@@ -108,69 +117,57 @@ func (a *App) stillReading(client string) error {
 }
 
 func (a *App) deleteRows(ctx context.Context, only []model.StreamRef) error {
-	f, err := a.PlanForget(ctx, only) // the last clients may have written during the wait
+	f, err := a.findUnused(ctx, only) // the last clients may have written during the wait
 	if err != nil {
 		return err
 	}
-	names := slices.Sorted(maps.Keys(f.Leases))
 	eachStream := func(write func(context.Context, string) error) error {
-		return inParallel(ctx, names, func(ctx context.Context, name string) error {
+		return inParallel(ctx, slices.Collect(maps.Keys(f.Leases)), func(ctx context.Context, name string) error {
 			return patiently(ctx, func() error { return write(ctx, name) })
 		})
 	}
-	leases := slices.Concat(slices.Collect(maps.Values(f.Leases))...)
-	// Children first, since a client would read a parent without a row after a child that has one.
-	slices.SortFunc(leases, func(a, b model.Lease) int { return cmp.Compare(b.ShardID, a.ShardID) })
-	noClient := func() error { return patiently(ctx, func() error { return a.requireNoClient(ctx, f) }) }
-	for _, step := range []func() error{
-		noClient,
-		func() error {
-			return eachStream(func(ctx context.Context, name string) error {
-				change := dynamo.Change{Command: "forget"}
-				if len(only) > 0 {
-					change.Command += " --stream " + name
-				}
-				return a.Store.BeginChange(ctx, name, change)
-			})
-		},
-		func() error {
-			return inParallel(ctx, leases, func(ctx context.Context, lease model.Lease) error {
-				return patiently(ctx, func() error { return a.Store.DeleteLease(ctx, lease) })
-			})
-		},
-		noClient,
-		func() error { return patiently(ctx, func() error { return a.unplan(ctx, f) }) },
-		func() error { return eachStream(a.Store.DeleteStream) },
-		func() error { return a.requireNoLease(ctx, only) },
-		func() error { return eachStream(a.Store.EndChange) },
-	} {
-		if err := step(); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (a *App) requireNoClient(ctx context.Context, f *Forgetting) error {
-	_, clients, err := a.Store.Fleet(ctx)
-	if i := slices.IndexFunc(clients, f.concerns); i >= 0 {
-		return fmt.Errorf("client %q has started meanwhile, and must be stopped", clients[i].Name)
-	}
-	return err
-}
-
-// requireNoLease finds a lease that was claimed after it was read, which DeleteLease leaves.
-func (a *App) requireNoLease(ctx context.Context, only []model.StreamRef) error {
-	f, err := a.PlanForget(ctx, only)
-	if err != nil {
+	if err := eachStream(func(ctx context.Context, name string) error { return a.Store.BeginChange(ctx, name, f.change(name)) }); err != nil {
 		return err
 	}
-	for name, leases := range f.Leases {
-		if len(leases) > 0 {
-			return fmt.Errorf("a client has read stream %q meanwhile, and must be stopped", name)
-		}
+	if err := a.deleteLeases(ctx, f); err != nil {
+		return err
 	}
-	return nil
+	if err := patiently(ctx, func() error { return a.unplan(ctx, f) }); err != nil {
+		return err
+	}
+	if err := eachStream(a.Store.DeleteStream); err != nil {
+		return err
+	}
+	return eachStream(a.Store.EndChange)
+}
+
+// findUnused is PlanForget that fails if a client which may use the rows has one of its own.
+func (a *App) findUnused(ctx context.Context, only []model.StreamRef) (*Forgetting, error) {
+	f, err := a.PlanForget(ctx, only)
+	if err != nil {
+		return nil, err
+	}
+	if i := slices.IndexFunc(f.clients, f.concerns); i >= 0 {
+		return nil, fmt.Errorf("client %q has started meanwhile, and must be stopped", f.clients[i].Name)
+	}
+	return f, nil
+}
+
+func (a *App) deleteLeases(ctx context.Context, f *Forgetting) error {
+	leases := f.allLeases()
+	// Children first, since a client would read a parent without a row after a child that has one.
+	slices.SortFunc(leases, func(a, b model.Lease) int { return cmp.Compare(b.ShardID, a.ShardID) })
+	if err := inParallel(ctx, leases, func(ctx context.Context, lease model.Lease) error {
+		return patiently(ctx, func() error { return a.Store.DeleteLease(ctx, lease) })
+	}); err != nil {
+		return err
+	}
+	// A lease that was claimed after it was read is still there.
+	left, err := a.findUnused(ctx, f.only)
+	if err == nil && len(left.allLeases()) > 0 {
+		return errors.New("a client has run meanwhile, and must be kept from starting")
+	}
+	return err
 }
 
 // unplan takes the streams out of the plan, from which a client would recover their start
