@@ -3,79 +3,22 @@ package metrics
 import (
 	"context"
 	"errors"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"regexp"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/aws/smithy-go"
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	otelprometheus "go.opentelemetry.io/otel/exporters/prometheus"
-	"go.opentelemetry.io/otel/metric"
-	sdk "go.opentelemetry.io/otel/sdk/metric"
 
 	"github.com/kinlease/kinlease"
 	"github.com/kinlease/kinlease/internal/fake"
 	"github.com/kinlease/kinlease/internal/suites/rig"
-	"github.com/kinlease/kinlease/otelmetrics"
 )
 
-// process is one MeterProvider, exported to Prometheus.
-type process struct {
-	*rig.Rig
-	provider metric.MeterProvider
-	endpoint http.Handler
-}
-
-func run(t *testing.T, shards int, test func(*testing.T, process)) {
-	rig.Run(t, shards, func(t *testing.T, r *rig.Rig) {
-		registry := prometheus.NewRegistry()
-		exporter, err := otelprometheus.New(otelprometheus.WithRegisterer(registry), otelprometheus.WithoutScopeInfo(), otelprometheus.WithoutTargetInfo())
-		require.NoError(t, err)
-		test(t, process{r, sdk.NewMeterProvider(sdk.WithReader(exporter)), promhttp.HandlerFor(registry, promhttp.HandlerOpts{})})
-	})
-}
-
-func (p process) start(name string, h kinlease.Handler, options ...kinlease.Option) (*rig.Client, metric.Registration) {
-	metrics := otelmetrics.New(name)
-	client := p.New(name, append(options, kinlease.WithHooks(metrics.Hooks()))...)
-	registration, err := metrics.Register(p.provider, client.Consumer)
-	require.NoError(p.T, err)
-	return client.Go(h), registration
-}
-
-func (p process) page() string {
-	reply := httptest.NewRecorder()
-	p.endpoint.ServeHTTP(reply, httptest.NewRequest(http.MethodGet, "/metrics", nil))
-	require.Equal(p.T, http.StatusOK, reply.Code, reply.Body.String())
-	return reply.Body.String()
-}
-
-// scrape returns the values of the series with this name whose labels include the given text.
-func (p process) scrape(name, labels string) (values []float64) {
-	series := regexp.MustCompile(`(?m)^kinlease_` + name + `\{.*` + labels + `.*\} (.*)$`)
-	for _, match := range series.FindAllStringSubmatch(p.page(), -1) {
-		value, err := strconv.ParseFloat(match[1], 64)
-		require.NoError(p.T, err)
-		values = append(values, value)
-	}
-	return values
-}
-
-// value returns that of a series that must exist once.
-func (p process) value(name, labels string) float64 {
-	p.T.Helper()
-	values := p.scrape(name, labels)
-	require.Len(p.T, values, 1, "%s{%s} in\n%s", name, labels, p.page())
-	return values[0]
-}
+const manualFile = "../../../docs/metrics.md"
 
 func TestCountsTraffic(t *testing.T) {
 	run(t, 1, func(t *testing.T, p process) {
@@ -201,15 +144,7 @@ func TestLostAndEndedLeases(t *testing.T) {
 
 func TestExpiredRecordsAreAPossibleGap(t *testing.T) {
 	run(t, 1, func(t *testing.T, p process) {
-		require.NoError(t, p.Kinesis.SetRetention(rig.Stream, time.Hour))
-		p.Put(1)
-		first := p.Start("first")
-		p.AwaitAll(time.Minute)
-		require.NoError(t, first.Stop())
-		p.Put(1)
-		time.Sleep(3 * time.Hour)
-
-		p.start("a", nil)
+		p.startAfterAGap("a")
 		time.Sleep(2 * time.Second)
 		assert.Equal(t, 1.0, p.value("errors_total", `kind="possible_gap"`))
 	})
@@ -228,7 +163,7 @@ func TestAShardRefusedByAnEarlierHookIsGainedAndReleased(t *testing.T) {
 }
 
 func TestTheManualListsEverySeries(t *testing.T) {
-	manual, err := os.ReadFile("../../../docs/metrics.md")
+	manual, err := os.ReadFile(manualFile)
 	require.NoError(t, err)
 	var listed []string
 	for _, match := range regexp.MustCompile("(?m)^\\| `kinlease\\.[a-z_.]+` \\| `(\\w+)` \\| (\\w+) ").FindAllStringSubmatch(string(manual), -1) {
