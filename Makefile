@@ -72,6 +72,15 @@ lint-tools:
 	@actionlint -version 2>/dev/null | grep -qxE 'v?$(ACTIONLINT_VERSION)' || \
 		go install github.com/rhysd/actionlint/cmd/actionlint@v$(ACTIONLINT_VERSION)
 
+.PHONY: test-aws
+
+TEST_AWS ?= bin/test-aws
+
+# Not `go run`, which would die of a SIGTERM without passing it on, and so without a removal.
+test-aws:
+	@go build -o '$(TEST_AWS)' ./internal/suites/account/test-aws
+	@exec '$(TEST_AWS)' -account "$$ACCOUNT" -watch "$$WATCH" -remove "$$REMOVE"
+
 .PHONY: compat apidiff
 
 compat: apidiff

@@ -11,6 +11,7 @@ import (
 	"github.com/aws/smithy-go"
 	"github.com/stretchr/testify/require"
 
+	"github.com/kinlease/kinlease/internal/suites/account"
 	"github.com/kinlease/kinlease/testutil"
 )
 
@@ -19,12 +20,15 @@ const (
 	embedded    = "testutil"
 	nodeServers = "kinesis-local+dynalite"
 	localStack  = "localstack"
+	realAccount = "account"
 )
 
 // backend is one implementation of Kinesis and DynamoDB.
 type backend struct {
 	name   string
 	config aws.Config
+	// streams, tables and apps have the names that a real account's run will remove. They are nil for the others.
+	streams, tables, apps *account.Names
 }
 
 // outsideBackends is filled by TestMain, which exists only under the integration tag.
@@ -44,16 +48,26 @@ func conform(t *testing.T, test func(*testing.T, backend)) {
 	}
 }
 
-// uniqueName returns a name for a stream or table that no other test or run uses.
-func uniqueName() string { return "test-" + rand.Text() }
+// uniqueName returns a name that no other test or run uses.
+func uniqueName(t *testing.T, names *account.Names) string {
+	if names == nil {
+		return "test-" + rand.Text()
+	}
+	name, err := names.Next()
+	require.NoError(t, err)
+	return name
+}
+
+// waitLimit and pollInterval are raised for a real account, which is slower and has quotas.
+var waitLimit, pollInterval = time.Minute, 60 * time.Millisecond
 
 // waitUntil polls, since an outside server announces no change of state.
 func waitUntil(t *testing.T, what string, done func() bool) {
 	t.Helper()
-	deadline := time.Now().Add(time.Minute)
+	deadline := time.Now().Add(waitLimit)
 	for !done() {
 		require.True(t, time.Now().Before(deadline), "timed out waiting until %s", what)
-		time.Sleep(60 * time.Millisecond)
+		time.Sleep(pollInterval)
 	}
 }
 

@@ -44,7 +44,7 @@ var (
 
 // expect checks whether a backend was seen to behave like AWS. The Node servers must be seen not
 // to, so that an entry goes when they are fixed. LocalStack may do either, as it wraps
-// kinesis-local in checks of its own and has another DynamoDB.
+// kinesis-local in checks of its own and has another DynamoDB. A real account's answer is reported.
 func (b backend) expect(t *testing.T, d difference, likeAWS bool) {
 	t.Helper()
 	switch b.name {
@@ -52,5 +52,7 @@ func (b backend) expect(t *testing.T, d difference, likeAWS bool) {
 		assert.True(t, likeAWS, "on AWS, %s", d.aws)
 	case nodeServers:
 		assert.False(t, likeAWS, "no longer true: %s", d.instead)
+	case realAccount:
+		t.Logf("%s; seen on this account: %t", d.aws, likeAWS)
 	}
 }

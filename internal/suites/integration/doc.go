@@ -2,5 +2,5 @@
 //
 // The conformance suite sends the same SDK calls to testutil and to those servers, so that the
 // former cannot drift. It always runs against testutil. The build tag "integration" adds the
-// outside servers, whose configuration other tests with that tag get from outside.Config().
+// outside servers and the tests of whole fleets. `make test-aws` puts a real account in their place.
 package integration

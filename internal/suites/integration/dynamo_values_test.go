@@ -133,13 +133,20 @@ func tableDefinition(name *string, sortKey types.ScalarAttributeType) *dynamodb.
 }
 
 func newTestTable(t *testing.T, b backend, sortKey types.ScalarAttributeType) testTable {
-	tt := testTable{t: t, client: dynamodb.NewFromConfig(b.config), name: aws.String(uniqueName())}
+	tt := testTable{t: t, client: dynamodb.NewFromConfig(b.config), name: aws.String(uniqueName(t, b.tables))}
 	_, err := tt.client.CreateTable(t.Context(), tableDefinition(tt.name, sortKey))
 	require.NoError(t, err)
 	waitUntil(t, "the table is active", func() bool {
 		out, err := tt.client.DescribeTable(t.Context(), &dynamodb.DescribeTableInput{TableName: tt.name})
+		if errorCode(err) == notFound { // DescribeTable is eventually consistent
+			return false
+		}
 		require.NoError(t, err)
 		return out.Table.TableStatus == types.TableStatusActive
+	})
+	waitUntil(t, "the table's items can be found", func() bool {
+		_, err := tt.client.Scan(t.Context(), &dynamodb.ScanInput{TableName: tt.name})
+		return errorCode(err) != notFound
 	})
 	return tt
 }

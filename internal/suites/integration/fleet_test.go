@@ -39,7 +39,7 @@ type fleet struct {
 
 func newFleet(t *testing.T, shards int32) *fleet {
 	t.Parallel()
-	f := &fleet{testStream: newTestStream(t, outsideBackends[0], shards), app: uniqueName()}
+	f := &fleet{testStream: newTestStream(t, outsideBackends[0], shards), app: uniqueName(t, outsideBackends[0].apps)}
 	f.stream = *f.name
 	t.Cleanup(func() {
 		for _, table := range []string{f.app + "-clients", f.app + "-leases"} {

@@ -20,7 +20,7 @@ type testStream struct {
 }
 
 func newTestStream(t *testing.T, b backend, shards int32) testStream {
-	s := testStream{t: t, backend: b, client: kinesis.NewFromConfig(b.config), name: aws.String(uniqueName())}
+	s := testStream{t: t, backend: b, client: kinesis.NewFromConfig(b.config), name: aws.String(uniqueName(t, b.streams))}
 	// Streams are created at a limited rate, which all tests share.
 	waitUntil(t, "the stream is created", func() bool {
 		_, err := s.client.CreateStream(t.Context(), &kinesis.CreateStreamInput{StreamName: s.name, ShardCount: &shards})
@@ -75,9 +75,9 @@ func (s testStream) split(shard string, at *big.Int) {
 	s.waitActive()
 }
 
-// pace keeps testutil, in virtual time, within a shard's five calls a second.
+// pace keeps within a shard's five calls a second, where those are enforced.
 func (s testStream) pace() {
-	if s.backend.name == embedded {
+	if s.backend.name == embedded || s.backend.name == realAccount {
 		time.Sleep(250 * time.Millisecond)
 	}
 }
@@ -96,16 +96,29 @@ func (s testStream) tryIterator(shard string, in kinesis.GetShardIteratorInput) 
 }
 
 func (s testStream) iterator(shard string, position kinesis.GetShardIteratorInput) *string {
+	if s.backend.name == realAccount {
+		time.Sleep(time.Second) // records that were put together may become readable apart
+	}
 	iterator, err := s.tryIterator(shard, position)
 	require.NoError(s.t, err)
 	return iterator
 }
 
+// get returns the next reply. AWS may send empty ones before a record, so there it returns
+// the first with records, or the shard's last, or the eighth that is empty and has no lag.
 func (s testStream) get(iterator *string, limit int32) *kinesis.GetRecordsOutput {
-	s.pace()
-	out, err := s.client.GetRecords(s.t.Context(), &kinesis.GetRecordsInput{ShardIterator: iterator, Limit: &limit})
-	require.NoError(s.t, err)
-	return out
+	for idle := 0; ; {
+		s.pace()
+		out, err := s.client.GetRecords(s.t.Context(), &kinesis.GetRecordsInput{ShardIterator: iterator, Limit: &limit})
+		require.NoError(s.t, err)
+		if aws.ToInt64(out.MillisBehindLatest) == 0 {
+			idle++
+		}
+		iterator = out.NextShardIterator
+		if s.backend.name != realAccount || len(out.Records) > 0 || iterator == nil || idle == 8 {
+			return out
+		}
+	}
 }
 
 // read returns the payloads in the first reply from a position.

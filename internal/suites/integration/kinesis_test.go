@@ -61,7 +61,7 @@ func TestKinesisDescribesAndRoutes(t *testing.T) {
 		summary := s.summary()
 		assert.Equal(t, int32(2), *summary.OpenShardCount)
 		assert.Equal(t, int32(24), *summary.RetentionPeriodHours)
-		assert.Regexp(t, `^arn:aws:kinesis:us-east-1:\d{12}:stream/`+*s.name+`$`, *summary.StreamARN)
+		assert.Regexp(t, `^arn:aws[a-z-]*:kinesis:`+b.config.Region+`:\d{12}:stream/`+*s.name+`$`, *summary.StreamARN)
 		assert.WithinDuration(t, time.Now(), *summary.StreamCreationTimestamp, time.Hour)
 
 		listed, err := s.client.ListShards(t.Context(), &kinesis.ListShardsInput{StreamARN: summary.StreamARN})
@@ -230,9 +230,9 @@ func TestKinesisErrors(t *testing.T) {
 			return errorCode(err)
 		}
 
-		_, err := s.client.DescribeStreamSummary(t.Context(), &kinesis.DescribeStreamSummaryInput{StreamName: new(uniqueName())})
+		_, err := s.client.DescribeStreamSummary(t.Context(), &kinesis.DescribeStreamSummaryInput{StreamName: new(*s.name + "-missing")})
 		assert.Equal(t, notFound, errorCode(err))
-		_, err = s.client.ListShards(t.Context(), &kinesis.ListShardsInput{StreamName: new(uniqueName())})
+		_, err = s.client.ListShards(t.Context(), &kinesis.ListShardsInput{StreamName: new(*s.name + "-missing")})
 		assert.Equal(t, notFound, errorCode(err))
 		assert.Equal(t, notFound, getIterator(shard2, trimHorizon))
 		assert.Equal(t, invalidArgument, getIterator(shard0, atSequence(nil)))

@@ -17,7 +17,7 @@ import (
 
 // A Consumer cancels calls at any moment, and a server that died of it would fail every later test.
 func TestServersOutliveAClientThatHangsUpInMidRequest(t *testing.T) {
-	if outside.LocalStack {
+	if outsideBackends[0].name != nodeServers {
 		t.Skip("concerns the servers that the tests start")
 	}
 	for _, url := range []string{outside.DynamoDBURL, outside.KinesisURL} {
