@@ -50,11 +50,13 @@ groups:
           runbook_url: docs/runbook.md#kinleaseshardparked
 
       # 12 hours is half of the default retention, which is also the shortest. Raise it if yours is longer.
-      # Lag stands still while nothing is fetched, so the fetch age counts too.
+      # Lag stands still while nothing is fetched, and a parked shard has none, so those two ages count too.
       - alert: KinleaseLagNearRetention
         expr: |
           max by (cluster, namespace, consumer, stream) (
-            kinlease_shard_lag_seconds > 12 * 3600 or kinlease_shard_fetch_age_seconds > 12 * 3600
+            kinlease_shard_lag_seconds > 12 * 3600
+            or kinlease_shard_fetch_age_seconds > 12 * 3600
+            or kinlease_parked_age_seconds > 12 * 3600
           )
         for: 5m
         labels:

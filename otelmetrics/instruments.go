@@ -41,6 +41,7 @@ func (m *Metrics) Register(provider metric.MeterProvider, consumer *kinlease.Con
 		for _, shard := range status.Shards {
 			m.observeShard(o, in, shard)
 		}
+		m.observeParked(o, in, status.Trouble)
 		return nil
 	}, made.all...)
 }
@@ -50,7 +51,7 @@ type instruments struct {
 	joined, leader, shards, buffered, trouble  metric.Int64Observable
 	records, bytes, checkpoints                metric.Int64Observable
 	gained, released, throttles, errors        metric.Int64Observable
-	shardLag, shardFetchAge                    metric.Float64Observable
+	shardLag, shardFetchAge, parkedAge         metric.Float64Observable
 	shardRecords, shardBytes, shardCheckpoints metric.Int64Observable
 	shardThrottles                             metric.Int64Observable
 }
@@ -76,6 +77,8 @@ func newInstruments(m *maker) *instruments {
 		shardBytes:       m.counter("kinlease.shard.fetched", "By", "Size of the records fetched under this lease."),
 		shardCheckpoints: m.counter("kinlease.shard.checkpoints", "{checkpoint}", "Checkpoints stored under this lease."),
 		shardThrottles:   m.counter("kinlease.shard.throttles", "{call}", "Reads refused for exceeding a quota under this lease."),
+
+		parkedAge: m.seconds("kinlease.parked_age", "Age of the record on which a shard is parked."),
 	}
 }
 
@@ -127,6 +130,16 @@ func (m *Metrics) observeShard(o metric.Observer, in *instruments, shard kinleas
 	o.ObserveInt64(in.shardBytes, l.bytes, attributes)
 	o.ObserveInt64(in.shardCheckpoints, l.checkpoints, attributes)
 	o.ObserveInt64(in.shardThrottles, l.throttles, attributes)
+}
+
+// observeParked stands in for the lag, since a parked shard's lease is held only for moments.
+func (m *Metrics) observeParked(o metric.Observer, in *instruments, trouble []kinlease.Event) {
+	for _, e := range trouble {
+		if e.Reason == kinlease.ReasonParked && e.Record != nil && !e.Record.ArrivalTime.IsZero() {
+			o.ObserveFloat64(in.parkedAge, time.Since(e.Record.ArrivalTime).Seconds(), metric.WithAttributes(
+				attribute.String("consumer", m.name), attribute.String("stream", e.Stream), attribute.String("shard", e.ShardID)))
+		}
+	}
 }
 
 func oneIf(condition bool) int64 {

@@ -57,6 +57,23 @@ func TestAStuckHandlerRaisesAnAlert(t *testing.T) {
 	}).requireFiring(t, "a", "KinleaseStalled")
 }
 
+func TestAParkedShardRaisesOnlyItsOwnAlert(t *testing.T) {
+	play(t, func(_ *testing.T, p process) scrapes {
+		p.Put(1)
+		p.startParked("a")
+		return p.scrapeFor(20 * time.Minute)
+	}).requireFiring(t, "a", "KinleaseShardParked")
+}
+
+func TestAShardParkedOnAnOldRecordIsNearTheRetention(t *testing.T) {
+	play(t, func(_ *testing.T, p process) scrapes {
+		p.Put(1)
+		time.Sleep(20 * time.Hour)
+		p.startParked("a")
+		return p.scrapeFor(8 * time.Minute)
+	}).requireFiring(t, "a", "KinleaseShardParked", "KinleaseLagNearRetention")
+}
+
 func TestASlowHandlerOnOldRecordsRaisesBothLagAlerts(t *testing.T) {
 	play(t, func(_ *testing.T, p process) scrapes {
 		p.Put(1000)

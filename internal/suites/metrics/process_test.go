@@ -1,10 +1,13 @@
 package metrics
 
 import (
+	"context"
+	"errors"
 	"net/http"
 	"net/http/httptest"
 	"regexp"
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -55,6 +58,18 @@ func (p process) startAfterAGap(name string) {
 	time.Sleep(3 * time.Hour)
 
 	p.start(name, nil)
+}
+
+// startParked starts an application of its own, whose handler fails on every record until mended.
+func (p process) startParked(name string) (mend func()) {
+	var mended atomic.Bool
+	p.start(name, func(context.Context, *kinlease.Record) error {
+		if mended.Load() {
+			return nil
+		}
+		return errors.New("a bad record")
+	}, kinlease.WithParking(), kinlease.WithTables(name+"-clients", name+"-leases"))
+	return func() { mended.Store(true) }
 }
 
 func (p process) page() string {

@@ -31,19 +31,21 @@ func readRules(t *testing.T) (rules []rule) {
 	return rules
 }
 
-// A series that appeared only with its first incident would hide that incident from increase and rate.
-func TestAHealthyConsumerExportsEverySeriesThatTheRulesSelect(t *testing.T) {
+// Each label's value must be there while all is well, or increase and rate would miss its first incident.
+func TestEverySeriesThatTheRulesSelectIsExported(t *testing.T) {
 	selector := regexp.MustCompile(`\bkinlease_(\w+)(?:\{(\w+)=~?"([\w|]+)"\})?(\{?)`)
 	run(t, 1, func(t *testing.T, p process) {
-		p.start("a", nil)
-		time.Sleep(time.Second)
+		p.Put(1)
+		p.start("healthy", nil)
+		p.startParked("parked")
+		time.Sleep(10 * time.Second)
 		for _, rule := range readRules(t) {
 			for _, match := range selector.FindAllStringSubmatch(rule.Expr, -1) {
 				name, label, values, unparsed := match[1], match[2], match[3], match[4]
 				require.Empty(t, unparsed, "this test understands only one matcher in a selector: %s", rule.Expr)
-				assert.NotEmpty(t, p.scrape(name, `consumer="a"`), match[0])
+				assert.NotEmpty(t, p.scrape(name, `consumer=`), match[0])
 				for value := range strings.FieldsFuncSeq(values, func(r rune) bool { return r == '|' }) {
-					assert.NotEmpty(t, p.scrape(name, label+`="`+value+`"`), match[0])
+					assert.NotEmpty(t, p.scrape(name, `consumer="healthy",`+label+`="`+value+`"`), match[0])
 				}
 			}
 		}

@@ -170,8 +170,10 @@ func TestTheManualListsEverySeries(t *testing.T) {
 		listed = append(listed, match[1]+" "+match[2])
 	}
 	run(t, 1, func(t *testing.T, p process) {
+		p.Put(1)
 		p.start("a", nil)
-		time.Sleep(time.Second)
+		p.startParked("b")
+		time.Sleep(10 * time.Second)
 		var served []string
 		for line := range strings.Lines(p.page()) {
 			if series, ok := strings.CutPrefix(strings.TrimSpace(line), "# TYPE "); ok {
@@ -193,5 +195,24 @@ func TestAStallIsAGaugeThatClears(t *testing.T) {
 		unblock()
 		time.Sleep(2 * time.Second)
 		assert.Zero(t, p.value("trouble", `reason="stalled"`))
+	})
+}
+
+func TestAParkedShardShowsItsRecordsAgeUntilItIsMended(t *testing.T) {
+	run(t, 1, func(t *testing.T, p process) {
+		p.Put(1)
+		mend := p.startParked("a")
+		time.Sleep(time.Minute)
+		assert.Equal(t, 1.0, p.value("trouble", `reason="parked"`))
+		assert.InDelta(t, 60, p.value("parked_age_seconds", `shard="shardId-000000000000",stream="orders"`), 1)
+		assert.Positive(t, p.value("leases_released_total", `reason="parked"`))
+		assert.Zero(t, p.value("leases_released_total", `reason="lost"`))
+		assert.Zero(t, p.value("leases_released_total", `reason="handed_over"`))
+		assert.Positive(t, p.value("errors_total", `kind="other"`))
+
+		mend()
+		time.Sleep(time.Minute)
+		assert.Zero(t, p.value("trouble", `reason="parked"`))
+		assert.Empty(t, p.scrape("parked_age_seconds", ""))
 	})
 }
