@@ -3,9 +3,9 @@
 package main
 
 import (
-	"bufio"
 	"regexp"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -99,13 +99,25 @@ func TestCtrlCTwiceWithNoReaderStillRemovesEverything(t *testing.T) {
 	t.Parallel()
 	l := newLoopback(t)
 	r := l.startAndAwaitCreation()
-	r.signalGroup(syscall.SIGINT)
-	for lines := bufio.NewScanner(r.output); !strings.HasPrefix(lines.Text(), "Removing"); {
-		require.True(t, lines.Scan(), "it ended without a removal")
-	}
+	removing := make(chan struct{})
+	removalBegan := sync.OnceFunc(func() { close(removing) })
+	l.Observe(func(call fake.Result) {
+		if strings.Contains(string(call.Body), "EnforceConsumerDeletion") {
+			removalBegan()
+		}
+	})
+	ended := make(chan error, 1)
+	go func() { ended <- r.Wait() }()
+
 	require.NoError(t, r.output.Close())
 	r.signalGroup(syscall.SIGINT)
-	assert.Error(t, r.Wait())
+	select {
+	case <-removing:
+	case err := <-ended:
+		require.FailNow(t, "it ended without a removal", err)
+	}
+	r.signalGroup(syscall.SIGINT)
+	assert.Error(t, <-ended)
 	assert.Empty(t, l.left())
 }
 
