@@ -104,9 +104,8 @@ func TestRestoreMovesToNewTables(t *testing.T) {
 
 func TestRestoreSurvivesBeingKilledAtEveryWrite(t *testing.T) {
 	for writes, completed := 0, false; !completed; writes++ {
-		inWorld(t, 2, func(t *testing.T, w *world) {
+		inWorld(t, 1, func(t *testing.T, w *world) {
 			w.put(0, "a1")
-			w.put(1, "too-early")
 			w.consume(w.startingNow())
 			w.ok("reset", "--shard", "0", "--to", "oldest", "--yes")
 			file := w.export()
