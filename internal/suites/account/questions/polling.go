@@ -160,11 +160,7 @@ func (in *inquiry) clocks(ctx context.Context) error {
 }
 
 func (in *inquiry) dryRun(ctx context.Context) error {
-	s, err := in.createStream(ctx, 1)
-	if err != nil {
-		return err
-	}
-	consumer, err := s.register(ctx)
+	s, err := in.createStreamWithConsumer(ctx)
 	if err != nil {
 		return err
 	}
@@ -179,7 +175,7 @@ func (in *inquiry) dryRun(ctx context.Context) error {
 		return err
 	}
 	subscribe := func(shard string) error {
-		out, err := s.SubscribeToShard(ctx, &kinesis.SubscribeToShardInput{ConsumerARN: consumer, ShardId: &shard, StartingPosition: &latest, DryRun: new(true)})
+		out, err := s.SubscribeToShard(ctx, &kinesis.SubscribeToShardInput{ConsumerARN: s.consumer, ShardId: &shard, StartingPosition: &latest, DryRun: new(true)})
 		if err == nil {
 			_ = out.GetStream().Close() // only the start of the reply matters
 		}

@@ -36,11 +36,7 @@ func (in *inquiry) foundLastEvent(seen subscription) {
 }
 
 func (in *inquiry) closedShard(ctx context.Context) error {
-	s, err := in.createStream(ctx, 1)
-	if err != nil {
-		return err
-	}
-	consumer, err := s.register(ctx)
+	s, err := in.createStreamWithConsumer(ctx)
 	if err != nil {
 		return err
 	}
@@ -65,7 +61,7 @@ func (in *inquiry) closedShard(ctx context.Context) error {
 		in.foundChildren("a reply has an iterator and children", last.ChildShards)
 	}
 
-	seen, err := s.subscribe(ctx, consumer, oldest, eventLimit, toTheEnd)
+	seen, err := s.subscribe(ctx, oldest, eventLimit, toTheEnd)
 	if err != nil {
 		return err
 	}
@@ -84,11 +80,7 @@ func (in *inquiry) closedShard(ctx context.Context) error {
 }
 
 func (in *inquiry) continuationAcrossSplit(ctx context.Context) error {
-	s, err := in.createStream(ctx, 1)
-	if err != nil {
-		return err
-	}
-	consumer, err := s.register(ctx)
+	s, err := in.createStreamWithConsumer(ctx)
 	if err != nil {
 		return err
 	}
@@ -99,7 +91,7 @@ func (in *inquiry) continuationAcrossSplit(ctx context.Context) error {
 	pastTheRecord := func(seen subscription) bool {
 		return len(seen.events) > 1 && len(seen.events[len(seen.events)-2].Records) > 0
 	}
-	before, err := s.subscribe(ctx, consumer, oldest, eventLimit, pastTheRecord)
+	before, err := s.subscribe(ctx, oldest, eventLimit, pastTheRecord)
 	if err != nil {
 		return err
 	}
@@ -112,7 +104,7 @@ func (in *inquiry) continuationAcrossSplit(ctx context.Context) error {
 	if err := retry.Sleep(ctx, 6*time.Second); err != nil { // a second subscription within 5 s is refused
 		return err
 	}
-	after, err := s.subscribe(ctx, consumer, types.StartingPosition{
+	after, err := s.subscribe(ctx, types.StartingPosition{
 		Type: types.ShardIteratorTypeAfterSequenceNumber, SequenceNumber: before.events[len(before.events)-1].ContinuationSequenceNumber,
 	}, eventLimit, toTheEnd)
 	if failure := in.foundOutcome("AFTER_SEQUENCE_NUMBER", err); err != nil {

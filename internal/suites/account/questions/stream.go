@@ -24,6 +24,7 @@ const (
 type stream struct {
 	*kinesis.Client
 	name, arn *string
+	consumer  *string // an ARN; nil without fan-out
 }
 
 // await polls until done says so or fails.

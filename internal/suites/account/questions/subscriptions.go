@@ -12,15 +12,19 @@ import (
 	"github.com/kinlease/kinlease/internal/awscall"
 )
 
-// register returns the ARN of a new fan-out consumer, once that is active.
-func (s *stream) register(ctx context.Context) (*string, error) {
+// createStreamWithConsumer returns once the fan-out consumer is active.
+func (in *inquiry) createStreamWithConsumer(ctx context.Context) (*stream, error) {
+	s, err := in.createStream(ctx, 1)
+	if err != nil {
+		return nil, err
+	}
 	registered, err := s.RegisterStreamConsumer(ctx, &kinesis.RegisterStreamConsumerInput{StreamARN: s.arn, ConsumerName: s.name})
 	if err != nil {
 		return nil, err
 	}
-	arn := registered.Consumer.ConsumerARN
-	return arn, await(ctx, time.Second, func() (bool, error) {
-		out, err := s.DescribeStreamConsumer(ctx, &kinesis.DescribeStreamConsumerInput{ConsumerARN: arn})
+	s.consumer = registered.Consumer.ConsumerARN
+	return s, await(ctx, time.Second, func() (bool, error) {
+		out, err := s.DescribeStreamConsumer(ctx, &kinesis.DescribeStreamConsumerInput{ConsumerARN: s.consumer})
 		return err == nil && out.ConsumerDescription.ConsumerStatus == types.ConsumerStatusActive, err
 	})
 }
@@ -35,9 +39,9 @@ type subscription struct {
 }
 
 // subscribe listens for at most limit, or until enough says so. The error is a refusal of the call, or the context's.
-func (s *stream) subscribe(ctx context.Context, consumer *string, from types.StartingPosition, limit time.Duration, enough func(subscription) bool) (subscription, error) {
+func (s *stream) subscribe(ctx context.Context, from types.StartingPosition, limit time.Duration, enough func(subscription) bool) (subscription, error) {
 	began := time.Now()
-	out, err := s.SubscribeToShard(ctx, &kinesis.SubscribeToShardInput{ConsumerARN: consumer, ShardId: new(firstShard), StartingPosition: &from})
+	out, err := s.SubscribeToShard(ctx, &kinesis.SubscribeToShardInput{ConsumerARN: s.consumer, ShardId: new(firstShard), StartingPosition: &from})
 	if err != nil {
 		return subscription{}, err
 	}
@@ -77,15 +81,11 @@ func (in *inquiry) foundEnding(seen subscription) {
 }
 
 func (in *inquiry) idleSubscription(ctx context.Context) error {
-	s, err := in.createStream(ctx, 1)
+	s, err := in.createStreamWithConsumer(ctx)
 	if err != nil {
 		return err
 	}
-	consumer, err := s.register(ctx)
-	if err != nil {
-		return err
-	}
-	seen, err := s.subscribe(ctx, consumer, latest, in.watch, toTheEnd)
+	seen, err := s.subscribe(ctx, latest, in.watch, toTheEnd)
 	if err != nil {
 		return err
 	}

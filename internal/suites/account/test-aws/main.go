@@ -35,11 +35,11 @@ func main() {
 	// No signal may cut the removal short: not a second Ctrl-C, nor the end of a `| tee`.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGPIPE)
 	err := r.do(ctx)
+	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "test-aws:", err)
 		os.Exit(1)
 	}
-	stop()
 }
 
 func (r request) do(ctx context.Context) error {

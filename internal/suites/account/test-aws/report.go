@@ -21,7 +21,7 @@ func printPlan(accountID string, cfg aws.Config, run account.Run, watch time.Dur
   at most %d on-demand DynamoDB tables
 Every name begins with %s. Nothing else is touched.
 That costs about US$1 at us-east-1's prices: an hour each of some 40 shards, 450,000 write units and 1,200,000 read units.
-The questions watch for %s. Allow 15 minutes more.
+The questions watch for %s. Creating and removing add some minutes.
 If this process is killed, remove what is left with:
   %s
 `, accountID, cfg.Region, servers(cfg), len(run.Streams()), len(run.Tables()), run.ID, watch, removeCommand(accountID, cfg, run))

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -26,7 +25,7 @@ func buildSuites(ctx context.Context) (suites, error) {
 	build := exec.CommandContext(ctx, "go", "test", "-c", "-tags", "integration", "-o", s.binary, "./"+suitesDir)
 	if output, err := build.CombinedOutput(); err != nil {
 		s.discard()
-		return suites{}, fmt.Errorf("build the suites: %w", errors.Join(ctx.Err(), fmt.Errorf("%w\n%s", err, output)))
+		return suites{}, fmt.Errorf("build the suites: %w\n%s", err, output)
 	}
 	return s, nil
 }
