@@ -17,6 +17,7 @@ require (
 	github.com/stretchr/testify v1.10.0
 	go.opentelemetry.io/otel v1.16.0
 	go.opentelemetry.io/otel/metric v1.16.0
+	golang.org/x/text v0.3.8
 	google.golang.org/protobuf v1.33.0
 	pgregory.net/rapid v1.2.0
 )

@@ -34,6 +34,7 @@ var floors = map[string]string{
 	"github.com/stretchr/testify":     "v1.10.0", // allows require inside EventuallyWithT
 	"go.opentelemetry.io/otel":        "v1.16.0", // as metric requires
 	"go.opentelemetry.io/otel/metric": "v1.16.0", // the first with a stable API
+	"golang.org/x/text":               "v0.3.8",  // fixes CVE-2022-32149; the command reads UTF-16 with it
 	"google.golang.org/protobuf":      "v1.33.0", // fixes CVE-2024-24786
 	"pgregory.net/rapid":              "v1.2.0",  // has T.Context
 }

@@ -10,6 +10,9 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
 	"github.com/kinlease/kinlease/cmd/kinlease/internal/typed"
 	"github.com/kinlease/kinlease/internal/model"
 )
@@ -21,9 +24,10 @@ const (
 	maxEpoch = 1 << 53
 )
 
-// Read refuses a field that it does not know, since a misspelled one would lose a position.
+// Read takes UTF-8, and UTF-16 as PowerShell saves it. It refuses a field that it
+// does not know, since a misspelled one would lose a position.
 func Read(r io.Reader) (File, error) {
-	text, err := io.ReadAll(io.LimitReader(r, maxBytes+1))
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxBytes+1))
 	switch {
 	case err != nil:
 		return File{}, err

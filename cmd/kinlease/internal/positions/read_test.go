@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
 )
 
 const sample = `{
@@ -31,8 +32,12 @@ const sample = `{
 `
 
 func TestAFileMeansTheSameHoweverItWasSaved(t *testing.T) {
+	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(sample)
+	require.NoError(t, err)
 	for name, text := range map[string]string{
 		"as written": sample,
+		"BOM":        "\ufeff" + sample,
+		"UTF-16":     utf16,
 		"CRLF":       strings.ReplaceAll(sample, "\n", "\r\n"),
 		"retyped": strings.NewReplacer(`"2026-03-02T00:00:00.000Z"`, `"2026-03-02 01:00 +0100"`, `"oldest"`, `" Oldest"`,
 			`"49"`, `" 49 "`, "shardId-000000000001", "1").Replace(sample),
