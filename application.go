@@ -89,7 +89,8 @@ func (a *application) FailedTooLate(r *Record, err error) {
 func (a *application) Stop(r *Record, err error) {
 	place, hasSink := r.Checkpoint().place(), a.config.sink != nil
 	a.shard.StopOn(model.Failure{
-		Record: place, At: a.shard.Entry.Source.Clock().Now(), Text: model.Shorten(err.Error(), model.MaxFailureText), Sink: hasSink,
+		Record: place, At: a.shard.Entry.Source.Clock().Now(), Text: model.Shorten(err.Error(), model.MaxFailureText),
+		Sink: hasSink, Whole: !a.config.unpack,
 	})
 	wayPast := "run `" + a.config.commands.Skip(a.shard.Entry.Ref, a.lease.ShardID, place) + "`"
 	if hasSink {

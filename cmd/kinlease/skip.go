@@ -27,7 +27,8 @@ The clients may be stopped, crashing or running. No other shard pauses.
 
 PLACE is a sequence number. /INDEX after it names a record inside a KPL
 aggregate; without it, that is the first. An application that runs
-WithoutDeaggregation is given aggregates whole: for that, add --whole.`,
+WithoutDeaggregation is given aggregates whole: if it was killed before it could
+store its failure, add --whole.`,
 		Example: `  kinlease skip --app billing --stream orders --shard 3 --record $SEQUENCE --yes`,
 	}
 	flags := cmd.Flags()

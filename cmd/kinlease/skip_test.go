@@ -95,13 +95,16 @@ func TestSkipGoesByTheStartPosition(t *testing.T) {
 func TestSkipOfAnAggregateThatIsNotUnpacked(t *testing.T) {
 	inWorld(t, 1, func(t *testing.T, w *world) {
 		whole := kinlease.WithoutDeaggregation()
-		record := w.put(0, "x+bad+y", "a1")["x+bad+y"]
+		at := w.put(0, "x+bad+y", "z+bad", "bad+z", "a1")
 		w.stopOnBad(whole)
-		assert.Contains(t, unwrapped(w.ok(skipping(0, record)...)), "add --whole")
+		assert.Contains(t, unwrapped(w.ok(skipping(0, at["x+bad+y"])...)), "all of them are passed over")
+
+		// Without a stored failure, only the flag can tell.
+		assert.Contains(t, unwrapped(w.ok(skipping(0, at["z+bad"])...)), "add --whole")
 		w.stopOnBad(whole)
-		assert.Contains(t, unwrapped(w.ok(skipping(0, record)...)), "add --whole")
-		assert.Contains(t, w.ok(skipping(0, record, "--whole")...), "now past")
-		assert.Contains(t, w.ok(skipping(0, record, "--whole")...), "nothing to change")
+		assert.Contains(t, w.ok(skipping(0, at["z+bad"])...), "now past")
+		assert.Contains(t, w.ok(skipping(0, at["bad+z"], "--whole")...), "now past")
+		assert.Contains(t, w.ok(skipping(0, at["bad+z"], "--whole")...), "nothing to change")
 		assertDelivered(t, w.consume(whole), "a1")
 	})
 }

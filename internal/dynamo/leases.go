@@ -174,7 +174,7 @@ func (s *Store) decodeLease(row item) (model.Lease, error) {
 		lease.Last = last
 	}
 	// A release that does not know the attribute leaves it in the row when it gets past the record.
-	if failure := decodeFailure(f.nested("failure")); !lease.Finished && (failure.Sink || !lease.Checkpoint.Covers(failure.Record)) {
+	if failure := decodeFailure(f.nested("failure")); !lease.Finished && (failure.Sink || !failure.PassedBy(lease.Checkpoint)) {
 		lease.Failure = failure
 	}
 	return lease, *f.err
@@ -183,13 +183,13 @@ func (s *Store) decodeLease(row item) (model.Lease, error) {
 func failureAttribute(f model.Failure) types.AttributeValue {
 	return &types.AttributeValueMemberM{Value: item{
 		"sequence": text(f.Record.Sequence), "sub_sequence": number(int64(f.Record.Sub)),
-		"at": moment(f.At), "error": text(f.Text), "sink": flag(f.Sink),
+		"at": moment(f.At), "error": text(f.Text), "sink": flag(f.Sink), "whole": flag(f.Whole),
 	}}
 }
 
 func decodeFailure(f fields) model.Failure {
 	return model.Failure{
 		Record: model.Checkpoint{Sequence: f.text("sequence"), Sub: int(f.number("sub_sequence"))},
-		At:     f.moment("at"), Text: f.text("error"), Sink: f.flag("sink"),
+		At:     f.moment("at"), Text: f.text("error"), Sink: f.flag("sink"), Whole: f.flag("whole"),
 	}
 }

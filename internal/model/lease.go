@@ -45,6 +45,14 @@ type Failure struct {
 	Text   string     // at most MaxFailureText bytes
 	// Sink means that the application's sink keeps the position, so moving the checkpoint would not pass the record.
 	Sink bool
+	// Whole means that the application does not unpack aggregates, so Record is all of one.
+	Whole bool
+}
+
+// PassedBy reports whether a checkpoint is past the record.
+func (f Failure) PassedBy(c Checkpoint) bool {
+	f.Record.Partial = !f.Whole
+	return !c.Behind(f.Record)
 }
 
 // MaxFailureText keeps a lease's row within one write unit.

@@ -16,6 +16,7 @@ type Parked struct {
 	Err    error
 	// Tolerance is the count of failures that the next lease begins with.
 	Tolerance *ledger.Tolerance
+	failure   model.Failure
 	since     time.Time // the record first parked the shard
 	// A shard that has not parked again by expires is held up by something else, and is judged like any other.
 	expires time.Time
@@ -28,13 +29,13 @@ func (s *Shard) StartAfter(c model.Checkpoint) { s.update(func() { s.start = c }
 func (s *Shard) Start() model.Checkpoint { return read(s, func() model.Checkpoint { return s.start }) }
 
 // hasPassed needs the lock.
-func (s *Shard) hasPassed(record model.Checkpoint) bool {
+func (s *Shard) hasPassed(f model.Failure) bool {
 	if s.epoch == 0 {
 		return false
 	} else if acked := s.delivery.Progress(); acked.Records > 0 {
-		return acked.Checkpoint.Covers(record)
+		return f.PassedBy(acked.Checkpoint)
 	}
-	return s.stored.Finished || s.start.Covers(record)
+	return s.stored.Finished || f.PassedBy(s.start)
 }
 
 // StopOn notes a failure for the lease's row.
@@ -43,18 +44,18 @@ func (s *Shard) StopOn(f model.Failure) { s.update(func() { s.failure = f }) }
 // Failure returns what the lease's row should keep.
 func (s *Shard) Failure() model.Failure {
 	return read(s, func() model.Failure {
-		if !s.failure.Record.IsZero() && s.hasPassed(s.failure.Record) {
+		if !s.failure.Record.IsZero() && s.hasPassed(s.failure) {
 			s.failure = model.Failure{}
 		}
 		return s.failure
 	})
 }
 
-// Park notes the record that parks the shard. stallAfter is how long its next attempt may take.
+// Park follows StopOn, if the record parks the shard. stallAfter is how long its next attempt may take.
 func (s *Shard) Park(record source.Record, err error, stallAfter time.Duration) {
 	s.update(func() {
 		now := time.Now()
-		p := &Parked{Record: record, Err: err, since: now, expires: now.Add(longestDelay + stallAfter)}
+		p := &Parked{Record: record, Err: err, failure: s.failure, since: now, expires: now.Add(longestDelay + stallAfter)}
 		if s.parked != nil && s.parked.Record.Checkpoint == record.Checkpoint {
 			p.since = s.parked.since
 		}
@@ -81,7 +82,7 @@ func (s *Shard) Succeed(last *Shard) {
 func (s *Shard) Parked() *Parked { return read(s, func() *Parked { return s.stillParked(time.Now()) }) }
 
 func (s *Shard) stillParked(now time.Time) *Parked {
-	if s.parked == nil || now.After(s.parked.expires) || s.hasPassed(s.parked.Record.Checkpoint) {
+	if s.parked == nil || now.After(s.parked.expires) || s.hasPassed(s.parked.failure) {
 		return nil
 	}
 	return s.parked

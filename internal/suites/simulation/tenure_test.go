@@ -74,7 +74,7 @@ func (c *checker) checkUnacked(e *event) {
 		c.blame("too many unacknowledged", e.shard, "a batch has %d records", len(e.ids))
 	} else if limit > 0 && last != nil && (!e.client.batched || e.client.pulls) && !c.tampered {
 		for d := range c.shards[e.shard].unanswered {
-			if d.client == e.client && d.epoch == e.epoch && last.index-d.record.index >= limit && !c.isGone(d.record) {
+			if d.client == e.client && d.epoch == e.epoch && last.index-d.record.index >= limit && !c.isGone(d.record) && !d.record.maySkip {
 				c.blame("too many unacknowledged", e.shard, "record %d came while %d had no answer", last.id, d.record.id)
 			}
 		}

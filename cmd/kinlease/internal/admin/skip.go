@@ -14,7 +14,7 @@ import (
 type Skip struct {
 	Shard  string // an id or a number
 	Record model.Checkpoint
-	// Whole says that the application is given an aggregate as one record.
+	// Whole says that the application is given an aggregate as one record. A stored failure may say so too.
 	Whole bool
 }
 
@@ -51,13 +51,20 @@ func (a *App) PlanSkip(ctx context.Context, s *Stream, skip Skip) (*SkipPlan, er
 	} else if p.stored.ID() != s.identity.ID() {
 		return nil, a.neverRead(s.Name)
 	}
+	lease, err := a.readLease(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	if failure := lease.Failure; failure.Whole && failure.Record.Compare(skip.Record) == 0 {
+		p.skip.Whole = true
+	}
 	record, err := s.locate(ctx, p.ShardID, skip.Record)
 	if err != nil {
 		return nil, err
 	}
 	switch p.Record = record.Checkpoint; {
 	case record.siblings == 1:
-	case skip.Whole:
+	case p.skip.Whole:
 		p.Record.Partial = false
 		p.note("The record is an aggregate of %d user records, and all of them are passed over.", record.siblings)
 	case record.Sub == 0:
@@ -79,16 +86,21 @@ func (p *SkipPlan) note(format string, args ...any) {
 	p.Notes = append(p.Notes, fmt.Sprintf(format, args...))
 }
 
+func (a *App) readLease(ctx context.Context, p *SkipPlan) (lease model.Lease, err error) {
+	key := model.LeaseKey{StreamID: p.stored.ID(), ShardID: p.ShardID}
+	err = patiently(ctx, func() (err error) { lease, err = a.Store.Lease(ctx, key); return err })
+	return lease, err
+}
+
 // reviewSkip reads the lease, and judges the skip by it. Kinesis is asked only if the
 // position is new, so that a write can follow the read closely.
 func (a *App) reviewSkip(ctx context.Context, p *SkipPlan) error {
-	var lease model.Lease
-	key := model.LeaseKey{StreamID: p.stored.ID(), ShardID: p.ShardID}
-	if err := patiently(ctx, func() (err error) { lease, err = a.Store.Lease(ctx, key); return err }); err != nil {
+	lease, err := a.readLease(ctx, p)
+	if err != nil {
 		return err
 	}
 	lease.Start = lease.StartIn(p.stored)
-	judged := p.lease.LeaseKey == key && p.lease.Checkpoint == lease.Checkpoint && p.lease.Start.Equal(lease.Start)
+	judged := p.lease.LeaseKey == lease.LeaseKey && p.lease.Checkpoint == lease.Checkpoint && p.lease.Start.Equal(lease.Start)
 	p.lease = lease
 	switch failed := lease.Failure.Record; {
 	case lease.Failure.Sink:
