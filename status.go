@@ -38,6 +38,8 @@ type Shard struct {
 	Lag time.Duration
 	// LastFetch is when Kinesis last answered; zero until it has.
 	LastFetch time.Time
+	// Retention is how long the stream keeps records; zero in an Event about a shard that this client does not read.
+	Retention time.Duration
 }
 
 // Status does no I/O, and may be called at any time from any goroutine.

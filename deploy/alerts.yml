@@ -49,15 +49,18 @@ groups:
           summary: "{{ $labels.consumer }} has parked a shard on a record that keeps failing."
           runbook_url: docs/runbook.md#kinleaseshardparked
 
-      # 12 hours is half of the default retention, which is also the shortest. Raise it if yours is longer.
       # Lag stands still while nothing is fetched, and a parked shard has none, so those two ages count too.
-      - alert: KinleaseLagNearRetention
+      - record: kinlease:unread_age_seconds:max
         expr: |
           max by (cluster, namespace, consumer, stream) (
-            kinlease_shard_lag_seconds > 12 * 3600
-            or kinlease_shard_fetch_age_seconds > 12 * 3600
-            or kinlease_parked_age_seconds > 12 * 3600
+            {__name__=~"kinlease_shard_lag_seconds|kinlease_shard_fetch_age_seconds|kinlease_parked_age_seconds"}
           )
+
+      # Half of the stream's retention. That is never under 12 hours, which serves for clients that do not report it.
+      - alert: KinleaseLagNearRetention
+        expr: |
+          kinlease:unread_age_seconds:max > 12 * 3600
+            unless kinlease:unread_age_seconds:max <= min by (cluster, namespace, consumer, stream) (kinlease_retention_seconds) / 2
         for: 5m
         labels:
           severity: critical

@@ -42,6 +42,7 @@ func (m *Metrics) Register(provider metric.MeterProvider, consumer *kinlease.Con
 			m.observeShard(o, in, shard)
 		}
 		m.observeParked(o, in, status.Trouble)
+		m.observeRetention(o, in, status)
 		return nil
 	}, made.all...)
 }
@@ -51,6 +52,7 @@ type instruments struct {
 	joined, leader, shards, buffered, trouble  metric.Int64Observable
 	records, bytes, checkpoints                metric.Int64Observable
 	gained, released, throttles, errors        metric.Int64Observable
+	retention                                  metric.Float64Observable
 	shardLag, shardFetchAge, parkedAge         metric.Float64Observable
 	shardRecords, shardBytes, shardCheckpoints metric.Int64Observable
 	shardThrottles                             metric.Int64Observable
@@ -70,6 +72,7 @@ func newInstruments(m *maker) *instruments {
 		released:    m.counter("kinlease.leases.released", "{lease}", "Leases ended, by reason."),
 		throttles:   m.counter("kinlease.throttles", "{call}", "Calls refused for exceeding a quota, by service."),
 		errors:      m.counter("kinlease.errors", "{error}", "Trouble other than throttles, by kind."),
+		retention:   m.seconds("kinlease.retention", "How long the stream keeps records."),
 
 		shardLag:         m.seconds("kinlease.shard.lag", "Age of the oldest unacknowledged record, or else the distance from the shard's tip."),
 		shardFetchAge:    m.seconds("kinlease.shard.fetch_age", "Time since Kinesis last answered for the shard."),
@@ -138,6 +141,21 @@ func (m *Metrics) observeParked(o metric.Observer, in *instruments, trouble []ki
 		if e.Reason == kinlease.ReasonParked && e.Record != nil && !e.Record.ArrivalTime.IsZero() {
 			o.ObserveFloat64(in.parkedAge, time.Since(e.Record.ArrivalTime).Seconds(), metric.WithAttributes(
 				attribute.String("consumer", m.name), attribute.String("stream", e.Stream), attribute.String("shard", e.ShardID)))
+		}
+	}
+}
+
+func (m *Metrics) observeRetention(o metric.Observer, in *instruments, status kinlease.Status) {
+	byStream := map[string]time.Duration{}
+	for _, shard := range status.Shards {
+		byStream[shard.Stream] = shard.Retention
+	}
+	for _, e := range status.Trouble { // a parked shard is not held
+		byStream[e.Stream] = max(byStream[e.Stream], e.Retention)
+	}
+	for stream, retention := range byStream {
+		if retention > 0 {
+			o.ObserveFloat64(in.retention, retention.Seconds(), metric.WithAttributes(attribute.String("consumer", m.name), attribute.String("stream", stream)))
 		}
 	}
 }

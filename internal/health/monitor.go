@@ -24,6 +24,7 @@ type Subject struct {
 	LeaseEpoch                int64
 	Lag                       time.Duration
 	LastFetch                 time.Time
+	Retention                 time.Duration
 }
 
 // Calls is a kind of call that a run cannot do without. Each kind is timed

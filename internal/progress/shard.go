@@ -192,11 +192,12 @@ func (s *Shard) LastFetch() time.Time { return read(s, func() time.Time { return
 
 // Describe returns the shard as hooks and Status show it.
 func (s *Shard) Describe() health.Subject {
+	retention := s.Entry.Stream().Retention
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	shard := health.Subject{
 		Stream: s.Stream.Name, StreamID: s.Key.StreamID, ShardID: s.Key.ShardID,
-		LeaseEpoch: s.epoch, Lag: s.lag, LastFetch: s.lastFetch,
+		LeaseEpoch: s.epoch, Lag: s.lag, LastFetch: s.lastFetch, Retention: retention,
 	}
 	if s.epoch == 0 {
 		return shard

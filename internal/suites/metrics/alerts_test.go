@@ -83,6 +83,22 @@ func TestASlowHandlerOnOldRecordsRaisesBothLagAlerts(t *testing.T) {
 	}).requireFiring(t, "a", "KinleaseLagNearRetention", "KinleaseFallingBehind")
 }
 
+func TestTheRetentionAlertFollowsTheStreamsOwnRetention(t *testing.T) {
+	const week = 7 * 24 * time.Hour
+	for age, alerts := range map[time.Duration][]string{
+		20 * time.Hour: {"KinleaseShardParked"},
+		week * 3 / 4:   {"KinleaseShardParked", "KinleaseLagNearRetention"},
+	} {
+		play(t, func(t *testing.T, p process) scrapes {
+			require.NoError(t, p.Kinesis.SetRetention(rig.Stream, week))
+			p.Put(1)
+			time.Sleep(age)
+			p.startParked("a")
+			return p.scrapeFor(8 * time.Minute)
+		}).requireFiring(t, "a", alerts...)
+	}
+}
+
 func TestAGapFoundBeforeTheFirstScrapeRaisesAnAlert(t *testing.T) {
 	play(t, func(t *testing.T, p process) scrapes {
 		p.startAfterAGap("a")
