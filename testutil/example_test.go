@@ -36,6 +36,27 @@ func ExampleTrack() {
 	// false not JSON
 }
 
+// A handler that waits for room in a queue must give up when its shard is wanted elsewhere.
+func ExampleReceipt_Drain() {
+	full := make(chan *kinlease.Record)
+	var handler kinlease.Handler = func(ctx context.Context, r *kinlease.Record) error {
+		select {
+		case full <- r:
+			return nil
+		case <-kinlease.Draining(ctx):
+			return kinlease.ErrLeaseLost // leaves the record to the next owner
+		}
+	}
+
+	record := &kinlease.Record{}
+	receipt := testutil.Track(record)
+	result := make(chan error)
+	go func() { result <- handler(record.Context(), record) }()
+	receipt.Drain()
+	fmt.Println(errors.Is(<-result, kinlease.ErrLeaseLost))
+	// Output: true
+}
+
 // A real Consumer runs against the Server, which throttles its first fetch.
 func Example() {
 	server := testutil.NewServer()

@@ -22,8 +22,7 @@ type Call struct {
 	// Operation is AWS's name for it, such as "GetRecords" or "UpdateItem". Each
 	// event of a fan-out subscription is a "SubscribeToShardEvent".
 	Operation string
-	// Caller is the request's access key ID. To fail one client and not another,
-	// give each its own static credentials.
+	// Caller is the name given to [Server.Client], or else the request's access key ID.
 	Caller string
 	// Table, Stream and Shard name what the call is about, where they apply.
 	Table, Stream, Shard string
@@ -55,6 +54,9 @@ func StaleRead() Fault { return Fault{fake.Fault{Stale: true}} }
 // installed together: a Delay from one combines with a failure from another.
 func (s *Server) Inject(decide func(Call) Fault) (remove func()) {
 	return s.fake.Inject(func(c fake.Call) fake.Fault {
+		if client, ok := s.clientOf(c); ok {
+			c.Caller = client.name
+		}
 		return decide(Call{
 			Service: Service(c.Service), Operation: c.Operation, Caller: c.Caller,
 			Table: c.Table, Stream: c.Stream, Shard: c.Shard,

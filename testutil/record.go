@@ -43,10 +43,12 @@ func (r *Receipt) Err() error {
 	return failure.Err
 }
 
-// Drain closes [kinlease.Draining] of the record's context, as a handover does. An answer still counts.
+// Drain closes [kinlease.Draining] of the record's context, as a handover or a stop does.
+// The context goes on, and an answer still counts.
 func (r *Receipt) Drain() { r.drain() }
 
-// Lose also cancels the record's context, with [kinlease.ErrLeaseLost] as the cause. No later answer counts.
+// Lose closes that channel too, and cancels the record's context with [kinlease.ErrLeaseLost]
+// as the cause. No later answer counts.
 func (r *Receipt) Lose() {
 	r.ledger.Freeze()
 	r.lose(kinlease.ErrLeaseLost)

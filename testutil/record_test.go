@@ -1,6 +1,7 @@
 package testutil_test
 
 import (
+	"context"
 	"errors"
 	"sync"
 	"testing"
@@ -64,4 +65,54 @@ func TestOneOfManyConcurrentAnswersStands(t *testing.T) {
 	}
 	answers.Wait()
 	assert.NotEqual(t, receipt.Acked(), receipt.Err() != nil)
+}
+
+func isDraining(r *kinlease.Record) bool {
+	select {
+	case <-kinlease.Draining(r.Context()):
+		return true
+	default:
+		return false
+	}
+}
+
+func TestADrainLeavesTheContextAndTheAnswer(t *testing.T) {
+	acked, failed, other := &kinlease.Record{}, &kinlease.Record{}, &kinlease.Record{}
+	ackReceipt, failReceipt := testutil.Track(acked), testutil.Track(failed)
+	testutil.Track(other)
+	ackReceipt.Drain()
+	failReceipt.Drain()
+	assert.True(t, isDraining(acked))
+	assert.False(t, isDraining(other))
+	assert.NoError(t, acked.Context().Err())
+
+	acked.Ack()
+	failed.Fail(assert.AnError)
+	assert.True(t, ackReceipt.Acked())
+	assert.Equal(t, assert.AnError, failReceipt.Err())
+}
+
+func TestALossEndsTheContextAndLaterAnswersDoNotCount(t *testing.T) {
+	record := &kinlease.Record{}
+	receipt := testutil.Track(record)
+	receipt.Lose()
+	assert.True(t, isDraining(record))
+	assert.Equal(t, kinlease.ErrLeaseLost, context.Cause(record.Context()))
+
+	record.Ack()
+	record.Fail(assert.AnError)
+	assert.False(t, receipt.Acked())
+	assert.NoError(t, receipt.Err())
+}
+
+func TestAnAnswerBeforeALossStands(t *testing.T) {
+	acked, failed := &kinlease.Record{}, &kinlease.Record{}
+	ackReceipt, failReceipt := testutil.Track(acked), testutil.Track(failed)
+	acked.Ack()
+	failed.Fail(assert.AnError)
+	ackReceipt.Lose()
+	failReceipt.Lose()
+	assert.True(t, ackReceipt.Acked())
+	assert.Equal(t, assert.AnError, failReceipt.Err())
+	assert.Equal(t, kinlease.ErrLeaseLost, context.Cause(acked.Context()))
 }

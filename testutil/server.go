@@ -10,15 +10,19 @@
 // The server speaks the services' wire protocols, so the real SDK runs against
 // it, retries included. It enforces the read quotas of shards, expires iterators
 // and records, and supports resharding and enhanced fan-out. [Server.Inject]
-// makes calls fail. It checks no signatures or permissions, has no write quotas,
-// and refuses operations that it does not implement.
+// makes calls fail, and a [Client] can be cut off or crashed. The server checks no
+// signatures or permissions, has no write quotas, and refuses operations that it
+// does not implement.
 //
 // A server made inside a testing/synctest bubble runs in virtual time, as long
 // as clients use [Server.Config] rather than [Server.Listen].
+//
+// [Track] tests a handler without a server.
 package testutil
 
 import (
 	"bytes"
+	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -28,7 +32,10 @@ import (
 
 // Server is an in-process Kinesis and DynamoDB. It is safe for concurrent use.
 // Its own methods act at once, free of latency, quotas and faults.
-type Server struct{ fake *fake.Server }
+type Server struct {
+	fake    *fake.Server
+	clients *sync.Map // of *Client, by access key ID
+}
 
 // Option configures a Server.
 type Option struct{ apply func(*fake.Options) }
@@ -63,7 +70,9 @@ func NewServer(options ...Option) *Server {
 			option.apply(&opts)
 		}
 	}
-	return &Server{fake.New(opts)}
+	s := &Server{fake.New(opts), new(sync.Map)}
+	s.fake.Inject(s.resetIfCutOff)
+	return s
 }
 
 // Config returns an SDK configuration that reaches the Server in memory.

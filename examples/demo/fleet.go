@@ -9,8 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/credentials"
-
 	"github.com/kinlease/kinlease"
 	"github.com/kinlease/kinlease/testutil"
 )
@@ -34,8 +32,9 @@ type fleet struct {
 
 type client struct {
 	*kinlease.Consumer
-	cancel context.CancelFunc
-	result chan error
+	network *testutil.Client
+	cancel  context.CancelFunc
+	result  chan error
 }
 
 func newFleet(ctx context.Context, server *testutil.Server) *fleet {
@@ -43,16 +42,15 @@ func newFleet(ctx context.Context, server *testutil.Server) *fleet {
 }
 
 func (f *fleet) join(name string) error {
-	config := f.server.Config()
-	config.Credentials = credentials.NewStaticCredentialsProvider(name, "unused", "") // so that crash can tell its calls
+	network := f.server.Client(name)
 	consumer, err := kinlease.New("demo", stream,
-		kinlease.WithAWSConfig(config), kinlease.WithClientName(name), kinlease.WithLogger(slog.New(slog.DiscardHandler)),
+		kinlease.WithAWSConfig(network.Config()), kinlease.WithClientName(name), kinlease.WithLogger(slog.New(slog.DiscardHandler)),
 		kinlease.WithShardCheckFrequency(checkEvery), kinlease.WithClientRecordMaxAge(maxAge), kinlease.WithCommitFrequency(commitEvery))
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(f.ctx)
-	c := &client{consumer, cancel, make(chan error, 1)}
+	c := &client{consumer, network, cancel, make(chan error, 1)}
 	f.live[name] = c
 	f.running.Go(func() {
 		defer cancel()
@@ -67,15 +65,9 @@ func (f *fleet) shutDown(name string) error {
 	return errors.Join(c.Shutdown(f.ctx), <-c.result)
 }
 
-// crash cuts a client off before stopping it, so that it can store and release nothing.
 func (f *fleet) crash(name string) {
-	f.server.Inject(func(call testutil.Call) testutil.Fault {
-		if call.Caller == name {
-			return testutil.Silence()
-		}
-		return testutil.Fault{}
-	})
-	f.live[name].cancel()
+	c := f.live[name]
+	c.network.Crash(c.cancel)
 	delete(f.live, name)
 }
 
