@@ -1,6 +1,7 @@
 package main
 
 import (
+	"io"
 	"log"
 	"strings"
 	"testing"
@@ -8,40 +9,27 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/kinlease/kinlease"
 )
 
-func TestTheBalanceIsRightThroughACrashAndAFreeze(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var out strings.Builder
-		require.NoError(t, run(log.New(&out, "", 0)))
-		assert.Equal(t, `A reads                    deposited 1000, balance 1000, repeats ignored   0, fenced 0
-A crashes, B takes over    deposited 1000, balance 1000, repeats ignored 100, fenced 0
-B freezes, C takes over    deposited 2000, balance 2000, repeats ignored 200, fenced 0
-B wakes and writes         deposited 2000, balance 2000, repeats ignored 200, fenced 1
+func TestTheShow(t *testing.T) {
+	onEachDatabase(t, func(t *testing.T, postgresURL string) {
+		synctest.Test(t, func(t *testing.T) {
+			var out strings.Builder
+			require.NoError(t, run(t.Context(), postgresURL, log.New(&out, "", 0)))
+			assert.Equal(t, `A reads                    deposited   820, balances   820
+A is killed, B takes over  deposited  3240, balances  3240
+B freezes, C takes over    deposited  7260, balances  7260
+B wakes and is refused     deposited  7260, balances  7260
+the shard splits           deposited 12880, balances 12880
+a backup, then more        deposited 20100, balances 20100
+a restore, then more       deposited 28920, balances 28920
 `, out.String())
+		})
 	})
 }
 
-func TestAnOldOwnerIsFencedBeforeTheNewOneHasWritten(t *testing.T) {
-	s := newSink()
-	require.NoError(t, s.fence(t.Context(), kinlease.Event{Shard: kinlease.Shard{LeaseEpoch: 2}}))
-	require.NoError(t, s.fence(t.Context(), kinlease.Event{Shard: kinlease.Shard{LeaseEpoch: 1}}))
-	assert.ErrorIs(t, s.apply(t.Context(), &kinlease.Record{Data: []byte("5"), SequenceNumber: "1", LeaseEpoch: 1}), kinlease.ErrLeaseLost)
-	assert.Zero(t, s.read().balance)
-}
-
-func TestPositionsCompareAsNumbersWithinOneStream(t *testing.T) {
-	s := newSink()
-	for _, r := range []*kinlease.Record{
-		{Data: []byte("1"), SequenceNumber: "9"},
-		{Data: []byte("2"), SequenceNumber: "10"},
-		{Data: []byte("4"), SequenceNumber: "10", SubSequenceNumber: 1},
-		{Data: []byte("100"), SequenceNumber: "10"},
-		{Data: []byte("8"), SequenceNumber: "1", StreamID: "recreated"},
-	} {
-		require.NoError(t, s.apply(t.Context(), r))
-	}
-	assert.Equal(t, totals{balance: 15, applied: 4, repeats: 1}, s.read())
+func TestABadURLIsExplainedWithoutItsPassword(t *testing.T) {
+	err := run(t.Context(), "postgres://bank:secret@127.0.0.1:port/bank", log.New(io.Discard, "", 0))
+	require.ErrorContains(t, err, "give a URL such as")
+	assert.NotContains(t, err.Error(), "secret")
 }
