@@ -2,10 +2,13 @@ package main
 
 import (
 	"context"
+	"errors"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"strconv"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -57,15 +60,14 @@ func (p *pod) start(t *testing.T, handler kinlease.Handler) *pod {
 	return p
 }
 
-// probes returns the statuses of readiness and liveness.
-func (p *pod) probes() (statuses [2]int) {
-	for i, path := range []string{"/readyz", "/livez"} {
-		reply := httptest.NewRecorder()
-		p.endpoints.ServeHTTP(reply, httptest.NewRequest(http.MethodGet, path, nil))
-		statuses[i] = reply.Code
-	}
-	return statuses
+func (p *pod) get(path string) *httptest.ResponseRecorder {
+	reply := httptest.NewRecorder()
+	p.endpoints.ServeHTTP(reply, httptest.NewRequest(http.MethodGet, path, nil))
+	return reply
 }
+
+// probes returns the statuses of readiness and liveness.
+func (p *pod) probes() [2]int { return [2]int{p.get("/readyz").Code, p.get("/livez").Code} }
 
 var ready, onlyAlive = [2]int{200, 200}, [2]int{503, 200}
 
@@ -93,6 +95,64 @@ func TestAnOutageCostsReadinessButNotLiveness(t *testing.T) {
 		assert.Equal(t, ready, p.probes())
 		p.terminate()
 		assert.NoError(t, <-p.result)
+	})
+}
+
+func TestABadRecordStopsOnlyItsShardUntilADeployMendsTheHandler(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := newServer(t)
+		_, err := server.Split("orders", "shardId-000000000000")
+		require.NoError(t, err)
+		badShard, _, err := server.Put("orders", "key", []byte("bad"))
+		require.NoError(t, err)
+		written := map[string]int{badShard: 1}
+		for n := range 20 {
+			shard, _, err := server.Put("orders", strconv.Itoa(n), []byte("good"))
+			require.NoError(t, err)
+			written[shard]++
+		}
+		require.Len(t, written, 2)
+
+		var mu sync.Mutex
+		handled := map[string]int{}
+		mended := func(_ context.Context, r *kinlease.Record) error {
+			mu.Lock()
+			defer mu.Unlock()
+			handled[r.ShardID]++
+			return nil
+		}
+		expectHandled := func(want map[string]int) {
+			mu.Lock()
+			defer mu.Unlock()
+			assert.Equal(t, want, handled)
+		}
+		old := newPod(t, server).start(t, func(ctx context.Context, r *kinlease.Record) error {
+			if string(r.Data) == "bad" {
+				return errors.New("not an order")
+			}
+			return mended(ctx, r)
+		})
+		time.Sleep(20 * time.Second)
+		others := maps.Clone(written)
+		delete(others, badShard)
+		expectHandled(others)
+		assert.Equal(t, ready, old.probes())
+		trouble := old.consumer.Status().Trouble
+		require.Len(t, trouble, 1)
+		assert.Equal(t, kinlease.ReasonParked, trouble[0].Reason)
+		assert.Equal(t, badShard, trouble[0].ShardID)
+		assert.Equal(t, "bad", string(trouble[0].Record.Data))
+		assert.Regexp(t, `kinlease_trouble\{.*reason="parked".*\} 1`, old.get("/metrics").Body.String())
+
+		successor := newPod(t, server).start(t, mended)
+		time.Sleep(2 * time.Second)
+		old.terminate()
+		require.NoError(t, <-old.result)
+		time.Sleep(2 * time.Second)
+		expectHandled(written)
+		assert.Empty(t, successor.consumer.Status().Trouble)
+		successor.terminate()
+		assert.NoError(t, <-successor.result)
 	})
 }
 

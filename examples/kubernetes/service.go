@@ -24,7 +24,9 @@ type service struct {
 
 func newService(app, stream string, options ...kinlease.Option) (*service, error) {
 	metrics := otelmetrics.New(app)
-	consumer, err := kinlease.New(app, stream, append(options, kinlease.WithHooks(metrics.Hooks()))...)
+	// Without parking, one bad record would end each pod that claimed its shard. With it, only
+	// that shard stops, and is tried again until a deploy mends the handler. deploy/alerts.yml has the alert.
+	consumer, err := kinlease.New(app, stream, append(options, kinlease.WithParking(), kinlease.WithHooks(metrics.Hooks()))...)
 	if err != nil {
 		return nil, err
 	}
@@ -46,8 +48,8 @@ func newService(app, stream string, options ...kinlease.Option) (*service, error
 			http.Error(w, "not in the fleet", http.StatusServiceUnavailable)
 		}
 	})
-	// Liveness does not depend on AWS: a restart cannot mend an outage, and would
-	// repeat records. A stuck handler ends Run, and so the process, at the ack timeout.
+	// Neither probe depends on a parked shard, since the pod's other shards are fine. Liveness
+	// does not depend on AWS either: a restart cannot mend an outage, and would repeat records.
 	endpoints.HandleFunc("GET /livez", func(http.ResponseWriter, *http.Request) {})
 	return &service{consumer, endpoints}, nil
 }
