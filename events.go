@@ -1,6 +1,7 @@
 package kinlease
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -88,7 +89,7 @@ func (e *events) released(shard *progress.Shard, end ending) {
 	event := Event{Shard: Shard(shard.Describe()), Err: end.err, Reason: end.reason, Checkpoint: checkpointAt(shard.Stored().Checkpoint)}
 	keys := append(health.Subject(event.Shard).LogKeys(), "reason", string(end.reason))
 	if end.err != nil {
-		keys = append(keys, "error", end.err)
+		keys = append(keys, "error", cmp.Or(end.handedBack, end.err))
 	} else if end.reason == ReasonParked {
 		event.Record = parkedRecord(shard)
 	}

@@ -197,7 +197,7 @@ func WithParking() Option {
 
 // WithSinkCheckpoints lets the application's sink say where each shard resumes. A sink that
 // stores [Record.Checkpoint] in the transaction that stores the record gets each exactly once,
-// even after it is restored from a backup. It must keep one for each StreamID and ShardID.
+// also after a restore from a backup, with the clients stopped. It must keep one for each StreamID and ShardID.
 //
 // The function is called after each claim, before Acquired: fence by LeaseEpoch and read the
 // position there, in one transaction. An error gives the shard back. It returns:

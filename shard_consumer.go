@@ -246,6 +246,7 @@ func (c *shardConsumer) hold(wanted context.Context, shard *progress.Shard, leas
 	facts.end, facts.handedBack, facts.leftAtStop, facts.finished = result.End, result.HandedBack != nil, result.LeftAtStop, finished
 	facts.releaseErr, facts.lapsed = releaseErr, c.member.lapseCause() != nil
 	ending := whyEnded(facts)
+	ending.handedBack = result.HandedBack
 	if errors.Is(ending.err, ErrDrainTimeout) && result.End != delivery.DrainTimedOut {
 		c.drainTimedOut(shard, fmt.Errorf("its last checkpoint could not be stored: %w", releaseErr))
 	}
@@ -286,10 +287,11 @@ type leaseFacts struct {
 
 // ending is why a lease ended, and what follows from that.
 type ending struct {
-	err    error // for the Released hook
-	reason Reason
-	next   progress.NextClaim
-	replan bool // the leader should read the leases
+	err        error // for the Released hook
+	handedBack error // for the log: the application's own words
+	reason     Reason
+	next       progress.NextClaim
+	replan     bool // the leader should read the leases
 }
 
 func whyEnded(f leaseFacts) ending {

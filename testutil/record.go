@@ -14,8 +14,12 @@ import (
 // Receipt shows how a Record was answered, and stands in for its lease. It is safe for concurrent use.
 type Receipt struct {
 	ledger *ledger.Ledger[*kinlease.Record]
-	drain  context.CancelFunc
-	lose   context.CancelCauseFunc
+	lease  *trackedLease // a pointer keeps Receipt comparable
+}
+
+type trackedLease struct {
+	drain context.CancelFunc
+	lose  context.CancelCauseFunc
 }
 
 // Track makes r's Ack and Fail count as they do under
@@ -31,7 +35,7 @@ func Track(r *kinlease.Record) *Receipt {
 	ticket := l.Add(&source.Record{}, r)
 	l.Start([]ledger.Ticket[*kinlease.Record]{ticket}, 0, false)
 	bridge.SetTicket(r, ticket)
-	return &Receipt{l, drain, lose}
+	return &Receipt{l, &trackedLease{drain, lose}}
 }
 
 // Acked reports whether the record's first answer was Ack.
@@ -45,11 +49,11 @@ func (r *Receipt) Err() error {
 
 // Drain closes [kinlease.Draining] of the record's context, as a handover or a stop does.
 // The context goes on, and an answer still counts.
-func (r *Receipt) Drain() { r.drain() }
+func (r *Receipt) Drain() { r.lease.drain() }
 
 // Lose closes that channel too, and cancels the record's context with [kinlease.ErrLeaseLost]
 // as the cause. No later answer counts.
 func (r *Receipt) Lose() {
 	r.ledger.Freeze()
-	r.lose(kinlease.ErrLeaseLost)
+	r.lease.lose(kinlease.ErrLeaseLost)
 }

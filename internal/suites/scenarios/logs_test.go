@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"strings"
@@ -116,5 +117,17 @@ func TestTheStartIsLoggedWithWhatAnOperatorAsksFirst(t *testing.T) {
 		for _, want := range []string{`"version":"(devel)"`, `"streams":["orders"]`, `"clients_table":"members"`, `"leases_table":"places"`, `"max_age":3000000000`} {
 			assert.Contains(t, first, want)
 		}
+	})
+}
+
+func TestTheLogSaysWhyAShardWasHandedBack(t *testing.T) {
+	rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
+		log := captureLog(r)
+		r.Put(1)
+		r.New("a").Go(func(context.Context, *kinlease.Record) error {
+			return fmt.Errorf("restored: %w", kinlease.ErrLeaseLost)
+		})
+		r.Until(time.Second, "it is released", func() bool { return len(r.LostLeases()) > 0 })
+		assert.Contains(t, log.text(), "restored: ")
 	})
 }
