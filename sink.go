@@ -44,7 +44,7 @@ func (a *application) followSink(held, wanted context.Context) bool {
 		case err == nil:
 			for _, id := range start.Expired {
 				a.events.monitor.Report("records may have expired unread", a.shard.Describe(),
-					fmt.Errorf("%w: the sink lacks records of %s of stream %q that may have expired", ErrPossibleGap, id, a.shard.Stream.Name))
+					fmt.Errorf("%w: the sink may lack records of %s of stream %q, or from before it, that have expired", ErrPossibleGap, id, a.shard.Stream.Name))
 			}
 			a.resume, a.listed = start.Lease, start.Shard
 			return true

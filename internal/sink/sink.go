@@ -41,7 +41,7 @@ var ErrMismatch = errors.New("the sink's position cannot be resumed from")
 type Start struct {
 	Lease model.Lease // with the sink's position in place of its own
 	Shard model.Shard
-	// Expired has the shards of which the sink lacks records that Kinesis may no longer have.
+	// Expired has the shards in or before which the sink may lack records that Kinesis no longer has.
 	Expired []string
 }
 
@@ -86,7 +86,7 @@ func (s *Inquiry) placeOf(answer model.Checkpoint) model.Checkpoint {
 
 // checkAncestors is for a shard of which the sink has nothing, so that it may have been restored to before a reshard.
 func (s *Inquiry) checkAncestors(ctx context.Context, lease model.Lease, shard model.Shard) error {
-	short, err := s.shortAncestors(ctx, lease, shard)
+	short, err := s.shortAncestors(ctx, lease, shard, false)
 	if err != nil {
 		return err
 	} else if len(short) == 0 {
@@ -106,33 +106,36 @@ func (s *Inquiry) checkAncestors(ctx context.Context, lease model.Lease, shard m
 }
 
 // shortAncestors returns the earliest finished ancestors whose last record the sink does not have.
-// Their leases say which there are, since a listing may leave one out.
-func (s *Inquiry) shortAncestors(ctx context.Context, of model.Lease, shard model.Shard) (short []model.Lease, err error) {
-	hasParent := false
+// Their leases say which there are, since a listing may leave one out. restored says that
+// the sink has lost records of a descendant.
+func (s *Inquiry) shortAncestors(ctx context.Context, of model.Lease, shard model.Shard, restored bool) (short []model.Lease, err error) {
+	restored, checked := restored || !of.LastKnown().IsZero(), 0
 	for _, id := range shard.Parents {
 		parent, err := s.ReadLease(ctx, model.LeaseKey{StreamID: of.StreamID, ShardID: id})
 		if err != nil {
 			return nil, err
-		}
-		if hasParent = hasParent || parent.Finished; !parent.Finished || s.visited[id] {
+		} else if !parent.Finished {
+			continue
+		} else if checked++; s.visited[id] {
 			continue
 		}
 		s.visited[id] = true
-		found, err := s.shortAt(ctx, parent)
+		found, err := s.shortAt(ctx, parent, restored)
 		if err != nil {
 			return nil, err
 		}
 		short = append(short, found...)
 	}
-	begins := model.Later(of.StartIn(s.Stream), s.Stream.Created)
-	if unlisted := shard.FirstKey == ""; unlisted || !hasParent && !of.LastKnown().IsZero() && s.outOfReach(begins) {
+	// What came before a shard without a parent's lease cannot be checked, and may have expired.
+	unchecked, unlisted := checked < max(1, len(shard.Parents)), shard.FirstKey == ""
+	if unlisted || restored && unchecked && s.outOfReach(model.Later(of.StartIn(s.Stream), s.Stream.Created)) {
 		s.expired = append(s.expired, of.ShardID)
 	}
 	return short, nil
 }
 
 // shortAt is shortAncestors for one finished shard and those before it.
-func (s *Inquiry) shortAt(ctx context.Context, finished model.Lease) ([]model.Lease, error) {
+func (s *Inquiry) shortAt(ctx context.Context, finished model.Lease, restored bool) ([]model.Lease, error) {
 	shard, err := s.describe(ctx, finished.ShardID)
 	if err != nil {
 		return nil, err
@@ -142,7 +145,7 @@ func (s *Inquiry) shortAt(ctx context.Context, finished model.Lease) ([]model.Le
 		return nil, err
 	}
 	if answer.IsZero() {
-		if earlier, err := s.shortAncestors(ctx, finished, shard); err != nil || len(earlier) > 0 {
+		if earlier, err := s.shortAncestors(ctx, finished, shard, restored); err != nil || len(earlier) > 0 {
 			return earlier, err
 		}
 	}

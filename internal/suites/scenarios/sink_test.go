@@ -240,7 +240,25 @@ func TestAParentThatExpiresWhileTheSinkIsShortOfItIsAGap(t *testing.T) {
 		time.Sleep(2 * time.Minute)
 		require.Empty(t, r.Gaps())
 		time.Sleep(3 * time.Minute)
-		assert.Len(t, r.ErrorsContaining("the sink lacks records of "+rig.Shard0), 2)
+		assert.Len(t, r.ErrorsContaining("the sink may lack records of "+rig.Shard0), 2)
+	}, func(o *fake.Options) { o.Kinesis.Retention = time.Hour })
+}
+
+func TestARestoreToAParentThatHasExpiredIsAGap(t *testing.T) {
+	rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
+		r.Put(2)
+		restored, current := sinkAt(r, rig.Shard0, 0, 0), &sink{}
+		low, high := r.Split(rig.Shard0)
+		runWith(r, current)
+		time.Sleep(30 * time.Minute)
+		r.Merge(low, high) // of two empty shards
+		r.Put(1)
+		runWith(r, current)
+		time.Sleep(40 * time.Minute)
+		runWith(r, current)
+		require.Empty(t, r.Gaps())
+		assert.Equal(t, []int{2}, runWith(r, restored))
+		assert.NotEmpty(t, r.Gaps())
 	}, func(o *fake.Options) { o.Kinesis.Retention = time.Hour })
 }
 
