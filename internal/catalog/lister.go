@@ -144,7 +144,6 @@ func (l *Lister) list(ctx context.Context, last model.Listing) (model.Listing, e
 		}
 	}
 	l.checkShards(ctx, last, &next)
-	l.entry.shards.keep(next.Stream.ID(), next.Shards)
 	return next, nil
 }
 

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -16,7 +15,10 @@ import (
 // ErrUnlisted completes a sentence that begins with a shard's name.
 var ErrUnlisted = errors.New("is not in Kinesis's listing")
 
-// shardCache keeps a stream's last listing, since a shard's parents and keys never change.
+// spareShards is how many shards that are not being read the cache may keep.
+const spareShards = 4096
+
+// shardCache keeps what listings and plans have said of shards, since their parents and keys never change.
 type shardCache struct {
 	// listing is held by the one goroutine that lists for Shard, and guards the failure.
 	listing  chan struct{}
@@ -24,15 +26,34 @@ type shardCache struct {
 	failedAt time.Time
 
 	mu     sync.Mutex
-	shards map[string]model.Shard // replaced, never changed
+	shards map[string]model.Shard
 	// streamID is whose they are. It is empty if they were listed before the first description.
 	streamID string
 }
 
-func (c *shardCache) keep(streamID string, shards map[string]model.Shard) {
+// add keeps what is known already, since a listing may leave shards out.
+func (c *shardCache) add(streamID string, shards []model.Shard) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.streamID, c.shards = streamID, shards
+	if c.shards == nil || c.streamID != streamID {
+		c.streamID, c.shards = streamID, make(map[string]model.Shard, len(shards))
+	}
+	for _, shard := range shards {
+		if len(shard.Parents) >= len(c.shards[shard.ID].Parents) {
+			c.shards[shard.ID] = shard
+		}
+	}
+}
+
+func (c *shardCache) trim(planned map[string]string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.shards) > len(planned)+spareShards {
+		maps.DeleteFunc(c.shards, func(id string, _ model.Shard) bool {
+			_, readable := planned[id]
+			return !readable
+		})
+	}
 }
 
 // described is told the stream's ID once that is known.
@@ -53,16 +74,9 @@ func (c *shardCache) find(streamID, shardID string) (model.Shard, bool) {
 
 // LearnShards takes in the shards that a plan describes.
 func (e *Entry) LearnShards(planned model.StreamPlan) {
-	c := &e.shards
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	isNew := func(shard model.Shard) bool { return c.shards[shard.ID].FirstKey == "" }
-	if c.shards == nil || !slices.ContainsFunc(planned.Fresh, isNew) || c.streamID != planned.ID() {
-		return
-	}
-	c.shards = maps.Clone(c.shards)
-	for _, shard := range planned.Fresh {
-		c.shards[shard.ID] = shard
+	if len(planned.Fresh) > 0 && planned.ID() == e.Stream().ID() {
+		e.shards.trim(planned.Shards)
+		e.shards.add(planned.ID(), planned.Fresh)
 	}
 }
 
@@ -73,15 +87,10 @@ func (e *Entry) ListShards(ctx context.Context) error {
 		streamID = stream.ID()
 	}
 	listed, err := e.Source.List(ctx)
-	if err != nil {
-		return err
+	if err == nil {
+		e.shards.add(streamID, listed)
 	}
-	shards := make(map[string]model.Shard, len(listed))
-	for _, shard := range listed {
-		shards[shard.ID] = shard
-	}
-	e.shards.keep(streamID, shards)
-	return nil
+	return err
 }
 
 // Shard returns a shard as Kinesis lists it. Calls that come together share one listing.

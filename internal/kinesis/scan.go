@@ -1,16 +1,15 @@
 package kinesis
 
 import (
-	"cmp"
 	"time"
 )
 
 const (
 	// gridStep is the most that lies between two points of the grid.
 	gridStep = 250 * time.Millisecond
-	// A scan is brought forward by at most maxShift, and not within a reader's first
-	// second, in which the last owner's calls still count against the quota.
-	maxShift, settleAfter = 30 * time.Millisecond, time.Second
+	// One scan is moved by at most these. If it came forward by more, five scans could
+	// fall within a second, and the shard's next owner would be throttled.
+	maxEarlier, maxLater = 5 * time.Millisecond, 9 * time.Millisecond
 	// iteratorLife is five minutes, less a margin.
 	iteratorLife = 4 * time.Minute
 )
@@ -24,19 +23,19 @@ type scan struct {
 	rescan                bool
 	maxRecords            int
 
-	opened, began time.Time     // the first scan, and this one
-	records       int           // read so far in this scan
-	idle          time.Duration // the wait after the last scan, if that found the shard empty and caught up
-	due           time.Time     // of the next call
-	urgent        bool          // the next call need not be evenly spaced
-	behind        bool          // the shard has a backlog
+	began   time.Time     // this scan
+	records int           // read so far in this scan
+	idle    time.Duration // the wait after the last scan, if that found the shard empty and caught up
+	due     time.Time     // of the next call
+	urgent  bool          // the next call need not be evenly spaced
+	behind  bool          // the shard has a backlog
 }
 
 // after returns the scan that follows a successful call, begun at the given time.
 func (s scan) after(began time.Time, records, limit int, lag time.Duration) scan {
 	first, full := s.began.IsZero(), records >= limit
 	if s.records == 0 {
-		s.opened, s.began = cmp.Or(s.opened, began), began
+		s.began = began
 	}
 	s.records += records
 	s.behind = full || records > 0 && lag > s.interval
@@ -56,11 +55,15 @@ func (s scan) after(began time.Time, records, limit int, lag time.Duration) scan
 	return s
 }
 
-// onGrid moves a time towards the grid. Its step divides the interval, so a scan that is on the grid stays there.
+// onGrid moves a time towards the grid, the quicker way. Its step divides the interval, so a scan that is on the grid stays there.
 func (s scan) onGrid(t time.Time) time.Time {
-	if s.origin.IsZero() || s.began.Sub(s.opened) < settleAfter {
+	if s.origin.IsZero() {
 		return t
 	}
 	step := s.interval / ((s.interval + gridStep - 1) / gridStep)
-	return t.Add(-min(t.Sub(s.origin)%step, maxShift))
+	past := t.Sub(s.origin) % step
+	if past/maxEarlier > (step-past)/maxLater {
+		return t.Add(min(step-past, maxLater))
+	}
+	return t.Add(-min(past, maxEarlier))
 }

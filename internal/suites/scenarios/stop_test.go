@@ -80,7 +80,7 @@ func TestAStopIsPromptInEveryState(t *testing.T) {
 				began := time.Now()
 				require.NoError(t, stop(c))
 				assert.Less(t, time.Since(began), 300*time.Millisecond)
-				assert.Equal(t, kinlease.Status{Stopping: true}, c.Status())
+				assert.Equal(t, kinlease.Status{Stopping: true, Streams: []string{rig.Stream}}, c.Status())
 			})
 		})
 	})
