@@ -85,11 +85,11 @@ func (e *events) claimed(shard health.Subject) {
 	e.log.InfoContext(e.ctx, "kinlease: acquired a shard", shard.LogKeys()...)
 }
 
-func (e *events) released(shard *progress.Shard, end ending) {
+func (e *events) released(shard *progress.Shard, end ending, handedBack error) {
 	event := Event{Shard: Shard(shard.Describe()), Err: end.err, Reason: end.reason, Checkpoint: checkpointAt(shard.Stored().Checkpoint)}
 	keys := append(health.Subject(event.Shard).LogKeys(), "reason", string(end.reason))
 	if end.err != nil {
-		keys = append(keys, "error", cmp.Or(end.handedBack, end.err))
+		keys = append(keys, "error", cmp.Or(handedBack, end.err))
 	} else if end.reason == ReasonParked {
 		event.Record = parkedRecord(shard)
 	}

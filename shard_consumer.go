@@ -45,9 +45,10 @@ type shardConsumer struct {
 
 // shardResult is how a shard's goroutine ended.
 type shardResult struct {
-	ending   ending
-	advanced bool // some record was acknowledged
-	stuck    []syncx.Done
+	ending     ending
+	handedBack error // the application's own words, for the log
+	advanced   bool  // some record was acknowledged
+	stuck      []syncx.Done
 }
 
 // consume takes one shard through one lease. It gives the shard up when wanted ends.
@@ -75,7 +76,7 @@ func (c *shardConsumer) consume(wanted context.Context, shard *progress.Shard, a
 		return shardResult{}
 	}
 	result := c.hold(wanted, shard, lease, listed)
-	shard.End(func() { c.events.released(shard, result.ending) })
+	shard.End(func() { c.events.released(shard, result.ending, result.handedBack) })
 	return result
 }
 
@@ -246,7 +247,6 @@ func (c *shardConsumer) hold(wanted context.Context, shard *progress.Shard, leas
 	facts.end, facts.handedBack, facts.leftAtStop, facts.finished = result.End, result.HandedBack != nil, result.LeftAtStop, finished
 	facts.releaseErr, facts.lapsed = releaseErr, c.member.lapseCause() != nil
 	ending := whyEnded(facts)
-	ending.handedBack = result.HandedBack
 	if errors.Is(ending.err, ErrDrainTimeout) && result.End != delivery.DrainTimedOut {
 		c.drainTimedOut(shard, fmt.Errorf("its last checkpoint could not be stored: %w", releaseErr))
 	}
@@ -262,7 +262,7 @@ func (c *shardConsumer) hold(wanted context.Context, shard *progress.Shard, leas
 	case ending.err != nil:
 		shard.Failed(ending.err)
 	}
-	return shardResult{ending: ending, advanced: advanced, stuck: result.Stuck}
+	return shardResult{ending: ending, handedBack: result.HandedBack, advanced: advanced, stuck: result.Stuck}
 }
 
 func (c *shardConsumer) drainTimedOut(shard *progress.Shard, detail error) {
@@ -287,11 +287,10 @@ type leaseFacts struct {
 
 // ending is why a lease ended, and what follows from that.
 type ending struct {
-	err        error // for the Released hook
-	handedBack error // for the log: the application's own words
-	reason     Reason
-	next       progress.NextClaim
-	replan     bool // the leader should read the leases
+	err    error // for the Released hook
+	reason Reason
+	next   progress.NextClaim
+	replan bool // the leader should read the leases
 }
 
 func whyEnded(f leaseFacts) ending {

@@ -18,6 +18,7 @@ func TestWhyALeaseEnded(t *testing.T) {
 		want  ending
 	}{
 		"handed over":            {leaseFacts{end: delivery.Drained}, ending{nil, ReasonHandedOver, progress.ClaimAtOnce, false}},
+		"parked":                 {leaseFacts{parked: true}, ending{nil, ReasonParked, progress.ClaimAfterParking, false}},
 		"finished":               {leaseFacts{end: delivery.ShardEnded, finished: true}, ending{ErrShardEnded, ReasonShardEnded, progress.ClaimLater, true}},
 		"ended with a hand-back": {leaseFacts{end: delivery.ShardEnded, handedBack: true}, ending{ErrLeaseLost, ReasonLost, progress.ClaimLater, false}},
 		"finished but fenced": {
