@@ -25,8 +25,8 @@ type Event struct {
 	// [WithSinkCheckpoints], and for Acquired, Checkpointed and Released.
 	Checkpoint Checkpoint
 	// These are set for that function and for Acquired, so that state can follow its keys through
-	// a reshard. A split has one parent, and a merge two. If Kinesis cannot list the shard
-	// for 5 s, that is reported, and unless there is a sink Acquired runs without them.
+	// a reshard. A split has one parent, and a merge two. If listings fail for 5 s or leave
+	// the shard out, that is reported, and unless there is a sink Acquired runs without them.
 	ParentShardID, AdjacentParentShardID string
 	HashKeys                             HashKeyRange
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/catalog"
 	"github.com/kinlease/kinlease/internal/delivery"
 	"github.com/kinlease/kinlease/internal/health"
 	"github.com/kinlease/kinlease/internal/liveness"
@@ -89,17 +90,19 @@ func doneCause(shard *progress.Shard) progress.Cause {
 	return progress.Cause{Done: true, Err: fmt.Errorf("%s has no more to deliver, and the leader has not planned what follows", shard.Key.ShardID)}
 }
 
-// listingPatience is how long a claim waits for the shard's parents and keys.
-const listingPatience = 5 * time.Second
+// A claim waits so long for the shard's parents and keys: if listings fail, and if they leave the shard out.
+const listingPatience, omissionPatience = 5 * time.Second, 200 * time.Millisecond
 
 // describe gives up in the end, since reading without a sink does not depend on a listing.
 func (c *shardConsumer) describe(wanted context.Context, shard *progress.Shard) (listed model.Shard) {
 	ctx, cancel := context.WithTimeout(wanted, listingPatience)
 	defer cancel()
 	var err error
-	for backoff := retry.UntilAnswered(); ctx.Err() == nil; _ = retry.Sleep(ctx, backoff.Next()) {
+	for backoff, began := retry.UntilAnswered(), time.Now(); ctx.Err() == nil; _ = retry.Sleep(ctx, backoff.Next()) {
 		if listed, err = shard.Entry.Shard(ctx, shard.Key.ShardID); err == nil {
 			return listed
+		} else if errors.Is(err, catalog.ErrUnlisted) && time.Since(began) >= omissionPatience {
+			break
 		}
 	}
 	if wanted.Err() == nil {
