@@ -32,7 +32,10 @@ func TestNoHandlerCallStartsOnceTheMembershipHasRunOut(t *testing.T) {
 		"one by one": func(*delivery.Config[*Record]) {},
 		"by key":     func(c *delivery.Config[*Record]) { c.KeyConcurrency = 4 },
 		"batches":    func(c *delivery.Config[*Record]) { c.Batch = &delivery.BatchLimits{Records: 1, Bytes: 1} },
-		"retries":    func(c *delivery.Config[*Record]) { c.Retries.Count = 1 },
+		"pulled": func(c *delivery.Config[*Record]) {
+			c.Queue, c.Manual, c.Batch = delivery.NewQueue[*Record](), true, &delivery.BatchLimits{Records: 2, Bytes: 1}
+		},
+		"retries": func(c *delivery.Config[*Record]) { c.Retries.Count = 1 },
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -50,7 +53,7 @@ func TestNoHandlerCallStartsOnceTheMembershipHasRunOut(t *testing.T) {
 					calls++
 					time.Sleep(c.fleet.maxAge) // the freeze
 					assert.NoError(t, ctx.Err(), "something other than the check has noticed")
-					if deliver.Retries.Count > 0 {
+					if deliver.Retries.Count > 0 && calls == 1 {
 						return assert.AnError
 					}
 					return nil
@@ -63,6 +66,18 @@ func TestNoHandlerCallStartsOnceTheMembershipHasRunOut(t *testing.T) {
 					_ = yield(&source.Record{Key: "k", Checkpoint: model.Checkpoint{Sequence: "1"}}) &&
 						yield(&source.Record{Key: "k", Checkpoint: model.Checkpoint{Sequence: "2"}})
 				}})
+				if deliver.Queue != nil {
+					go func() {
+						for {
+							records, err := deliver.Queue.Pull(member.alive, life.stopping, true)
+							if err != nil {
+								return
+							}
+							_ = deliver.Handler(records[0].Context(), records)
+							records[0].Ack()
+						}
+					}()
+				}
 				end := d.Run().End
 				assert.Equal(t, 1, calls, "two readers")
 				assert.Equal(t, delivery.LeaseLost, end)
