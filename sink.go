@@ -26,16 +26,20 @@ func (a *application) Prepare(held, wanted context.Context) bool {
 // followSink keeps the lease until the sink's position can be resumed from, so that the stall has its cause.
 func (a *application) followSink(held, wanted context.Context) bool {
 	var refusal error
+	mismatched := false
 	inquiry := &sink.Inquiry{
 		ReadLease: a.readLease, Entry: a.shard.Entry, Stream: a.shard.Stream, Unpack: a.config.unpack, Commands: a.config.commands,
 		Ask: func(lease model.Lease, shard model.Shard) (model.Checkpoint, error) {
+			if !mismatched { // the stall keeps its remedy while the sink is asked again
+				a.shard.SetCause(progress.Cause{Err: errors.New("the function of WithSinkCheckpoints has not returned")})
+				defer a.shard.SetCause(progress.Cause{})
+			}
 			answer, err := a.askSink(held, lease, shard)
 			refusal = err
 			return answer.place(), err
 		},
 	}
-	backoff, mismatched := retry.Backoff{Min: 100 * time.Millisecond, Max: 10 * time.Second}, false
-	for ; wanted.Err() == nil; _ = retry.Sleep(wanted, backoff.Next()) {
+	for backoff := (retry.Backoff{Min: 100 * time.Millisecond, Max: 10 * time.Second}); wanted.Err() == nil; _ = retry.Sleep(wanted, backoff.Next()) {
 		start, err := inquiry.Resume(wanted, a.lease)
 		switch {
 		case refusal != nil:
@@ -65,11 +69,9 @@ func (a *application) askSink(ctx context.Context, lease model.Lease, shard mode
 	if lease.ShardID != a.lease.ShardID {
 		event.Shard, event.Reason = Shard{Stream: event.Stream, StreamID: lease.StreamID, ShardID: lease.ShardID}, ReasonShardEnded
 	}
-	a.shard.SetCause(progress.Cause{Err: errors.New("the function of WithSinkCheckpoints has not returned")})
 	err = guard.Isolate(func() (err error) {
 		answer, err = a.config.sink(ctx, event)
 		return err
 	})
-	a.shard.SetCause(progress.Cause{})
 	return answer, err
 }

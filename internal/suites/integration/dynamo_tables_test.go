@@ -41,6 +41,20 @@ func TestDynamoTableLife(t *testing.T) {
 	})
 }
 
+func TestDynamoTags(t *testing.T) {
+	conform(t, func(t *testing.T, b backend) {
+		table := newTestTable(t, b, types.ScalarAttributeTypeS)
+		out, err := table.client.DescribeTable(t.Context(), &dynamodb.DescribeTableInput{TableName: table.name})
+		require.NoError(t, err)
+		for _, team := range []string{"payments", "billing"} { // a key may be given again
+			_, err = table.client.TagResource(t.Context(), &dynamodb.TagResourceInput{
+				ResourceArn: out.Table.TableArn, Tags: []types.Tag{{Key: new("team"), Value: &team}},
+			})
+			require.NoError(t, err)
+		}
+	})
+}
+
 func TestDynamoItems(t *testing.T) {
 	conformWithSample(t, func(t *testing.T, _ backend, table testTable) {
 		assert.Equal(t, sampleItem.encode(), table.get(sampleKey))

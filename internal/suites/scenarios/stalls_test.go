@@ -87,6 +87,9 @@ func TestAStallIsReportedWithItsCauseAndClearsWithIt(t *testing.T) {
 		"a hook hangs":     {options: acquired((*fault).hang), cause: "the Acquired hook has not returned"},
 		"a hook refuses":   {options: acquired(boom), matches: rig.ErrBoom},
 		"it is given back": {handler: func(f *fault) error { return f.fail(kinlease.ErrLeaseLost) }, matches: kinlease.ErrLeaseLost},
+		"the sink hangs": {cause: "WithSinkCheckpoints has not returned", options: func(f *fault) kinlease.Option {
+			return kinlease.WithSinkCheckpoints(func(_ context.Context, e kinlease.Event) (kinlease.Checkpoint, error) { return e.Checkpoint, f.hang() })
+		}},
 		"retries go on": {
 			handler: boom, options: func(*fault) kinlease.Option { return kinlease.WithRetries(1000, time.Second) }, matches: rig.ErrBoom, record: true,
 		},
