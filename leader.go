@@ -169,6 +169,9 @@ func (l *leader) putsOff(current model.Plan) bool {
 // lead does nothing for a follower. It returns the plan to follow, even with an error.
 func (l *leader) lead(ctx context.Context, fleet fleetView, current model.Plan) (_ model.Plan, err error) {
 	t := l.term
+	if slices.ContainsFunc(fleet.clients, func(c model.Client) bool { return c.ID == l.row.Holder && c.Leaving }) {
+		l.unheldSince = nil // a leader that is leaving may still be draining them
+	}
 	if l.unheldSince = plan.Unheld(current, l.unheldSince, time.Now()); t == nil {
 		return current, nil
 	}

@@ -70,7 +70,6 @@ func (c *shardConsumer) consume(wanted context.Context, shard *progress.Shard, a
 		return shardResult{ending: ending{next: progress.ClaimLater, replan: true}}
 	case errors.Is(err, errNotReleased):
 		// Its owner may not know that it has the lease, as after a restore. Given the shard, it will claim that.
-		shard.Failed(err)
 		c.events.monitor.Report("a lease is not being released", shard.Describe(), err)
 		return shardResult{ending: ending{next: progress.LeaveToOthers, replan: true}}
 	case err != nil:
@@ -119,8 +118,8 @@ const watchCost = 4 * time.Millisecond
 // acquire watches the lease until it can be claimed, and claims it.
 func (c *shardConsumer) acquire(wanted context.Context, shard *progress.Shard, again bool) (model.Lease, error) {
 	fleet, backoff := c.config.fleet, retry.UntilAnswered()
-	var waitedEpoch int64
-	var waitedSince time.Time
+	var waitedFor model.Lease
+	var waitedSince, writtenAt time.Time
 	for wanted.Err() == nil {
 		c.writes.MakeWay(time.Now())
 		lease, err := c.store.Lease(wanted, shard.Key)
@@ -147,13 +146,18 @@ func (c *shardConsumer) acquire(wanted context.Context, shard *progress.Shard, a
 				return held, nil
 			}
 		default:
-			if shard.Attempted(nil); lease.Epoch != waitedEpoch {
-				waitedEpoch, waitedSince = lease.Epoch, time.Now()
+			if shard.Attempted(nil); lease.Epoch != waitedFor.Epoch {
+				waitedSince, writtenAt = time.Now(), time.Now()
+			} else if lease.Writes != waitedFor.Writes {
+				writtenAt = time.Now()
 			}
+			waitedFor = lease
 			// By then the owner has drained, or has been evicted.
 			limit := cmp.Or(owner.DrainTimeout, c.config.delivery.DrainTimeout) + owner.MaxAge + 4*(owner.CheckEvery+fleet.checkEvery)
 			if time.Since(waitedSince) > limit {
-				return model.Lease{}, fmt.Errorf("%w of %s within %s: see the log of client %q", errNotReleased, shard, limit, owner.Name)
+				err := fmt.Errorf("%w of %s within %s: see the log of client %q, or restart it", errNotReleased, shard, limit, owner.Name)
+				shard.SetCause(progress.Cause{Err: err, Reason: health.Other, StillFor: time.Since(writtenAt)})
+				return model.Lease{}, err
 			} else if !again {
 				shard.ExcuseUntil(waitedSince.Add(limit))
 			}

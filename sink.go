@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/guard"
+	"github.com/kinlease/kinlease/internal/health"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/progress"
 	"github.com/kinlease/kinlease/internal/retry"
@@ -47,7 +48,11 @@ func (a *application) followSink(held, wanted context.Context) bool {
 			return false
 		case err == nil:
 			for _, id := range start.Expired {
-				a.events.monitor.Report("records may have expired unread", a.shard.Describe(),
+				subject := a.shard.Describe()
+				if id != subject.ShardID {
+					subject = health.Subject{Stream: subject.Stream, StreamID: subject.StreamID, ShardID: id}
+				}
+				a.events.monitor.Report("records may have expired unread", subject,
 					fmt.Errorf("%w: the sink may lack records of %s of stream %q, or from before it, that have expired", ErrPossibleGap, id, a.shard.Stream.Name))
 			}
 			a.resume, a.listed = start.Lease, start.Shard

@@ -36,6 +36,9 @@ func (c *StallClock) Look(sign Sign, elapsed time.Duration) {
 	}
 }
 
+// Revoke takes back an excuse: the shard has stood still for at least so long.
+func (c *StallClock) Revoke(still time.Duration) { c.still = max(c.still, still) }
+
 // StillFor is 0 while the shard is excused.
 func (c *StallClock) StillFor() time.Duration {
 	if c.excused > 0 {

@@ -61,6 +61,8 @@ type Cause struct {
 	Reason health.Reason
 	// Done means that the shard has no more to deliver, so a stall is its stream's.
 	Done bool
+	// StillFor is the length of a wait that was excused, and has turned out to be in vain.
+	StillFor time.Duration
 }
 
 // String is for errors.

@@ -187,6 +187,7 @@ func (w *Watch) Look(around Surroundings, elapsed time.Duration, now time.Time) 
 		if s.clock.Look(sign, elapsed); s.fresh && sign == health.Still { // it came at some time since the last look
 			s.clock = health.StallClock{}
 		}
+		s.clock.Revoke(s.last.cause.StillFor)
 		s.fresh, w.unproven = false, w.unproven || !w.vouchesFor(s) && key.ShardID != ""
 		// The holder knows the cause better than the leader does.
 		if t, ok := w.judge(key, s, around); ok && (t.Reason == health.Stalled || found[t.name()].Reason != health.Stalled) {

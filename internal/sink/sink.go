@@ -109,26 +109,29 @@ func (s *Inquiry) checkAncestors(ctx context.Context, lease model.Lease, shard m
 // Their leases say which there are, since a listing may leave one out. restored says that
 // the sink has lost records of a descendant.
 func (s *Inquiry) shortAncestors(ctx context.Context, of model.Lease, shard model.Shard, restored bool) (short []model.Lease, err error) {
-	restored, checked := restored || !of.LastKnown().IsZero(), 0
+	lost, checked := !of.LastKnown().IsZero(), 0
+	owedSince := model.Later(of.StartIn(s.Stream), s.Stream.Created)
+	opened := owedSince // no record of the shard is older
 	for _, id := range shard.Parents {
 		parent, err := s.ReadLease(ctx, model.LeaseKey{StreamID: of.StreamID, ShardID: id})
 		if err != nil {
 			return nil, err
 		} else if !parent.Finished {
 			continue
-		} else if checked++; s.visited[id] {
+		}
+		if checked, opened = checked+1, model.Later(opened, parent.Covers()); s.visited[id] {
 			continue
 		}
 		s.visited[id] = true
-		found, err := s.shortAt(ctx, parent, restored)
+		found, err := s.shortAt(ctx, parent, restored || lost)
 		if err != nil {
 			return nil, err
 		}
 		short = append(short, found...)
 	}
 	// What came before a shard without a parent's lease cannot be checked, and may have expired.
-	unchecked, unlisted := checked < max(1, len(shard.Parents)), shard.FirstKey == ""
-	if unlisted || restored && unchecked && s.outOfReach(model.Later(of.StartIn(s.Stream), s.Stream.Created)) {
+	unchecked, unlisted := checked < len(shard.Parents), shard.FirstKey == ""
+	if unlisted || lost && s.outOfReach(opened) || (restored || lost) && unchecked && s.outOfReach(owedSince) {
 		s.expired = append(s.expired, of.ShardID)
 	}
 	return short, nil

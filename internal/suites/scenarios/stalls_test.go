@@ -261,6 +261,20 @@ func TestALapsedClientThatCannotReleaseJoinsAgain(t *testing.T) {
 	})
 }
 
+func TestALeaseThatItsOwnerWillNeverReleaseIsAStall(t *testing.T) {
+	rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
+		a := r.Start("a")
+		r.AwaitHolding(a, 1)
+		backup := r.DB.Snapshot(rig.LeasesTable)
+		require.NoError(t, a.RemoveStream(t.Context(), rig.Stream))
+		r.DB.Restore(backup)
+		r.Start("b")
+		assert.ErrorContains(t, awaitStall(r).Err, `client "a", or restart it`)
+		require.NoError(t, a.Stop())
+		awaitNoTrouble(r, 10*time.Second)
+	})
+}
+
 func TestEventsSayWhyAndNameTheirRecord(t *testing.T) {
 	rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
 		var events rig.List[rig.Event]
