@@ -47,6 +47,7 @@ type runningShard struct {
 	move   plan.Move
 	// wantedElsewhere says that some plan has given the shard to another client.
 	wantedElsewhere bool
+	unplaced        bool // the plan gives it to nobody, so the leader waits to hear of its release
 	countedClaim    bool
 	reached         time.Time // the awaited stop position that the leader was last told of
 	result          atomic.Pointer[shardResult]
@@ -133,7 +134,8 @@ func (s *shardSet) followShard(shard *runningShard, planned model.StreamPlan) {
 		shard.reached = planned.Awaited
 		s.changes++
 	}
-	holder := planned.Shards[shard.status.Key.ShardID]
+	holder, readable := planned.Shards[shard.status.Key.ShardID]
+	shard.unplaced = readable && holder == ""
 	shard.wantedElsewhere = shard.wantedElsewhere || holder != "" && holder != s.member.id
 	// A lease that its owner cannot release is freed only by the end of that owner's membership.
 	if shard.wantedElsewhere && shard.status.BlockedFor() >= s.watch.StallAfter() {
@@ -244,7 +246,7 @@ func (s *shardSet) collect() {
 		if result.ending.next == progress.ClaimAfterParking { // on time, however long the check period
 			time.AfterFunc(delay, s.ended.Notify)
 		}
-		if result.ending.replan {
+		if result.ending.replan || shard.unplaced {
 			s.changes++
 		}
 	}

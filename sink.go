@@ -42,19 +42,14 @@ func (a *application) followSink(held, wanted context.Context) bool {
 	}
 	for backoff := (retry.Backoff{Min: 100 * time.Millisecond, Max: 10 * time.Second}); wanted.Err() == nil; _ = retry.Sleep(wanted, backoff.Next()) {
 		start, err := inquiry.Resume(wanted, a.lease)
+		if err == nil || !mismatched && errors.Is(err, sink.ErrMismatch) {
+			a.reportExpired(start.Expired)
+		}
 		switch {
 		case refusal != nil:
 			a.decline("a shard was given back", fmt.Errorf("the function of WithSinkCheckpoints failed on %s: %w", a.shard, refusal))
 			return false
 		case err == nil:
-			for _, id := range start.Expired {
-				subject := a.shard.Describe()
-				if id != subject.ShardID {
-					subject = health.Subject{Stream: subject.Stream, StreamID: subject.StreamID, ShardID: id}
-				}
-				a.events.monitor.Report("records may have expired unread", subject,
-					fmt.Errorf("%w: the sink may lack records of %s of stream %q, or from before it, that have expired", ErrPossibleGap, id, a.shard.Stream.Name))
-			}
 			a.resume, a.listed = start.Lease, start.Shard
 			return true
 		case wanted.Err() != nil:
@@ -67,6 +62,17 @@ func (a *application) followSink(held, wanted context.Context) bool {
 		}
 	}
 	return false
+}
+
+func (a *application) reportExpired(shardIDs []string) {
+	for _, id := range shardIDs {
+		subject := a.shard.Describe()
+		if id != subject.ShardID {
+			subject = health.Subject{Stream: subject.Stream, StreamID: subject.StreamID, ShardID: id}
+		}
+		a.events.monitor.Report("records may have expired unread", subject,
+			fmt.Errorf("%w: the sink may lack records of %s of stream %q, or from before it, that have expired", ErrPossibleGap, id, a.shard.Stream.Name))
+	}
 }
 
 func (a *application) askSink(ctx context.Context, lease model.Lease, shard model.Shard) (answer Checkpoint, err error) {

@@ -29,6 +29,7 @@ type Coverage struct {
 type covered struct {
 	holder  string
 	version int64       // of the plan that first named the holder
+	movedAt time.Time   // to that holder
 	lease   model.Lease // as last read
 	read    bool
 	since   time.Time // when the shard was last known to be well
@@ -123,7 +124,7 @@ func (c *Coverage) follow(p model.Plan, now time.Time) {
 				shard = &covered{since: cmp.Or(c.SilentSince[holder], c.UnheldSince[key], now)}
 			}
 			if shard.holder != holder {
-				shard.holder, shard.version = holder, p.Version
+				shard.holder, shard.version, shard.movedAt = holder, p.Version, now
 			}
 			shards[key] = shard
 		}
@@ -156,8 +157,11 @@ func (c *Coverage) Waits(p model.Plan, clients []model.Client, atLeast time.Dura
 			holder := byID[shard.holder]
 			// The last owner reads on until its successor has seen the plan, and knows nothing of the shard after that.
 			moving := shard.lease.Owner != shard.holder && holder != nil && holder.PlanSeen < shard.version
+			// Without a successor, it has the leases read again once it has drained.
+			owner := byID[shard.lease.Owner]
+			draining := owner != nil && now.Sub(shard.movedAt) < owner.DrainTimeout
 			switch {
-			case shard.holder == "" && !c.noRoom[key], vouches(shard.holder, shard.version), moving && vouches(shard.lease.Owner, 0):
+			case shard.holder == "" && (!c.noRoom[key] || draining), vouches(shard.holder, shard.version), moving && vouches(shard.lease.Owner, 0):
 				shard.since = now
 			case now.Sub(model.Later(shard.since, shard.entered)) >= atLeast:
 				waits = append(waits, Wait{key, name, shard.since, whyUnread(holder, c.noRoom[key])})

@@ -71,3 +71,13 @@ func TestAChildTakesOverTheWaitOfAParentThatExpiredUnread(t *testing.T) {
 		}
 	}
 }
+
+func TestAShardWithoutRoomIsNotTimedWhileItsOwnerDrains(t *testing.T) {
+	var coverage Coverage
+	p, owner := planOf(map[string]string{"1": "a"}), []model.Client{{ID: "a", DrainTimeout: time.Minute}}
+	coverage.Begin(p, now)
+	p = planOf(map[string]string{"1": ""})
+	coverage.Decided(Decision{Plan: p, NoRoom: map[model.LeaseKey]bool{key("1"): true}}, map[model.LeaseKey]model.Lease{key("1"): {Owner: "a"}}, now)
+	assert.Empty(t, coverage.Waits(p, owner, time.Second, now.Add(50*time.Second)))
+	assert.Len(t, coverage.Waits(p, owner, time.Second, now.Add(70*time.Second)), 1)
+}

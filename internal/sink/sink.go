@@ -45,7 +45,8 @@ type Start struct {
 	Expired []string
 }
 
-// Resume asks the sink. It may be repeated after an error.
+// Resume asks the sink. It may be repeated after an error. Expired is set with one too, since
+// the remedy takes away the checkpoints that show it.
 func (s *Inquiry) Resume(ctx context.Context, lease model.Lease) (Start, error) {
 	s.began, s.visited, s.expired = cmp.Or(s.began, time.Now()), map[string]bool{}, nil
 	shard, err := s.describe(ctx, lease.ShardID)
@@ -58,7 +59,7 @@ func (s *Inquiry) Resume(ctx context.Context, lease model.Lease) (Start, error) 
 	}
 	switch {
 	case err != nil:
-		return Start{}, err
+		return Start{Expired: slices.Compact(s.expired)}, err
 	case answer.Compare(lease.Checkpoint) == 0:
 	case !answer.IsZero() && !shard.Spans(answer.Sequence):
 		return Start{}, fmt.Errorf("%w: %s is outside the shard's sequence numbers; "+

@@ -244,22 +244,25 @@ func TestAParentThatExpiresWhileTheSinkIsShortOfItIsAGap(t *testing.T) {
 	}, func(o *fake.Options) { o.Kinesis.Retention = time.Hour })
 }
 
-func TestARestoreToAParentThatHasExpiredIsAGap(t *testing.T) {
-	rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
-		r.Put(2)
-		restored, current := sinkAt(r, rig.Shard0, 0, 0), &sink{}
-		low, high := r.Split(rig.Shard0)
-		runWith(r, current)
-		time.Sleep(30 * time.Minute)
-		r.Merge(low, high) // of two empty shards
-		r.Put(1)
-		runWith(r, current)
-		time.Sleep(40 * time.Minute)
-		runWith(r, current)
-		require.Empty(t, r.Gaps())
-		assert.Equal(t, []int{2}, runWith(r, restored))
-		assert.NotEmpty(t, r.Gaps())
-	}, func(o *fake.Options) { o.Kinesis.Retention = time.Hour })
+func TestARestoreToAnAncestorThatHasExpiredIsAGap(t *testing.T) {
+	rig.Each(t, map[string]int{"behind empty shards": 0, "behind shards that must be reopened": 5}, func(t *testing.T, between int) {
+		rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
+			r.Put(2)
+			restored, current := sinkAt(r, rig.Shard0, 0, 0), &sink{}
+			low, high := r.Split(rig.Shard0)
+			runWith(r, current)
+			time.Sleep(30 * time.Minute)
+			r.Put(between)
+			r.Merge(low, high)
+			r.Put(1)
+			runWith(r, current)
+			time.Sleep(40 * time.Minute)
+			runWith(r, current)
+			require.Empty(t, r.Gaps())
+			assert.Equal(t, between > 0, len(runWith(r, restored)) == 0)
+			assert.NotEmpty(t, r.Gaps())
+		}, func(o *fake.Options) { o.Kinesis.Retention = time.Hour })
+	})
 }
 
 func TestEventsTellAShardsParentsKeysAndCheckpoint(t *testing.T) {

@@ -211,6 +211,8 @@ func (c *checker) apply(e *event) {
 		c.checkCall(e)
 	case returned, failed, acked, rejected:
 		c.noteAnswer(e)
+	case resigned:
+		c.noteResignation()
 	case located:
 		c.noteLocated(e)
 	case stored:

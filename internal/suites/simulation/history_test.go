@@ -79,6 +79,7 @@ const (
 	hookHung  kind = "hook hangs"
 	hookEnded kind = "hook ended its goroutine"
 
+	resigned kind = "the leader resigned"
 	located  kind = "sink asked"
 	stored   kind = "stored in the sink"
 	restored kind = "sink restored"

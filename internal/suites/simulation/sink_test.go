@@ -138,7 +138,7 @@ func (c *checker) noteRestored(e *event) {
 		for _, r := range s.records[s.inSink:] {
 			if r.inSink {
 				// Once a parent has expired, only its descendants' checkpoints show that the sink has gone back.
-				r.inSink, r.lostBySink, r.tenure, r.gapReported = false, true, nil, s.lease.finished && !c.hasStoredDescendant(s)
+				r.inSink, r.lostBySink, r.tenure, r.gapReported = false, true, nil, (s.lease.finished || s.dropped) && !c.hasStoredDescendant(s)
 			}
 		}
 	}

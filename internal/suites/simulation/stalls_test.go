@@ -161,6 +161,15 @@ func (c *checker) loseWitness(state *clientState) {
 	}
 }
 
+// noteResignation restarts the waits that only the leader was timing, as docs/guarantees.md allows.
+func (c *checker) noteResignation() {
+	for _, s := range c.shards {
+		if !c.inLine(s, func(a *shardState) bool { return c.members[a.lease.owner] != "" }) {
+			s.watch.waitingSince = c.now
+		}
+	}
+}
+
 // noteProgress takes any sign of work, for the shard and those that it holds up.
 func (c *checker) noteProgress(worked *shardState) {
 	worked.watch.waitingSince = c.now

@@ -194,7 +194,9 @@ func (c *checker) checkRelease(e *event) {
 	wasCutOff := until > 0 && t.claimedAt <= until+e.client.maxAge
 	t.released = true
 	switch {
-	case c.hinderedUntil > 0 && t.claimedAt <= c.hinderedUntil, c.isShardGone(s):
+	// A write that fell silent before the end of a fault may end the membership after it.
+	case c.hinderedUntil > 0 && t.claimedAt <= c.hinderedUntil, c.isShardGone(s),
+		c.hinderedUntil > 0 && c.now <= c.hinderedUntil+e.client.maxAge && errors.Is(e.err, kinlease.ErrLeaseLost):
 		t.cutShort = true
 	case errors.Is(e.err, kinlease.ErrLeaseLost):
 		c.counts["leases lost"]++

@@ -348,6 +348,8 @@ func (w *world) observeWrite(_ string, before, after dynamo.Item) {
 			owner: after.String("owner"), epoch: after.Int("epoch"), sequence: after.String("sequence"),
 			sub: after.Int("sub_sequence"), insideAggregate: after.Bool("inside_aggregate"), finished: after.Bool("finished"),
 		}})
+	case row.String("kind") == "leader" && before.Has("holder") && after != nil && !after.Has("holder"):
+		w.add(event{kind: resigned})
 	case row.String("kind") != "client":
 	case before == nil:
 		w.add(event{kind: joined, member: id[len(id)-1], text: row.String("name")})
