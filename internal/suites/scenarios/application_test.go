@@ -54,7 +54,7 @@ func TestAHookThatMisbehavesIsReportedAndHoldsNoShard(t *testing.T) {
 			r.Split(rig.Shard0)
 			r.Put(5)
 			r.AwaitAll(30 * time.Second)
-			time.Sleep(20 * time.Second)
+			time.Sleep(21 * time.Second) // Released is given the drain timeout
 			assert.Contains(t, log.text(), "the "+v.hook+" hook")
 			assert.Equal(t, v.hook != "Error", len(r.ErrorsContaining("the "+v.hook+" hook")) > 0)
 			assert.Equal(t, v.hang, len(c.Status().Trouble) == 1)
