@@ -47,7 +47,7 @@ type runningShard struct {
 	move   plan.Move
 	// wantedElsewhere says that some plan has given the shard to another client.
 	wantedElsewhere bool
-	unplaced        bool // the plan gives it to nobody, so the leader waits to hear of its release
+	unplaced        bool // the plan gives it to nobody, or its stream was recreated, so the leader waits to hear of its release
 	countedClaim    bool
 	reached         time.Time // the awaited stop position that the leader was last told of
 	result          atomic.Pointer[shardResult]
@@ -135,7 +135,7 @@ func (s *shardSet) followShard(shard *runningShard, planned model.StreamPlan) {
 		s.changes++
 	}
 	holder, readable := planned.Shards[shard.status.Key.ShardID]
-	shard.unplaced = readable && holder == ""
+	shard.unplaced = readable && holder == "" || planned.Replaces(shard.status.Key.StreamID)
 	shard.wantedElsewhere = shard.wantedElsewhere || holder != "" && holder != s.member.id
 	// A lease that its owner cannot release is freed only by the end of that owner's membership.
 	if shard.wantedElsewhere && shard.status.BlockedFor() >= s.watch.StallAfter() {
