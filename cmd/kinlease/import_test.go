@@ -228,6 +228,7 @@ func TestImportRefusesWhileTheOldApplicationLives(t *testing.T) {
 func TestImportRefusesWhatItCannotTrust(t *testing.T) {
 	inWorld(t, 2, func(t *testing.T, w *world) {
 		w.refused(`the old table "old"`, importFrom("kcl")...)
+		w.refused("(check --old-app, --old-table and the region)", importFrom("kcl")...)
 		w.oldTable("old", "leaseKey")
 		w.refused("has no row", importFrom("kcl")...)
 		w.oldRows("old", kclLease(0, "SOMEWHERE", 0), kclLease(1, "TRIM_HORIZON", 0))

@@ -1,6 +1,7 @@
 package awscall
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -40,6 +41,8 @@ type Error struct {
 type Target struct {
 	Action   string // as IAM spells it: "kinesis:GetRecords"
 	Resource string // for people: `stream "orders"`
+	// IfMissing is the remedy for a resource that it would not help to create.
+	IfMissing string
 }
 
 // Failed describes err, the outcome of a call that began at the given time.
@@ -81,7 +84,7 @@ func (e *Error) remedy() string {
 	case e.Kind == Full:
 		return "the account has too many tables, or is creating too many at once: delete some, or share a pair with WithTables"
 	case e.Kind == Missing:
-		return "create it, or check its name, region and account"
+		return cmp.Or(e.IfMissing, "create it, or check its name, region and account")
 	case e.Kind == Throttled && strings.HasPrefix(e.Action, "dynamodb:"):
 		return "throttled: raise the table's capacity, or commit less often"
 	case e.Kind == Throttled:

@@ -92,7 +92,10 @@ func (s *Source) query(ctx context.Context, table, namespace string) ([]row, err
 }
 
 func (s *Source) pages(ctx context.Context, table, key string, page func(ctx context.Context, after item) ([]item, item, error)) ([]row, error) {
-	target := awscall.Target{Action: "dynamodb:" + s.Operation(), Resource: fmt.Sprintf("the old table %q", table)}
+	target := awscall.Target{
+		Action: "dynamodb:" + s.Operation(), Resource: fmt.Sprintf("the old table %q", table),
+		IfMissing: "check --old-app, --old-table and the region",
+	}
 	var rows []row
 	for after := item(nil); ; {
 		var next item
