@@ -47,10 +47,11 @@ type runningShard struct {
 	move   plan.Move
 	// wantedElsewhere says that some plan has given the shard to another client.
 	wantedElsewhere bool
-	unplaced        bool // the plan gives it to nobody, or its stream was recreated, so the leader waits to hear of its release
-	countedClaim    bool
-	reached         time.Time // the awaited stop position that the leader was last told of
-	result          atomic.Pointer[shardResult]
+	// releaseAwaited says that the leader waits to hear of its release: the plan gives it to nobody, or its stream was recreated.
+	releaseAwaited bool
+	countedClaim   bool
+	reached        time.Time // the awaited stop position that the leader was last told of
+	result         atomic.Pointer[shardResult]
 }
 
 type probe struct {
@@ -135,7 +136,7 @@ func (s *shardSet) followShard(shard *runningShard, planned model.StreamPlan) {
 		s.changes++
 	}
 	holder, readable := planned.Shards[shard.status.Key.ShardID]
-	shard.unplaced = readable && holder == "" || planned.Replaces(shard.status.Key.StreamID)
+	shard.releaseAwaited = readable && holder == "" || planned.Replaces(shard.status.Key.StreamID)
 	shard.wantedElsewhere = shard.wantedElsewhere || holder != "" && holder != s.member.id
 	// A lease that its owner cannot release is freed only by the end of that owner's membership.
 	if shard.wantedElsewhere && shard.status.BlockedFor() >= s.watch.StallAfter() {
@@ -216,7 +217,7 @@ func (s *shardSet) start(key model.LeaseKey, stream string, planned model.Stream
 	}
 	shard := &runningShard{status: &progress.Shard{Key: key, Stream: planned.Stream, Entry: entry, Budget: s.budget.Account()}}
 	shard.status.Follow(planned)
-	shard.status.Succeed(s.history.Last(key))
+	shard.status.Inherit(s.history.Last(key))
 	shard.wanted, shard.drain = context.WithCancel(s.member.working)
 	unlink := context.AfterFunc(entry.Wanted, shard.drain)
 	again := s.history.Last(key) != nil && !s.history.Last(key).Claimed()
@@ -246,7 +247,7 @@ func (s *shardSet) collect() {
 		if result.ending.next == progress.ClaimAfterParking { // on time, however long the check period
 			time.AfterFunc(delay, s.ended.Notify)
 		}
-		if result.ending.replan || shard.unplaced {
+		if result.ending.replan || shard.releaseAwaited {
 			s.changes++
 		}
 	}

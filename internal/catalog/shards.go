@@ -66,7 +66,7 @@ func (c *shardCache) described(streamID string) {
 func (c *shardCache) find(streamID, shardID string) (model.Shard, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if shard := c.shards[shardID]; c.streamID == streamID && shard.FirstKey != "" {
+	if shard := c.shards[shardID]; c.streamID == streamID && shard.Described() {
 		return shard, true
 	}
 	return model.Shard{}, false

@@ -98,11 +98,11 @@ func (c *cursor) position(now time.Time) types.StartingPosition {
 		return atTime(now.Add(-earlierBy[c.rejections]))
 	case at.IsZero():
 		return atTime(from.Add(-earlierBy[c.rejections]))
-	case !c.resumeAt.IsZero() && c.rejections == 0 && !expired(c.resumeAt, retention, now):
+	case !c.resumeAt.IsZero() && c.rejections == 0 && !source.Expired(c.resumeAt, retention, now):
 		return atTime(c.resumeAt)
 	// What Kinesis does with a trimmed sequence number is not documented. From the
 	// oldest record nothing can be missed.
-	case c.rejections >= maxRejections || expired(at.Arrival, retention, now):
+	case c.rejections >= maxRejections || source.Expired(at.Arrival, retention, now):
 		return fromOldest
 	case at.Partial || c.gaps.unverified:
 		return atSequence(at.Sequence)

@@ -27,21 +27,17 @@ func newGapFinder(spec source.ReadSpec, now time.Time) gapFinder {
 	return gapFinder{known: known, owed: spec.OwedSince, opened: now, unverified: known.IsZero() && !spec.Checkpoint.IsZero()}
 }
 
-func expired(t time.Time, retention time.Duration, now time.Time) bool {
-	return retention > 0 && !t.IsZero() && now.Sub(t) > retention
-}
-
 // check notes a gap if the position is older than the retention.
 func (g *gapFinder) check(retention time.Duration, now time.Time) {
 	since := g.known
 	switch {
 	case !since.IsZero():
-	case g.owed.IsZero() || expired(g.owed, retention, g.opened): // the leader judges the time before the claim
+	case g.owed.IsZero() || source.Expired(g.owed, retention, g.opened): // the leader judges the time before the claim
 		since = g.opened
 	default:
 		since = g.owed
 	}
-	if expired(since, retention, now) && now.Sub(g.foundAt) > gapSpacing {
+	if source.Expired(since, retention, now) && now.Sub(g.foundAt) > gapSpacing {
 		g.found, g.foundAt, g.unverified = &source.GapError{Since: since, Retention: retention}, now, false
 	}
 }

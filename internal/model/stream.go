@@ -68,6 +68,9 @@ type Shard struct {
 	FirstSequence, LastSequence string
 }
 
+// Described reports whether more is known of the shard than its ID, which takes a listing that has it.
+func (s Shard) Described() bool { return s.FirstKey != "" }
+
 // Spans reports whether a sequence number lies within the shard's, as far as those are known.
 func (s Shard) Spans(sequence string) bool {
 	return CompareSequences(sequence, s.FirstSequence) >= 0 && (s.LastSequence == "" || CompareSequences(sequence, s.LastSequence) <= 0)

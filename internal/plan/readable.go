@@ -39,13 +39,13 @@ func (s Snapshot) addReadable(name string, d *Decision) (shards []Candidate) {
 	for _, shardID := range lineage.Readable(known) {
 		shards = append(shards, Candidate{Lease: s.lease(id, shardID), Stream: name, Planned: before.Shards[shardID]})
 		// Kinesis may answer for an expired shard without listing it. If others have all the keys, it is closed.
-		unlisted := listing.Present[shardID] && listing.Shards[shardID].FirstKey == ""
+		unlisted := listing.Present[shardID] && !listing.Shards[shardID].Described()
 		if hasChild[shardID] || before.Closed[shardID] || unlisted && whole {
 			planned.Closed[shardID] = true
 		}
 		shard, listed := listing.Shards[shardID]
 		allListed = allListed && listed
-		if len(shard.Parents) > 0 && shard.FirstKey != "" && shard.FirstSequence != "" && s.lease(id, shardID).Epoch == 0 && d.fresh < maxFresh {
+		if len(shard.Parents) > 0 && shard.Described() && shard.FirstSequence != "" && s.lease(id, shardID).Epoch == 0 && d.fresh < maxFresh {
 			planned.Fresh, d.fresh = append(planned.Fresh, shard), d.fresh+1
 		}
 	}

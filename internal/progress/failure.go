@@ -71,8 +71,8 @@ func (s *Shard) KeepTolerance(t *ledger.Tolerance) {
 	})
 }
 
-// Succeed makes a new Shard the successor of the client's last, which may be nil.
-func (s *Shard) Succeed(last *Shard) {
+// Inherit carries a parking over from the client's last Shard of this lease, which may be nil.
+func (s *Shard) Inherit(last *Shard) {
 	if last != nil {
 		s.parked = last.Parked()
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/kinlease/kinlease/internal/catalog"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/remedy"
+	"github.com/kinlease/kinlease/internal/source"
 )
 
 // Inquiry is one lease's. It is for one goroutine.
@@ -130,9 +131,10 @@ func (s *Inquiry) shortAncestors(ctx context.Context, of model.Lease, shard mode
 		}
 		short = append(short, found...)
 	}
-	// What came before a shard without a parent's lease cannot be checked, and may have expired.
-	unchecked, unlisted := checked < len(shard.Parents), shard.FirstKey == ""
-	if unlisted || lost && s.outOfReach(opened) || (restored || lost) && unchecked && s.outOfReach(owedSince) {
+	ownMayHaveExpired := lost && s.beyondRetention(opened)
+	// What came before a shard without a parent's lease cannot be checked.
+	earlierMayHaveExpired := (restored || lost) && checked < len(shard.Parents) && s.beyondRetention(owedSince)
+	if !shard.Described() || ownMayHaveExpired || earlierMayHaveExpired {
 		s.expired = append(s.expired, of.ShardID)
 	}
 	return short, nil
@@ -155,14 +157,13 @@ func (s *Inquiry) shortAt(ctx context.Context, finished model.Lease, restored bo
 	}
 	if s.placeOf(answer).Covers(finished.LastKnown()) && (answer.IsZero() || shard.Spans(answer.Sequence)) {
 		return nil, nil
-	} else if shard.FirstKey == "" { // reopening it would bring nothing
+	} else if !shard.Described() { // reopening it would bring nothing
 		s.expired = append(s.expired, finished.ShardID)
 		return nil, nil
 	}
 	return []model.Lease{finished}, nil
 }
 
-func (s *Inquiry) outOfReach(t time.Time) bool {
-	retention := s.Entry.Stream().Retention
-	return retention > 0 && s.Entry.Source.Clock().Now().Sub(t) > retention
+func (s *Inquiry) beyondRetention(t time.Time) bool {
+	return source.Expired(t, s.Entry.Stream().Retention, s.Entry.Source.Clock().Now())
 }

@@ -70,6 +70,11 @@ func ResumePoint(checkpoint model.Checkpoint, before, readUntil time.Time) time.
 	return before
 }
 
+// Expired reports whether a time is beyond the retention. It is false if either is unknown.
+func Expired(t time.Time, retention time.Duration, now time.Time) bool {
+	return retention > 0 && !t.IsZero() && now.Sub(t) > retention
+}
+
 // SilenceLimit is how long a source may send nothing during a call.
 const SilenceLimit = 5 * time.Second
 

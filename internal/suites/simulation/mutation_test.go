@@ -70,7 +70,7 @@ var mutations = []mutation{
 		name:     "gap reports",
 		removes:  "the reader's comparison of its position with the retention",
 		verdicts: []string{"unreported loss"},
-		edits:    []edit{{"internal/kinesis/gaps.go", "if expired(since, retention, now) &&", "if false && expired(since, retention, now) &&"}},
+		edits:    []edit{{"internal/kinesis/gaps.go", "if source.Expired(since, retention, now) &&", "if false && source.Expired(since, retention, now) &&"}},
 	},
 	{
 		name:     "stall reports",
