@@ -2,11 +2,12 @@ package reply
 
 import (
 	"bytes"
+	"math"
 	"strconv"
 	"strings"
+	"time"
 	"unicode/utf8"
 
-	smithytime "github.com/aws/smithy-go/time"
 	"github.com/go-faster/jx"
 	"github.com/segmentio/asm/base64"
 )
@@ -79,12 +80,18 @@ func (r *Record) set(name, value []byte) (ok bool) {
 	case `"EncryptionType"`:
 		ok = isPlainString(value)
 	case `"ApproximateArrivalTimestamp"`:
-		seconds, err := strconv.ParseFloat(string(value), 64)
-		r.Arrival, ok = smithytime.ParseEpochSeconds(seconds), err == nil
+		r.Arrival, ok = decodeTime(value)
 	default:
 		ok = isPlainString(name) && jx.Valid(value)
 	}
 	return ok
+}
+
+// decodeTime cuts to the millisecond as the SDK does, without the SDK's big.Float.
+func decodeTime(value []byte) (time.Time, bool) {
+	const most = math.MaxInt64 / float64(time.Second) // beyond it, the SDK's result overflows
+	seconds, err := strconv.ParseFloat(string(value), 64)
+	return time.UnixMilli(int64(seconds * 1000)).UTC(), err == nil && math.Abs(seconds) < most
 }
 
 func decodeData(value []byte) ([]byte, bool) {
