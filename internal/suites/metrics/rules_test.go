@@ -53,7 +53,7 @@ func TestEverySeriesThatTheRulesSelectIsExported(t *testing.T) {
 }
 
 func TestEveryAlertIsDocumentedAndTested(t *testing.T) {
-	manual, err := os.ReadFile(manualFile)
+	runbook, err := os.ReadFile("../../../docs/runbook.md")
 	require.NoError(t, err)
 	tests, err := os.ReadFile("../../../deploy/alerts_test.yml")
 	require.NoError(t, err)
@@ -62,7 +62,7 @@ func TestEveryAlertIsDocumentedAndTested(t *testing.T) {
 			continue
 		}
 		assert.Equal(t, "docs/runbook.md#"+strings.ToLower(rule.Alert), rule.Annotations["runbook_url"])
-		assert.Contains(t, string(manual), "`"+rule.Alert+"`")
+		assert.Contains(t, string(runbook), "\n### "+rule.Alert+"\n")
 		assert.Regexp(t, `alertname: `+rule.Alert+`\s+exp_alerts:`, string(tests), "no test sees %s fire", rule.Alert)
 	}
 }
