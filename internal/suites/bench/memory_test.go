@@ -42,10 +42,10 @@ func BenchmarkMemory(b *testing.B) {
 				ours := s.measure(b, worker, w)
 				require.Equal(b, load.shards, ours.Shards, "shards delivering")
 				figures.add("peak-MiB", float64(ours.PeakKiB)/1024)
-				switch {
-				case load.shards == 64 && load.kib == 1: // its peak hardly depends on the size, and 640 shards would need 20 GiB
+				if load.shards == 64 && load.kib == 1 { // its peak hardly depends on the size, and 640 shards would need 20 GiB
 					figures.add("peak/baseline", float64(ours.PeakKiB)/float64(s.measure(b, worker, w.baseline()).PeakKiB))
-				case w.FanOut && load.kib == 50:
+				}
+				if !w.FanOut || load.kib == 50 {
 					figures.add("peak/release", float64(ours.PeakKiB)/float64(s.measure(b, released, w).PeakKiB))
 				}
 			}
