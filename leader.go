@@ -155,7 +155,8 @@ func (l *leader) latestPlan(ctx context.Context, current model.Plan) (model.Plan
 // putsOff spreads out a large fleet's reads of a plan, among the clients that it does not affect.
 func (l *leader) putsOff(current model.Plan) bool {
 	if version := l.row.PlanVersion; version != l.putOffVersion {
-		if len(l.row.Affected) == 0 || slices.Contains(l.row.Affected, l.member.id) || version != max(current.Version, l.putOffVersion)+1 {
+		known := max(current.Version, l.putOffVersion)
+		if len(l.row.Affected) == 0 || slices.Contains(l.row.Affected, l.member.id) || known < l.row.AffectedSince || known > version {
 			return false
 		}
 		if l.putOffVersion <= current.Version {

@@ -1,6 +1,7 @@
 package dynamo
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/kinlease/kinlease/internal/model"
@@ -50,6 +51,7 @@ func (s *Store) Announce(ctx context.Context, seen, next model.Leader) error {
 	e.setIf(next.FleetSize > 0, "fleet_size", number(int64(next.FleetSize)))
 	e.setIf(len(next.Affected) > 0, "affected", texts(next.Affected))
 	e.setIf(len(next.Affected) > 0, "affected_in", number(next.PlanVersion))
+	e.setIf(len(next.Affected) > 0, "affected_since", number(next.AffectedSince))
 	e.require("term", "=", number(seen.Term))
 	e.requireCounter("plan_version", seen.PlanVersion)
 	_, err := s.clients.update(ctx, leaderID, &e)
@@ -62,7 +64,7 @@ func (s *Store) decodeLeader(row item) (model.Leader, error) {
 		Holder: f.text("holder"), Term: f.number("term"), PlanVersion: f.number("plan_version"), FleetSize: int(f.number("fleet_size")),
 	}
 	if f.number("affected_in") == leader.PlanVersion { // an earlier release leaves the list as it is
-		leader.Affected = f.texts("affected")
+		leader.Affected, leader.AffectedSince = f.texts("affected"), cmp.Or(f.number("affected_since"), leader.PlanVersion-1)
 	}
 	return leader, *f.err
 }

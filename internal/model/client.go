@@ -64,6 +64,7 @@ type Leader struct {
 	PlanVersion int64
 	// FleetSize is roughly the number of clients, or 0 if there are few.
 	FleetSize int
-	// Affected, in a large fleet, may name the only clients whose part of the plan differs from the version before.
-	Affected []string
+	// Affected, in a large fleet, may name the only clients whose part of the plan has changed since version AffectedSince.
+	Affected      []string
+	AffectedSince int64
 }

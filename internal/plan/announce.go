@@ -21,12 +21,21 @@ func Announcement(row model.Leader, before, next model.Plan, clients int) model.
 	} else if clients > row.FleetSize*3/2 || clients < row.FleetSize*2/3 { // not a write for every join
 		row.FleetSize = clients
 	}
-	if next.Version != row.PlanVersion {
-		consecutive := before.Version == row.PlanVersion && next.Version == before.Version+1
-		if row.PlanVersion, row.Affected = next.Version, nil; consecutive && row.FleetSize > 0 {
-			row.Affected = affected(before, next)
-		}
+	if next.Version == row.PlanVersion {
+		return row
 	}
+	var ids []string
+	if before.Version == row.PlanVersion && next.Version == before.Version+1 && row.FleetSize > 0 {
+		ids = affected(before, next)
+	}
+	// The list grows while it fits, because plans can come faster than followers look.
+	both := slices.Compact(slices.Sorted(slices.Values(slices.Concat(row.Affected, ids))))
+	if len(row.Affected) > 0 && len(ids) > 0 && len(both) <= maxAffected {
+		row.Affected = both
+	} else {
+		row.Affected, row.AffectedSince = ids, before.Version
+	}
+	row.PlanVersion = next.Version
 	return row
 }
 
