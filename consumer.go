@@ -38,7 +38,7 @@ func New(app, stream string, opts ...Option) (*Consumer, error) {
 		return nil, err
 	}
 	// The rest is left to the garbage collector, which lets the heap reach twice what is live.
-	usable := max(1, config.maxBuffered/5*3)
+	usable := max(1, config.maxBuffered/2)
 	return &Consumer{config: config, budget: budget.New(usable), streams: catalog.NewSet(config.streams), done: make(chan struct{})}, nil
 }
 
