@@ -155,6 +155,7 @@ func (l *leader) latestPlan(ctx context.Context, current model.Plan) (model.Plan
 // putsOff spreads out a large fleet's reads of a plan, among the clients that it does not affect.
 func (l *leader) putsOff(current model.Plan) bool {
 	if version := l.row.PlanVersion; version != l.putOffVersion {
+		// The list says nothing of versions before AffectedSince, nor of a row that has gone back.
 		known := max(current.Version, l.putOffVersion)
 		if len(l.row.Affected) == 0 || slices.Contains(l.row.Affected, l.member.id) || known < l.row.AffectedSince || known > version {
 			return false

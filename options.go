@@ -266,7 +266,7 @@ func WithHooks(hooks Hooks) Option {
 // WithMaxBufferedBytes bounds the replies that the whole Consumer holds, from
 // before each is fetched until its last handler call returns. They count at
 // their size on the wire, about 1.4 times their data, and each record in a batch
-// for a further 480 bytes. Fetching waits once half of it is in use, to leave
+// for a further 480 bytes. Fetching waits once half of the bytes are in use, to leave
 // room for garbage. One reply is always admitted, however large. The default is 256 MiB.
 func WithMaxBufferedBytes(bytes int64) Option {
 	return option(func(c *config) {

@@ -64,6 +64,7 @@ func (s *Store) decodeLeader(row item) (model.Leader, error) {
 		Holder: f.text("holder"), Term: f.number("term"), PlanVersion: f.number("plan_version"), FleetSize: int(f.number("fleet_size")),
 	}
 	if f.number("affected_in") == leader.PlanVersion { // an earlier release leaves the list as it is
+		// A list without affected_since covers one version.
 		leader.Affected, leader.AffectedSince = f.texts("affected"), cmp.Or(f.number("affected_since"), leader.PlanVersion-1)
 	}
 	return leader, *f.err
