@@ -42,6 +42,7 @@ import (
 //	Crossing an empty stretch               Kinesis.EmptySpan; Service.SetEmptyReplies
 //	Records that become readable late       Kinesis.LateBy
 //	The end of a closed shard               Kinesis.NoChildren, EarlyChildren, NoIteratorPastEnd
+//	The last event of a closed shard        Kinesis.UnmarkedLastEvent
 //	Resubscribing across a reshard          Kinesis.ClosedContinuation
 //	An idle subscription                    Kinesis.IdleEventInterval, FirstByteDelay
 //	How a subscription ends                 Server.Inject, on the Call that is Ending

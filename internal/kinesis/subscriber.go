@@ -27,6 +27,8 @@ const (
 	routineInUse  = 7
 	// spareWait is how long an event that is larger than the shard's share waits for spare room.
 	spareWait = 10 * time.Second
+	// continuationTries is how many failures in a row make the subscriber drop its continuation.
+	continuationTries = 3
 )
 
 // subscriber is the transport that uses enhanced fan-out. The context of the
@@ -40,10 +42,11 @@ type subscriber struct {
 	pause    *syncx.Gate
 
 	cursor      *cursor
+	end         endSearch
 	subscribeAt time.Time    // the earliest time for the next attempt
 	lastHold    *budget.Hold // of the last page
 	// These count failures in a row.
-	inUse, refusals, silences int
+	inUse, refusals, silences, failures int
 
 	current     *subscription // nil between subscriptions
 	consumerARN string
@@ -60,11 +63,13 @@ func newSubscriber(c *client, consumer *consumer, at *cursor, spec source.ReadSp
 	return &subscriber{
 		client: c, consumer: consumer, shardID: spec.ShardID, target: c.target("SubscribeToShard", spec.ShardID),
 		budget: spec.Budget, pause: spec.Pause, cursor: at, lastHold: spec.Budget.Empty(),
+		end: endSearch{client: c, cursor: at, spec: spec},
 	}
 }
 
 func (s *subscriber) close() {
 	s.unsubscribe()
+	s.end.stop()
 	s.budget.AddBehind(-1)
 }
 
@@ -85,7 +90,7 @@ func (s *subscriber) fetch(ctx context.Context, _ source.Hints) (*source.Page, e
 		}
 		page, err := s.receive(ctx)
 		if err == nil {
-			s.inUse, s.refusals, s.silences = 0, 0, 0
+			s.inUse, s.refusals, s.silences, s.failures = 0, 0, 0, 0
 			return page, nil
 		}
 		if s.current != nil { // it has failed, so Kinesis may take the next at once
@@ -104,6 +109,9 @@ func (s *subscriber) fetch(ctx context.Context, _ source.Hints) (*source.Page, e
 }
 
 func (s *subscriber) receive(ctx context.Context) (*source.Page, error) {
+	if s.end.due() {
+		return s.end.poll(ctx)
+	}
 	if s.current == nil {
 		if err := s.subscribe(ctx); err != nil {
 			return nil, err
@@ -118,11 +126,17 @@ func (s *subscriber) receive(ctx context.Context) (*source.Page, error) {
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
 		case err == io.EOF: //nolint:errorlint // An error that wraps io.EOF is a failure.
-			return nil, s.endedCleanly()
+			err = s.endedCleanly()
+			s.noteEnding()
+			return nil, err
 		case errors.Is(err, context.DeadlineExceeded) && s.silences == 0:
 			s.silences++
 			return nil, s.failed(began, fmt.Errorf("%w; %w", err, source.ErrSilent))
 		default:
+			// Before any event, a broken connection says nothing about the shard.
+			if s.events > 0 && awscall.KindOf(err) == awscall.Transient {
+				s.noteEnding()
+			}
 			return nil, s.failed(began, err)
 		}
 	}
@@ -149,6 +163,9 @@ func (s *subscriber) nextPage(ctx context.Context) (page *source.Page, err error
 	}
 	page.Hold, s.lastHold, s.cursor.continuation = hold, hold, r.NextIterator
 	s.events, s.namedChildren = s.events+1, r.HasChildren && r.MillisBehind == 0
+	if page.Count > 0 {
+		s.end.recordsArrived()
+	}
 	if cut {
 		hold.Resize(min(size, max(int64(maxBytes), int64(page.Bytes)*3/2)))
 		s.cursor.continuation = ""
@@ -183,6 +200,13 @@ func (s *subscriber) reserve(ctx context.Context, size int64) (hold *budget.Hold
 	// Most of it will be garbage at once, and many shards may run out of patience together.
 	hold, err = s.budget.Reserve(ctx, max(size, min(4*size, s.budget.Limit()/16)))
 	return hold, int(share), err
+}
+
+// noteEnding is for a subscription that Kinesis or the network has ended.
+func (s *subscriber) noteEnding() {
+	if !s.namedChildren {
+		s.end.subscriptionEnded(time.Since(s.began))
+	}
 }
 
 // endedCleanly is routine after five minutes.
@@ -229,7 +253,9 @@ func (s *subscriber) subscribe(ctx context.Context) error {
 }
 
 func (s *subscriber) failed(began time.Time, err error) error {
-	if err = s.target.Failed(began, err); !rejectsPosition(err) {
+	err = s.target.Failed(began, err)
+	s.countFailure(err)
+	if !rejectsPosition(err) {
 		return err
 	}
 	s.consumer.forget(s.consumerARN)
@@ -237,4 +263,17 @@ func (s *subscriber) failed(began time.Time, err error) error {
 		s.cursor.reject()
 	}
 	return &source.RecheckError{Err: err, Rejected: true}
+}
+
+// countFailure drops the continuation after repeated failures, since it may be their cause.
+// The next subscription then starts from the last record that was read.
+func (s *subscriber) countFailure(err error) {
+	kind := awscall.KindOf(err)
+	if kind == awscall.InUse || kind == awscall.Throttled {
+		return
+	}
+	s.failures++
+	if s.failures >= continuationTries {
+		s.cursor.continuation = ""
+	}
 }

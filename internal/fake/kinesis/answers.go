@@ -37,6 +37,10 @@ type Answers struct {
 	// the continuation.
 	NoChildren, EarlyChildren bool
 
+	// UnmarkedLastEvent makes a closed shard's last event look like any other: it has a
+	// continuation and no children. The subscription still ends, and GetRecords is unchanged.
+	UnmarkedLastEvent bool
+
 	// NoIteratorPastEnd answers GetShardIterator without an iterator if the shard
 	// is closed and the position is LATEST or a time after its closing.
 	NoIteratorPastEnd bool

@@ -127,6 +127,7 @@ func (sub *Subscription) poll() (Reply, wakeup, error) {
 	switch {
 	case st.last:
 		sub.err = io.EOF
+		st.last = !s.opts.UnmarkedLastEvent
 	case st.lag > 0 && !st.next.starved:
 		sub.idleAt = now
 		if st.to == st.from {

@@ -44,6 +44,7 @@ func (s *scenario) drawAnswers(d *dice) {
 	}
 	k.NoChildren, k.EarlyChildren = draw(12, "no children at the end"), draw(12, "children named early")
 	k.NoIteratorPastEnd = draw(15, "no iterator past the end")
+	k.UnmarkedLastEvent = draw(12, "an unmarked last event")
 	if draw(12, "an odd continuation across a reshard") {
 		k.ClosedContinuation = pick(d, kinesis.ContinuationInvalid, kinesis.ContinuationEndsBare)
 	}
