@@ -28,8 +28,14 @@ func TestARefusedCheckpointStopsThatShardOnly(t *testing.T) {
 		require.NoError(t, err)
 		for _, row := range rows.Items {
 			if text, _ := json.Marshal(row); bytes.Contains(text, []byte(rig.Shard0)) && row["epoch"] != nil {
-				row["epoch"] = &types.AttributeValueMemberN{Value: "7"}
-				_, err = db.PutItem(t.Context(), &dynamodb.PutItemInput{TableName: table, Item: row})
+				rise := &types.AttributeValueMemberN{Value: "6"}
+				// Writing the whole row back would undo a checkpoint that was stored since the scan.
+				_, err = db.UpdateItem(t.Context(), &dynamodb.UpdateItemInput{
+					TableName:                 table,
+					Key:                       map[string]types.AttributeValue{"app": row["app"], "id": row["id"]},
+					UpdateExpression:          aws.String("ADD epoch :n"),
+					ExpressionAttributeValues: map[string]types.AttributeValue{":n": rise},
+				})
 				require.NoError(t, err)
 			}
 		}
