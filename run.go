@@ -3,7 +3,6 @@ package kinlease
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -149,34 +148,4 @@ func (c *config) firstCall(entry *catalog.Entry) func(context.Context) error {
 		return entry.ListShards
 	}
 	return entry.Source.Ping
-}
-
-// doubtLimit is how long the start outlasts an error that may or may not pass, such as missing credentials.
-const doubtLimit = time.Minute
-
-// retryUntilDone repeats a step of the start until it succeeds, fails permanently or ctx ends.
-func retryUntilDone(ctx context.Context, observe func(error), step func(context.Context) error) error {
-	var doubtedSince time.Time
-	for backoff := retry.UntilAnswered(); ; {
-		err := step(ctx)
-		if awscall.Doubtful(err) {
-			doubtedSince = cmp.Or(doubtedSince, time.Now())
-		}
-		if ctx.Err() != nil || isPermanent(err) || awscall.Doubtful(err) && time.Since(doubtedSince) >= doubtLimit {
-			return cmp.Or(ctx.Err(), err)
-		}
-		if observe(err); err == nil {
-			return nil
-		}
-		if err := retry.Sleep(ctx, backoff.Next()); err != nil {
-			return err
-		}
-	}
-}
-
-// isPermanent reports whether an error at the start would only be met again.
-func isPermanent(err error) bool {
-	kind := awscall.KindOf(err)
-	return kind == awscall.Denied || kind == awscall.Missing && !awscall.Doubtful(err) ||
-		kind == awscall.Invalid || errors.Is(err, model.ErrIncompatible)
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
-	"github.com/aws/smithy-go/logging"
 
 	"github.com/kinlease/kinlease/internal/retry"
 )
@@ -51,24 +50,17 @@ func Do[T any](ctx context.Context, target Target, effort Effort, call func(cont
 // Kinesis returns the option for every Kinesis call: one attempt, through the given client.
 func Kinesis(via aws.HTTPClient) func(*kinesis.Options) {
 	return func(o *kinesis.Options) {
-		o.Retryer, o.HTTPClient, o.Logger = aws.NopRetryer{}, via, logger(o.Logger, o.ClientLogMode)
+		o.Retryer = aws.NopRetryer{}
+		o.HTTPClient = resender{via}
 	}
 }
 
 // DynamoDB returns the option for every DynamoDB call: one attempt, through the given client.
 func DynamoDB(via aws.HTTPClient) func(*dynamodb.Options) {
 	return func(o *dynamodb.Options) {
-		o.Retryer, o.HTTPClient, o.Logger = aws.NopRetryer{}, via, logger(o.Logger, o.ClientLogMode)
+		o.Retryer = aws.NopRetryer{}
+		o.HTTPClient = resender{via}
 	}
-}
-
-// logger silences the SDK, which warns of every call that is cancelled in
-// mid-reply, unless its logs were asked for.
-func logger(configured logging.Logger, mode aws.ClientLogMode) logging.Logger {
-	if mode == 0 {
-		return logging.Nop{}
-	}
-	return configured
 }
 
 var errEmptyReply = errors.New("the reply had no body")

@@ -36,9 +36,22 @@ type Clients struct {
 	subscribers map[int]aws.HTTPClient // by window
 }
 
-// Connect builds the clients that were not given. streamRegion, if not empty,
-// is where the streams are.
+// Connect builds the clients that were not given, and copies those that were. streamRegion,
+// if not empty, is where the streams are.
 func Connect(ctx context.Context, given Given, streamRegion string) (*Clients, error) {
+	c, err := build(ctx, given, streamRegion)
+	if err != nil {
+		return nil, err
+	}
+	shared := &renewals{}
+	c.Kinesis = shared.watchKinesis(c.Kinesis)
+	c.Heartbeats = shared.watchDynamoDB(c.Heartbeats)
+	c.Members = shared.watchDynamoDB(c.Members)
+	c.Leases = shared.watchDynamoDB(c.Leases)
+	return c, nil
+}
+
+func build(ctx context.Context, given Given, streamRegion string) (*Clients, error) {
 	c := &Clients{Kinesis: given.Kinesis, Heartbeats: given.DynamoDB, Members: given.DynamoDB, Leases: given.DynamoDB, subscribers: map[int]aws.HTTPClient{}}
 	if c.Kinesis != nil && c.Members != nil {
 		return c, nil

@@ -9,23 +9,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/smithy-go"
-)
-
-// Kind sorts failures by what a caller should do about them.
-type Kind int
-
-// The kinds of failure.
-const (
-	Transient Kind = iota // the call may or may not have been applied
-	Throttled
-	Denied      // permissions, a KMS key, or credentials that AWS refuses
-	Credentials // none could be had
-	Full        // no more consumers or tables can be made, for now or for good
-	Missing
-	Invalid
-	InUse
-	Expired // an iterator or a paging token
-	ConditionFailed
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 )
 
 // Error is a failed call. Its text names the action, the resource and, where
@@ -57,48 +41,57 @@ func (t Target) Failed(began time.Time, err error) error {
 func (e *Error) Unwrap() error { return e.Err }
 
 func (e *Error) Error() string {
-	cause := e.Err.Error()
-	if api, ok := errors.AsType[smithy.APIError](e.Err); ok {
-		cause = api.ErrorCode() + ": " + api.ErrorMessage()
-	}
-	text := fmt.Sprintf("%s on %s: %s", e.Action, e.Resource, cause)
+	text := fmt.Sprintf("%s on %s: %s", e.Action, e.Resource, e.cause())
 	if remedy := e.remedy(); remedy != "" {
 		text += " (" + remedy + ")"
 	}
 	return text
 }
 
+func (e *Error) cause() string {
+	api, answered := errors.AsType[smithy.APIError](e.Err)
+	// Without credentials the answer is their provider's, and only the whole text names the provider.
+	if !answered || e.Kind == Credentials {
+		return e.Err.Error()
+	}
+	cause := api.ErrorCode() + ": " + api.ErrorMessage()
+	if stale, ok := errors.AsType[*staleError](e.Err); ok {
+		cause += "; " + stale.renewal
+	}
+	return cause
+}
+
 func (e *Error) remedy() string {
-	code := Code(e.Err)
+	code := shortCode(e.Err)
+	onTable := strings.HasPrefix(e.Action, "dynamodb:")
 	switch {
-	case e.Kind == Denied && strings.HasPrefix(e.Action, "dynamodb:") && strings.Contains(strings.ToLower(e.Err.Error()), "kms"):
+	case e.Kind == Credentials:
+		return renewCredentials
+	case e.Kind == Denied && onTable && strings.Contains(strings.ToLower(Message(e.Err)), "kms"):
 		return "check that the table's KMS key is enabled and grant kms:Decrypt on it"
-	case e.Kind == Denied && strings.HasPrefix(code, "KMS"):
-		return "check that the stream's KMS key is enabled and grant kms:Decrypt on it"
-	case e.Kind == Denied && strings.HasPrefix(code, "AccessDenied"):
-		return "grant the IAM permission " + e.Action + "; `kinlease iam-policy` prints all that are needed"
-	case e.Kind == Denied, e.Kind == Credentials:
-		return "check or renew the AWS credentials"
+	case e.Kind == Denied && denials[code] == grantPermission:
+		return grantPermission + " " + e.Action + "; `kinlease iam-policy` prints all that are needed"
+	case e.Kind == Denied && code == invalidSignature && misaddressed(e.Err):
+		return "check that the region and the endpoint URL belong together"
+	case e.Kind == Denied:
+		return cmp.Or(denials[code], renewCredentials)
 	case e.Kind == Full && e.Action == registerConsumer:
 		return "a stream takes only so many fan-out consumers, usually 20: deregister one that is unused, or poll"
 	case e.Kind == Full:
-		return "the account has too many tables, or is creating too many at once: delete some, or share a pair with WithTables"
+		return "the account has too many tables, or is creating too many at once: " +
+			"delete some, or share a pair with WithTables"
 	case e.Kind == Missing:
 		return cmp.Or(e.IfMissing, "create it, or check its name, region and account")
-	case e.Kind == Throttled && strings.HasPrefix(e.Action, "dynamodb:"):
+	case e.Kind == Throttled && e.Action == createTable:
+		return "throttled: the account is changing too many tables at once"
+	case e.Kind == Throttled && onTable:
 		return "throttled: raise the table's capacity, or commit less often"
 	case e.Kind == Throttled:
 		return "throttled: others share this quota"
+	case e.Kind == Transient && unexplainedRefusal(e.Err):
+		return "if this lasts, check the endpoint URL, the region, any proxy and the host's clock"
 	}
 	return ""
-}
-
-// KindOf returns the kind of a failed call. Any other error is Transient.
-func KindOf(err error) Kind {
-	if failure, ok := errors.AsType[*Error](err); ok {
-		return failure.Kind
-	}
-	return classify(err)
 }
 
 // Code returns the AWS error code in err, or "".
@@ -109,57 +102,21 @@ func Code(err error) string {
 	return ""
 }
 
-// Doubtful reports whether an error means that something is set up wrongly only if it lasts.
-func Doubtful(err error) bool {
-	call, ok := errors.AsType[*Error](err)
-	// A table that has just become active may not be found by calls on its rows.
-	newTable := ok && call.Kind == Missing && strings.HasPrefix(call.Action, "dynamodb:") && call.Action != "dynamodb:DescribeTable"
-	return newTable || ok && (call.Kind == Credentials || call.Kind == Full) || errors.Is(err, ErrNotReady)
+// shortCode drops the suffix that some services put on the codes that all have in common.
+func shortCode(err error) string { return strings.TrimSuffix(Code(err), "Exception") }
+
+// Message returns the words that came with the Code.
+func Message(err error) string {
+	if api, ok := errors.AsType[smithy.APIError](err); ok {
+		return api.ErrorMessage()
+	}
+	return ""
 }
 
-// ErrNotReady marks a consumer or table that has been on its way to ACTIVE for unusually long.
-var ErrNotReady = errors.New("it is not active")
-
-const registerConsumer = "kinesis:RegisterStreamConsumer"
-
-// classify has the codes whose meaning depends on the operation.
-func (t Target) classify(err error) Kind {
-	kind := classify(err)
-	if kind == Throttled && Code(err) == "LimitExceededException" && (t.Action == registerConsumer || t.Action == "dynamodb:CreateTable") {
-		return Full
+// status returns the HTTP status of the reply in err, or 0.
+func status(err error) int {
+	if reply, ok := errors.AsType[*smithyhttp.ResponseError](err); ok {
+		return reply.HTTPStatusCode()
 	}
-	return kind
-}
-
-func classify(err error) Kind {
-	// The SDK has no type for this. Any code inside is the credential provider's, not the service's.
-	if err != nil && strings.Contains(err.Error(), "get identity: ") {
-		return Credentials
-	}
-	switch Code(err) {
-	case "ProvisionedThroughputExceededException", "LimitExceededException", "ThrottlingException",
-		"Throttling", "RequestLimitExceeded", "KMSThrottlingException":
-		return Throttled
-	case "AccessDeniedException", "AccessDenied", "UnrecognizedClientException", "InvalidClientTokenId",
-		"ExpiredTokenException", "ExpiredToken", "MissingAuthenticationTokenException", "SignatureDoesNotMatch",
-		"KMSAccessDeniedException", "KMSDisabledException", "KMSInvalidStateException",
-		"KMSNotFoundException", "KMSOptInRequired":
-		return Denied
-	case "InvalidSignatureException":
-		// A skewed clock has the same code, and the SDK corrects for that by the next call.
-		if strings.Contains(err.Error(), "does not match") {
-			return Denied
-		}
-	case "ResourceNotFoundException":
-		return Missing
-	case "InvalidArgumentException", "ValidationException":
-		return Invalid
-	case "ResourceInUseException":
-		return InUse
-	case "ExpiredIteratorException", "ExpiredNextTokenException":
-		return Expired
-	case "ConditionalCheckFailedException":
-		return ConditionFailed
-	}
-	return Transient
+	return 0
 }

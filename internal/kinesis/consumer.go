@@ -2,6 +2,7 @@ package kinesis
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"regexp"
 	"strings"
@@ -27,6 +28,9 @@ func ParseConsumer(nameOrARN string) (streamARN string, err error) {
 	}
 	return parts[1], nil
 }
+
+// UsualConsumerLimit is how many fan-out consumers a stream takes, unless its account has a higher quota.
+const UsualConsumerLimit = 20
 
 // slowActivation is longer than a new consumer usually takes to become active.
 const slowActivation = 30 * time.Second
@@ -101,27 +105,82 @@ func (c *consumer) target(operation string) awscall.Target {
 	return awscall.Target{Action: "kinesis:" + operation, Resource: fmt.Sprintf("consumer %q of stream %q", c.nameOrARN, c.client.ref)}
 }
 
+// prepare is find for the start. A look-up that fails in passing is left to the first subscription, so that a
+// large fleet need not queue for it. A registration is not left, since the stream may prove to be full.
+func (c *consumer) prepare(ctx context.Context) error {
+	_, err := c.describe(ctx)
+	if c.needsRegistering(err) {
+		return c.register(ctx)
+	}
+	kind := awscall.KindOf(err)
+	if kind == awscall.Throttled || kind == awscall.Transient && !awscall.Doubtful(err) {
+		return nil
+	}
+	return err
+}
+
 // find looks the consumer up once, registering it if need be. It returns ""
 // while the consumer is not active.
 func (c *consumer) find(ctx context.Context) (string, error) {
+	arn, err := c.describe(ctx)
+	if c.needsRegistering(err) {
+		return "", c.register(ctx)
+	}
+	return arn, err
+}
+
+func (c *consumer) byARN() bool { return strings.HasPrefix(c.nameOrARN, "arn:") }
+
+func (c *consumer) needsRegistering(lookUp error) bool {
+	return awscall.KindOf(lookUp) == awscall.Missing && !c.byARN()
+}
+
+// describe returns the consumer's ARN, or "" while the consumer is not active.
+func (c *consumer) describe(ctx context.Context) (string, error) {
 	in := &sdk.DescribeStreamConsumerInput{StreamARN: &c.streamARN, ConsumerName: &c.nameOrARN}
-	byARN := strings.HasPrefix(c.nameOrARN, "arn:")
-	if byARN {
+	if c.byARN() {
 		in = &sdk.DescribeStreamConsumerInput{ConsumerARN: &c.nameOrARN}
 	}
 	out, err := call(ctx, c.client, c.target("DescribeStreamConsumer"), in, c.client.sdk.DescribeStreamConsumer)
-	if err == nil && out.ConsumerDescription != nil && out.ConsumerDescription.ConsumerStatus == types.ConsumerStatusActive {
-		return aws.ToString(out.ConsumerDescription.ConsumerARN), nil
-	}
-	if awscall.KindOf(err) != awscall.Missing || byARN {
+	if err != nil {
 		return "", err
 	}
-	_, err = call(ctx, c.client, c.target("RegisterStreamConsumer"),
-		&sdk.RegisterStreamConsumerInput{StreamARN: &c.streamARN, ConsumerName: &c.nameOrARN}, c.client.sdk.RegisterStreamConsumer)
-	if awscall.KindOf(err) == awscall.InUse { // another client was first
+	found := out.ConsumerDescription
+	if found == nil || found.ConsumerStatus != types.ConsumerStatusActive {
 		return "", nil
 	}
-	return "", err
+	return aws.ToString(found.ConsumerARN), nil
+}
+
+func (c *consumer) register(ctx context.Context) error {
+	in := &sdk.RegisterStreamConsumerInput{StreamARN: &c.streamARN, ConsumerName: &c.nameOrARN}
+	_, err := call(ctx, c.client, c.target("RegisterStreamConsumer"), in, c.client.sdk.RegisterStreamConsumer)
+	refusal, failed := errors.AsType[*awscall.Error](err)
+	if !failed {
+		return err
+	}
+	if refusal.Kind == awscall.InUse { // another client was first
+		return nil
+	}
+	if refusal.Kind == awscall.Full && !c.provesFull(ctx, refusal) {
+		refusal.Kind = awscall.Throttled
+	}
+	return refusal
+}
+
+// provesFull is needed because a throttle has the same code as a full stream, and the words of neither are
+// documented. The refusal must speak of consumers, or else the stream must count enough of them.
+func (c *consumer) provesFull(ctx context.Context, refusal *awscall.Error) bool {
+	if strings.Contains(strings.ToLower(awscall.Message(refusal)), "consumer") {
+		return true
+	}
+	target := c.client.target("DescribeStreamSummary", "")
+	in := &sdk.DescribeStreamSummaryInput{StreamARN: &c.streamARN}
+	out, err := call(ctx, c.client, target, in, c.client.sdk.DescribeStreamSummary)
+	if err != nil || out.StreamDescriptionSummary == nil {
+		return false
+	}
+	return aws.ToInt32(out.StreamDescriptionSummary.ConsumerCount) >= UsualConsumerLimit
 }
 
 // probe learns whether this client could subscribe. It is a dry run, and names a shard that does

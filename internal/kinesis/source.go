@@ -62,11 +62,7 @@ func (s *Source) Prepare(ctx context.Context, streamARN string, openShards int) 
 			s.consumer.http = awscall.NonEmpty(clockReader{s.client.clock, via(openShards)})
 		}
 	}
-	_, err := s.consumer.find(ctx)
-	if kind := awscall.KindOf(err); kind == awscall.Transient || kind == awscall.Throttled {
-		return nil // the first subscription looks again
-	}
-	return err
+	return s.consumer.prepare(ctx)
 }
 
 // Open returns a reader of one shard. It does no I/O.

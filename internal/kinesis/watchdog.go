@@ -2,6 +2,7 @@ package kinesis
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -10,6 +11,8 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+
+	"github.com/kinlease/kinlease/internal/awscall"
 )
 
 // transferLimit bounds a reply that keeps arriving slowly. It is an iterator's life.
@@ -55,10 +58,10 @@ func (w *watchdog) check() {
 
 func (w *watchdog) Do(request *http.Request) (*http.Response, error) {
 	response, err := w.next.Do(request)
-	w.deadline.Store(0)
 	if err != nil {
-		return nil, err
+		return nil, err // the deadline stands, since the request may be sent again
 	}
+	w.deadline.Store(0)
 	response.Body = watchedBody{response.Body, w}
 	if response.StatusCode == http.StatusOK {
 		if err := w.accept(response); err != nil {
@@ -71,10 +74,15 @@ func (w *watchdog) Do(request *http.Request) (*http.Response, error) {
 
 // explain replaces a bare cancellation with its reason.
 func (w *watchdog) explain(err error) error {
-	if err != nil && w.ctx.Err() != nil {
-		return context.Cause(w.ctx)
+	if err == nil || w.ctx.Err() == nil {
+		return err
 	}
-	return err
+	cause := context.Cause(w.ctx)
+	if errors.Is(cause, context.DeadlineExceeded) && awscall.KindOf(err) == awscall.Credentials {
+		// No request was sent. Only the text of err is kept, as its cancellation is not the caller's.
+		return errors.New("timed out waiting for credentials: " + err.Error())
+	}
+	return cause
 }
 
 func (w *watchdog) stop() {

@@ -146,15 +146,19 @@ func TestAStartOutlastsADoubtfulErrorButNotForEver(t *testing.T) {
 		arrange func(*rig.Rig, *fault)
 		remedy  string
 	}
-	refusing := func(code string, match rig.Match, options ...kinlease.Option) func(*rig.Rig, *fault) {
+	refusing := func(code string, match rig.Match) func(*rig.Rig, *fault) {
 		return func(r *rig.Rig, f *fault) {
-			r.Options = options
 			r.Break(rig.Refusal(code), func(c fake.Call) bool { return match(c) && !f.healed.Load() })
 		}
 	}
 	rig.Each(t, map[string]variant{
-		"a new table":         {refusing("ResourceNotFoundException", rig.Calling("Query", "GetItem")), "create it"},
-		"no room for fan-out": {refusing("LimitExceededException", rig.Calling("RegisterStreamConsumer"), rig.FanOut), "deregister one"},
+		"a new table": {refusing("ResourceNotFoundException", rig.Calling("Query", "GetItem")), "create it"},
+		"no room for fan-out": {func(r *rig.Rig, f *fault) {
+			r.Options = []kinlease.Option{rig.FanOut}
+			r.Break(limitExceeded("The stream has too many consumers."), func(c fake.Call) bool {
+				return c.Operation == "RegisterStreamConsumer" && !f.healed.Load()
+			})
+		}, "deregister one"},
 		"no credentials": {func(r *rig.Rig, f *fault) {
 			config := r.Config("a")
 			working := config.Credentials
