@@ -151,6 +151,8 @@ func (c *config) addStream(name, nameOrARN string) {
 			break
 		}
 	}
+	// Only the first stream beyond the limit is named.
+	c.require(len(c.streams) != catalog.MaxStreams, "%s: %q: %w", name, ref, catalog.ErrTooManyStreams)
 	c.streams = append(c.streams, ref)
 }
 

@@ -315,7 +315,7 @@ func WithBalanceByLoad() Option {
 }
 
 // WithStreams adds streams, by name or ARN, for the same fleet to read. They
-// must be in one region and have different names. Clients need not all have the
+// must be in one region, have different names and come to at most 500. Clients need not all have the
 // same streams, so one can be added in a rolling deploy. See also [Consumer.AddStream].
 func WithStreams(more ...string) Option {
 	return option(func(c *config) {

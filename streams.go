@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/catalog"
@@ -62,6 +63,8 @@ type runningStreams struct {
 	life    *lifecycle
 	monitor *health.Monitor
 	watch   *progress.Watch
+
+	admitting sync.Mutex // makes the check of the limits one step with the adding
 }
 
 func (r *runningStreams) Add(ctx context.Context, ref model.StreamRef) error {
@@ -89,7 +92,7 @@ func (r *runningStreams) Add(ctx context.Context, ref model.StreamRef) error {
 
 // open checks a stream, and adds it unless another call has been quicker.
 func (r *runningStreams) open(ctx context.Context, ref model.StreamRef, asked time.Time) error {
-	if len(r.catalog.Entries()) >= catalog.MaxStreams {
+	if len(r.catalog.Entries()) >= catalog.MaxStreams { // spares the calls to AWS; admit decides
 		return catalog.ErrTooManyStreams
 	}
 	entry := r.catalog.Open(ref, r.config.start.position, asked)
@@ -106,7 +109,22 @@ func (r *runningStreams) open(ctx context.Context, ref model.StreamRef, asked ti
 			return err
 		}
 	}
-	if err := checkOpenShards(append(slices.Clip(r.catalog.Entries()), entry)); err != nil {
+	return r.admit(entry)
+}
+
+// admit adds a stream that has been checked, if the limits on streams and shards leave room for it.
+func (r *runningStreams) admit(entry *catalog.Entry) error {
+	r.admitting.Lock()
+	defer r.admitting.Unlock()
+	if r.catalog.Find(entry.Ref.Name) != nil {
+		return nil
+	}
+	entries := append(slices.Clip(r.catalog.Entries()), entry)
+	if len(entries) > catalog.MaxStreams {
+		return catalog.ErrTooManyStreams
+	}
+	err := checkOpenShards(entries)
+	if err != nil {
 		return err
 	}
 	r.catalog.Add(entry)

@@ -120,15 +120,19 @@ func (s *Set) change(ctx context.Context, toList func() error) (Running, error) 
 func (s *Set) Add(ctx context.Context, ref model.StreamRef) error {
 	running, err := s.change(ctx, func() error {
 		present := false
+		names := map[string]bool{ref.Name: true} // the list may have a name twice
 		for _, other := range s.first {
-			if err := errors.Join(CheckRegion(ref, other.Ref.Region), CheckARN(ref, other.Ref.ARN)); err != nil {
+			err := errors.Join(CheckRegion(ref, other.Ref.Region), CheckARN(ref, other.Ref.ARN))
+			if err != nil {
 				return err
 			}
 			present = present || other.Ref == ref || other.Ref.Name == ref.Name && ref.ARN == ""
+			names[other.Ref.Name] = true
 		}
-		if !present && len(s.first) >= MaxStreams {
+		if len(names) > MaxStreams {
 			return ErrTooManyStreams
-		} else if !present {
+		}
+		if !present {
 			s.first = append(s.first, First{ref, time.Now()})
 		}
 		return nil
