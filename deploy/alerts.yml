@@ -107,8 +107,14 @@ groups:
           summary: "Leases of {{ $labels.consumer }} ended as {{ $labels.reason }}, so records may be handled twice."
           runbook_url: docs/runbook.md#kinleaserecordsrepeated
 
+      # Where a target has a label "service", as under the Prometheus Operator, ours becomes exported_service.
       - alert: KinleaseTablesThrottled
-        expr: sum by (cluster, namespace, consumer) (rate(kinlease_throttles_total{service="dynamodb"}[5m])) > 0
+        expr: |
+          sum by (cluster, namespace, consumer) (
+            rate(kinlease_throttles_total{service="dynamodb"}[5m])
+            or
+            rate(kinlease_throttles_total{exported_service="dynamodb"}[5m])
+          ) > 0
         for: 10m
         labels:
           severity: warning

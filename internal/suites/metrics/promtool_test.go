@@ -35,7 +35,7 @@ func (p process) scrapeFor(d time.Duration) (taken scrapes) {
 type object = map[string]any
 
 // inputSeries returns the scrapes in promtool's notation.
-func (s scrapes) inputSeries() (input []object) {
+func (s scrapes) inputSeries(relabel func(series string) string) (input []object) {
 	names := map[string]bool{}
 	for _, values := range s {
 		for name := range values {
@@ -51,12 +51,30 @@ func (s scrapes) inputSeries() (input []object) {
 			}
 			samples = append(samples, value)
 		}
-		input = append(input, object{"series": name, "values": strings.Join(samples, " ")})
+		input = append(input, object{"series": relabel(name), "values": strings.Join(samples, " ")})
 	}
 	return input
 }
 
+// operatorLabels are those that the Prometheus Operator gives the target of a ServiceMonitor.
+var operatorLabels = []string{"container", "endpoint", "instance", "job", "namespace", "pod", "service"}
+
+// underOperator labels a series as Prometheus does without honor_labels: the target's labels displace its own.
+func underOperator(series string) string {
+	name, own, _ := strings.Cut(strings.TrimSuffix(series, "}"), "{")
+	own = "," + own
+	var target []string
+	for _, label := range operatorLabels {
+		own = strings.ReplaceAll(own, ","+label+"=", ",exported_"+label+"=")
+		target = append(target, label+`="target"`)
+	}
+	return name + "{" + strings.Join(target, ",") + own + "}"
+}
+
+func unchanged(series string) string { return series }
+
 // requireFiring has promtool check that, at the last scrape, exactly these alerts fire for the consumer, and none for another.
+// That must hold with and without the labels of a target.
 func (s scrapes) requireFiring(t *testing.T, consumer string, alerts ...string) {
 	t.Helper()
 	if _, err := exec.LookPath("promtool"); err != nil {
@@ -69,18 +87,19 @@ func (s scrapes) requireFiring(t *testing.T, consumer string, alerts ...string) 
 	for _, alert := range alerts {
 		expected = append(expected, object{"labels": fmt.Sprintf("{alertname=%q, consumer=%q}", alert, consumer), "value": 1})
 	}
-	test, err := yaml.Marshal(object{
-		"rule_files": []string{rules},
-		"tests": []object{{
+	var tests []object
+	for _, relabel := range []func(string) string{unchanged, underOperator} {
+		tests = append(tests, object{
 			"interval":     "1m",
-			"input_series": s.inputSeries(),
+			"input_series": s.inputSeries(relabel),
 			"promql_expr_test": []object{{
 				"expr":        `count by (alertname, consumer) (ALERTS{alertstate="firing"})`,
 				"eval_time":   fmt.Sprintf("%dm", len(s)-1),
 				"exp_samples": expected,
 			}},
-		}},
-	})
+		})
+	}
+	test, err := yaml.Marshal(object{"rule_files": []string{rules}, "tests": tests})
 	require.NoError(t, err)
 	file := filepath.Join(t.TempDir(), "test.yml")
 	require.NoError(t, os.WriteFile(file, test, 0o600))

@@ -42,6 +42,7 @@ func TestEverySeriesThatTheRulesSelectIsExported(t *testing.T) {
 		for _, rule := range readRules(t) {
 			for _, match := range selector.FindAllStringSubmatch(rule.Expr, -1) {
 				name, label, values, unparsed := match[1], match[2], match[3], match[4]
+				label = strings.TrimPrefix(label, "exported_") // Prometheus adds the prefix
 				require.Empty(t, unparsed, "this test understands only one matcher in a selector: %s", rule.Expr)
 				assert.NotEmpty(t, p.scrape(name, `consumer=`), match[0])
 				for value := range strings.FieldsFuncSeq(values, func(r rune) bool { return r == '|' }) {
