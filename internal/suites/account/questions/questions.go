@@ -44,6 +44,7 @@ var questions = []question{
 	{"How does Date compare with arrival times, and is AT_TIMESTAMP accepted for now?", (*inquiry).clocks},
 	{"When does throttling end after a large reply, and do refused calls count?", (*inquiry).throttling},
 	{"Can an idle connection be used again?", (*inquiry).idleConnections},
+	{"Which HTTP version does Kinesis agree to, and with how many streams on a connection?", (*inquiry).httpVersion},
 	{"Does DryRun look for the shard?", (*inquiry).dryRun},
 	{"For how long is one partition key throttled above 1,000 write units a second?", (*inquiry).hotWrites},
 	{"For how long is one partition key throttled above 3,000 read units a second?", (*inquiry).hotReads},

@@ -152,6 +152,6 @@ func TestAnInterruptionEndsEveryQuestionAtOnce(t *testing.T) {
 			}
 		}
 		assert.Equal(t, interruptAfter, time.Since(began))
-		assert.Equal(t, 2, answered, "only ListShards and DryRun are that quick")
+		assert.Equal(t, 3, answered, "only ListShards, the HTTP version and DryRun are that quick")
 	})
 }

@@ -36,6 +36,7 @@ func TestAWholeRunUsesOnlyItsOwnNamesAndLeavesNothing(t *testing.T) {
 	assert.Contains(t, output, "--- PASS: TestKinesisSplit/account")
 	assert.Contains(t, output, "--- PASS: TestConsumersShareAndHandOver")
 	assert.Contains(t, output, "the token and the ARN: InvalidArgumentException")
+	assert.Regexp(t, `SubscribeToShard at \S+: HTTP/1.1`, output)
 
 	run := announcedRun(t, output)
 	streams, tables := l.created()
