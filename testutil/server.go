@@ -87,12 +87,14 @@ func (s *Server) Listen() (url string, err error) { return s.fake.Listen() }
 // Server's goroutines have ended.
 func (s *Server) Close() { s.fake.Close() }
 
-// CreateStream makes an active stream whose shards share the keys evenly.
+// CreateStream makes an active stream whose shards share the keys evenly. It takes
+// records of up to 10 MiB; a stream made through the SDK has AWS's default of 1 MiB.
 func (s *Server) CreateStream(stream string, shards int) error {
 	return s.fake.Kinesis.CreateStream(stream, shards)
 }
 
-// Put adds a record with a copy of data to the shard that key hashes to.
+// Put adds a record with a copy of data to the shard that key hashes to. An empty
+// key gives a record without one, which the server does not take from an SDK client.
 func (s *Server) Put(stream, key string, data []byte) (shard, sequenceNumber string, err error) {
 	return s.fake.Kinesis.Put(stream, key, bytes.Clone(data))
 }

@@ -134,7 +134,7 @@ func TestBytesAreADebt(t *testing.T) {
 
 func TestRepliesHoldTenMiBOrOneRecord(t *testing.T) {
 	inVirtualTime(t, unlimited, func(t *testing.T, r *rig) {
-		r.put(string(make([]byte, 10<<20)))
+		r.put(string(make([]byte, 10<<20-len("key"))))
 		r.put("next")
 		reply := r.Kinesis.Handle(engine.Parse("GetRecords", []byte(`{"ShardIterator":"`+*r.oldest()+`"}`)))
 		assert.Equal(t, 1, reply.Records)

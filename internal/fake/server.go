@@ -52,6 +52,7 @@ import (
 //	Kinesis's clocks                        DateSkew; Kinesis.TimestampMargin
 //	When throttling ends                    Kinesis.TokenBucket, RefusedCallsCount
 //	Reusing an idle connection              IdleReset
+//	HTTP/2, and its limit on streams        Server.HTTP2Config
 //	Permission against existence            Fault.AfterLookup; Kinesis.DryRun
 //	A stream that ignores keys              Service.SetDistribution
 //	A new table that is not found yet       Dynamo.ItemDelay

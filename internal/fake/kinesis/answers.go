@@ -97,7 +97,7 @@ const (
 type DryRunAnswer int
 
 const (
-	// DryRunIgnored runs the call, as a server that predates the parameter does.
+	// DryRunIgnored runs the call, as a server that predates the parameter does. A put is never run.
 	DryRunIgnored DryRunAnswer = iota
 	// DryRunPermissionOnly is DryRunOperationException, whatever the call names.
 	DryRunPermissionOnly

@@ -104,6 +104,9 @@ func appendBeforeData(dst []byte, r *record) []byte {
 
 func (b *batch) appendAfterData(dst []byte, r *record, position int) []byte {
 	dst = append(dst, '"')
+	if position >= b.firstEncrypted {
+		dst = append(dst, `,"EncryptionType":"KMS"`...)
+	}
 	if r.key != "" {
 		dst = appendString(append(dst, `,"PartitionKey":`...), r.key)
 	}

@@ -126,6 +126,10 @@ func (s *Service) getRecords(in *input) (Reply, error) {
 		limit = 0
 	}
 	st := s.advance(sh, cursor{position: int(it.position), reached: it.reached, starved: it.starved == 1}, limit, maxReplyBytes, now)
+	err = sh.stream.decrypt(st.batch)
+	if err != nil {
+		return Reply{}, err
+	}
 	sh.inDebtUntil = s.paidOff(sh.inDebtUntil, st.bytes)
 	st.lag += it.emptyReplies * emptyReplySpan.Milliseconds()
 	st.last = st.last && it.emptyReplies == 0

@@ -2,6 +2,7 @@ package kinesis
 
 import (
 	"crypto/md5"
+	"regexp"
 	"time"
 	"unicode/utf8"
 )
@@ -9,6 +10,12 @@ import (
 const (
 	maxKeyLength  = 256
 	maxPutRecords = 500
+	maxPutBytes   = 10 << 20
+)
+
+var (
+	validHashKey  = regexp.MustCompile(`^(0|[1-9]\d{0,38})$`)
+	validSequence = regexp.MustCompile(`^(0|[1-9]\d{0,128})$`)
 )
 
 // Record is a record as a test writes it or reads it back.
@@ -70,22 +77,41 @@ func (s *Service) Records(name, shardID string) (records []Record, err error) {
 type entry struct {
 	Data            []byte
 	PartitionKey    string
-	ExplicitHashKey string
+	ExplicitHashKey *string
 }
+
+// size is what the limits on a record and on a request count.
+func (e entry) size() int { return len(e.Data) + len(e.PartitionKey) }
+
+// checkSent has the rules that bind a client, but not a test that arranges records.
+func (st *stream) checkSent(e entry) error {
+	switch {
+	case e.Data == nil:
+		return refuse(codeValidation, "A record must have Data, which may be empty.")
+	case e.PartitionKey == "" && !st.ignoresKeys():
+		return refuse(codeValidation, "A record in stream %s must have a partition key.", st.name)
+	case e.ExplicitHashKey != nil && !validHashKey.MatchString(*e.ExplicitHashKey):
+		return refuse(codeValidation, "ExplicitHashKey %q must match %s.", *e.ExplicitHashKey, validHashKey)
+	}
+	return nil
+}
+
+func (st *stream) ignoresKeys() bool { return st.distribution == "AUTO" }
 
 // place checks a record and chooses its shard.
 func (st *stream) place(e entry) (*shard, error) {
 	switch {
-	case len(e.Data) > st.recordLimit:
-		return nil, refuse(codeValidation, "A record in stream %s may have %d bytes, not %d.", st.name, st.recordLimit, len(e.Data))
+	case e.size() > st.recordLimit:
+		return nil, refuse(codeValidation, "A record in stream %s may have %d bytes of data and key, not %d.",
+			st.name, st.recordLimit, e.size())
 	case utf8.RuneCountInString(e.PartitionKey) > maxKeyLength:
 		return nil, refuse(codeValidation, "A partition key may have at most %d characters.", maxKeyLength)
-	case e.ExplicitHashKey != "":
-		h, err := parseHash(e.ExplicitHashKey)
-		return st.open[st.owner(h)], err
-	case e.PartitionKey == "" || st.distribution == "AUTO":
+	case e.PartitionKey == "" || st.ignoresKeys():
 		st.keyless++
 		return st.open[st.keyless%len(st.open)], nil
+	case e.ExplicitHashKey != nil:
+		h, err := parseHash(*e.ExplicitHashKey)
+		return st.open[st.owner(h)], err
 	}
 	return st.open[st.owner(md5.Sum([]byte(e.PartitionKey)))], nil
 }
@@ -96,13 +122,25 @@ type putResult struct {
 }
 
 // putEntries stores all of the entries or, if one is invalid, none.
-func (s *Service) putEntries(st *stream, entries []entry) ([]putResult, error) {
+func (s *Service) putEntries(st *stream, entries []entry, dryRun bool) ([]putResult, error) {
 	shards := make([]*shard, len(entries))
+	size := 0
 	for i, e := range entries {
-		var err error
-		if shards[i], err = st.place(e); err != nil {
+		err := st.checkSent(e)
+		if err != nil {
 			return nil, err
 		}
+		shards[i], err = st.place(e)
+		if err != nil {
+			return nil, err
+		}
+		size += e.size()
+	}
+	if size > maxPutBytes {
+		return nil, refuse(codeInvalid, "A request may have %d bytes of data and keys, not %d.", maxPutBytes, size)
+	}
+	if dryRun {
+		return nil, refuse(codeDryRun, "The put would have succeeded, but DryRun is set.")
 	}
 	now := s.clock()
 	results := make([]putResult, len(entries))
@@ -113,7 +151,11 @@ func (s *Service) putEntries(st *stream, entries []entry) ([]putResult, error) {
 }
 
 func (s *Service) putRecord(st *stream, in *input) (Reply, error) {
-	results, err := s.putEntries(st, []entry{in.entry})
+	after := in.SequenceNumberForOrdering
+	if after != nil && !validSequence.MatchString(*after) {
+		return Reply{}, refuse(codeValidation, "SequenceNumberForOrdering %q must match %s.", *after, validSequence)
+	}
+	results, err := s.putEntries(st, []entry{in.entry}, in.DryRun)
 	if err != nil {
 		return Reply{}, err
 	}
@@ -124,6 +166,6 @@ func (s *Service) putRecords(st *stream, in *input) (Reply, error) {
 	if n := len(in.Records); n < 1 || n > maxPutRecords {
 		return Reply{}, refuse(codeValidation, "PutRecords takes 1 to %d records, not %d.", maxPutRecords, n)
 	}
-	results, err := s.putEntries(st, in.Records)
+	results, err := s.putEntries(st, in.Records, in.DryRun)
 	return jsonReply(object{"FailedRecordCount": 0, "Records": results}), err
 }

@@ -98,6 +98,7 @@ const (
 	codeExpiredToken    = "ExpiredNextTokenException"
 	codeInUse           = "ResourceInUseException"
 	codeInvalid         = "InvalidArgumentException"
+	codeKeyDenied       = "KMSAccessDeniedException"
 	codeLimit           = "LimitExceededException"
 	codeNotFound        = "ResourceNotFoundException"
 	codeSerialization   = "SerializationException"

@@ -36,6 +36,7 @@ type shard struct {
 
 	chunks      [][]record // stored records never change, so replies read them unlocked
 	oldest, end int        // positions of the oldest record retained and of the next one put
+	plain       int        // records put before the stream was encrypted
 	lastArrival int64
 	changed     chan struct{} // non-nil while a subscription waits
 
@@ -90,16 +91,17 @@ func (sh *shard) trim(now time.Time) {
 
 // batch is a run of one shard's records.
 type batch struct {
-	prefix   string
-	from, to int
-	parts    [][]record
-	bytes    int
+	prefix         string
+	from, to       int
+	parts          [][]record
+	bytes          int
+	firstEncrypted int // a position
 }
 
 // read returns the retained records from position on that fit the limits, and
 // at least one if there is any.
 func (sh *shard) read(position, maxRecords, maxBytes int) batch {
-	b := batch{prefix: sh.prefix, from: max(position, sh.oldest)}
+	b := batch{prefix: sh.prefix, from: max(position, sh.oldest), firstEncrypted: sh.firstEncrypted()}
 	for b.to = b.from; b.to < min(sh.end, b.from+maxRecords); b.to++ {
 		size := sh.at(b.to).size()
 		if b.to > b.from && b.bytes+size > maxBytes {

@@ -27,6 +27,7 @@ type stream struct {
 	open         []*shard // by hash range
 	keyless      int      // records without a key so far; they take turns on the open shards
 	distribution string   // the RecordDistributionStrategy; empty until it is set
+	encryption   encryption
 	consumers    map[string]*consumer
 
 	consumerDescribes quota
@@ -241,6 +242,10 @@ func (s *Service) describeStreamSummary(st *stream, _ *input) (Reply, error) {
 		"StreamModeDetails":       object{"StreamMode": "PROVISIONED"},
 		"StreamName":              st.name,
 		"StreamStatus":            st.status,
+	}
+	if st.encryption.keyID != "" {
+		summary["EncryptionType"] = "KMS"
+		summary["KeyId"] = st.encryption.keyID
 	}
 	if st.distribution != "" {
 		summary["RecordDistributionStrategy"] = st.distribution

@@ -45,33 +45,34 @@ type Reply struct {
 type input struct {
 	entry
 
-	AdjacentShardToMerge    string
-	ConsumerARN             string
-	ConsumerName            string
-	DryRun                  bool
-	EnforceConsumerDeletion bool
-	ExclusiveStartShardID   string `json:"ExclusiveStartShardId"`
-	Limit                   *int
-	MaxRecordSizeInKiB      int
-	MaxResults              int
-	NewStartingHashKey      string
-	NextToken               string
-	Records                 []entry
-	RetentionPeriodHours    int
-	ShardCount              int
-	ShardFilter             shardFilter
-	ShardID                 string `json:"ShardId"`
-	ShardIterator           string
-	ShardIteratorType       string
-	ShardToMerge            string
-	ShardToSplit            string
-	StartingPosition        start
-	StartingSequenceNumber  string
-	StreamARN               string
-	StreamCreationTimestamp *epoch
-	StreamModeDetails       struct{ StreamMode string }
-	StreamName              string
-	Timestamp               *epoch
+	AdjacentShardToMerge      string
+	ConsumerARN               string
+	ConsumerName              string
+	DryRun                    bool
+	EnforceConsumerDeletion   bool
+	ExclusiveStartShardID     string `json:"ExclusiveStartShardId"`
+	Limit                     *int
+	MaxRecordSizeInKiB        int
+	MaxResults                int
+	NewStartingHashKey        string
+	NextToken                 string
+	Records                   []entry
+	RetentionPeriodHours      int
+	SequenceNumberForOrdering *string
+	ShardCount                int
+	ShardFilter               shardFilter
+	ShardID                   string `json:"ShardId"`
+	ShardIterator             string
+	ShardIteratorType         string
+	ShardToMerge              string
+	ShardToSplit              string
+	StartingPosition          start
+	StartingSequenceNumber    string
+	StreamARN                 string
+	StreamCreationTimestamp   *epoch
+	StreamModeDetails         struct{ StreamMode string }
+	StreamName                string
+	Timestamp                 *epoch
 
 	iterator iterator // zero unless ShardIterator is well formed
 }
