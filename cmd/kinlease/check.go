@@ -20,7 +20,7 @@ condition that cannot hold, and it reads at most one record of a stream.
 
 Each line begins with ok, warn, unproven or FAIL. It exits with 1 if any fails.
 A permission is unproven if it was not refused, but only a change would show
-that it is granted.`,
+that it is granted. So is kms:Decrypt, unless an encrypted record was read.`,
 		Example: `  kinlease check --app billing --stream orders --fan-out billing`,
 	}
 	flags := cmd.Flags()

@@ -61,6 +61,9 @@ func TestCheckNamesEachMissingPermissionOfAClientsPolicy(t *testing.T) {
 						if hasRun && (action == "dynamodb:CreateTable" || action == "kinesis:RegisterStreamConsumer") {
 							continue // no longer needed
 						}
+						if flags != nil && action == "kinesis:GetRecords" {
+							continue // only a warning
+						}
 						for _, resource := range s.Resource {
 							heal := w.Break(denial, func(c fake.Call) bool {
 								r := asRequest(t, c)

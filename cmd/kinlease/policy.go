@@ -2,10 +2,12 @@ package main
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
 	"github.com/spf13/cobra"
@@ -80,9 +82,27 @@ The tables are taken to be in the first stream's account and region, unless
 		if err != nil {
 			return err
 		}
+		c.warnOfSize(p)
 		return writeJSON(c.stdout, p, "  ")
 	}
 	return cmd
+}
+
+// IAM's limits, in characters other than white space. The second is for all of a role's inline policies together.
+const managedPolicyLimit, inlinePolicyLimit = 6144, 10240
+
+// warnOfSize does not fail, since the policy may be meant for a role's inline policy, or be edited first.
+func (c *cli) warnOfSize(p *policy) {
+	var text strings.Builder
+	_ = writeJSON(&text, p, "") // strings and a Builder cannot fail
+	size := utf8.RuneCountInString(strings.Join(strings.Fields(text.String()), ""))
+	if size <= managedPolicyLimit {
+		return
+	}
+	c.tell(fmt.Sprintf("kinlease: warning: the policy's size is %d characters. IAM's limit is %d\n"+
+		"for a managed policy, and %d for all of a role's inline policies.\n"+
+		"Print policies for fewer streams at a time, and attach them all.",
+		size, managedPolicyLimit, inlinePolicyLimit))
 }
 
 var (
@@ -158,14 +178,14 @@ func (c *cli) makePolicy(f *policyFlags) (*policy, error) {
 		}
 		return tables
 	}
+	// A key may be a stream's or a table's, and every role uses one or the other.
+	if len(f.keys) > 0 {
+		p.allow("DecryptRecords", "kms", "Decrypt", f.keys...)
+	}
 	for _, role := range distinct(f.roles) {
 		n := roles[role]
-		if len(f.keys) > 0 && strings.Contains(n.stream, "GetRecords") {
-			p.allow("DecryptRecords", "kms", "Decrypt", f.keys...)
-		}
 		if n == client && f.fanOut != "" {
-			// GetShardIterator stays: it is how the leader learns that a shard has expired.
-			n.stream = strings.Replace(n.stream, "GetRecords", "", 1)
+			// The calls of polling stay, for what a subscription does not tell.
 			p.allowFanOut(f.fanOut, c.streams)
 		}
 		p.allow("ReadStreams", "kinesis", n.stream, c.streams...)

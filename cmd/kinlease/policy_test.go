@@ -141,7 +141,7 @@ func TestPolicyIsWhatConsumersCall(t *testing.T) {
 				calls := w.Calls(func(fake.Result) bool { return true })
 				w.liveALife(options...)
 				assertExact(t, printPolicy(t, flags...), calls())
-			})
+			}, func(o *fake.Options) { o.Kinesis.UnmarkedLastEvent = true }) // so that fan-out has to poll
 		})
 	}
 }

@@ -54,7 +54,7 @@ func (e *endSearch) poll(ctx context.Context) (*source.Page, error) {
 	if awscall.KindOf(err) != awscall.Denied {
 		return page, err
 	}
-	// The least policy for fan-out has no GetRecords, and an open shard can do without the poll.
+	// An older policy for fan-out has no GetRecords, and an open shard can do without the poll.
 	if !e.cursor.hints.Closed {
 		return nil, errRoutine
 	}

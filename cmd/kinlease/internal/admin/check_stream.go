@@ -12,16 +12,13 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 
 	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/kinesis"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/source"
 )
 
-const (
-	// noShard cannot be taken from a subscriber, even by a server that ignores DryRun.
-	noShard = "shardId-999999999999"
-	// usualConsumerLimit is how many fan-out consumers a stream takes, unless its account has a higher quota.
-	usualConsumerLimit = 20
-)
+// noShard cannot be taken from a subscriber, even by a server that ignores DryRun.
+const noShard = "shardId-999999999999"
 
 // try makes one of Kinesis's calls, with nothing around it that a client would do next.
 func try[In, Out any](ctx context.Context, s *Stream, target awscall.Target, in In,
@@ -55,34 +52,11 @@ func (s *Stream) address() (name, streamARN *string) {
 // check goes on after a failure, so that one run names every missing permission.
 func (s *Stream) check(ctx context.Context, fanOut string) (f findings) {
 	summary := s.checkDescription(ctx, &f)
-	shardID, target := noShard, s.target("GetShardIterator")
 	f.record(s.target("ListShards"), s.list(ctx))
-	if ids := s.shardIDs(); len(ids) > 0 {
-		shardID = ids[len(ids)-1]
-	}
-	name, streamARN := s.address()
-	opened, err := try(ctx, s, target, &sdk.GetShardIteratorInput{
-		StreamName: name, StreamARN: streamARN, ShardId: &shardID, ShardIteratorType: types.ShardIteratorTypeTrimHorizon,
-	}, s.api.GetShardIterator)
-	if shardID == noShard {
-		f.recordRefusal(target, err, "no shard is known to try it on")
-	} else {
-		f.record(target, err)
-	}
+	s.checkReading(ctx, &f, summary, fanOut != "")
 	if fanOut != "" {
 		s.checkFanOut(ctx, &f, fanOut, int(aws.ToInt32(summary.ConsumerCount)))
-		return f
 	}
-	// Not a dry run: only a record shows whether it can be decrypted.
-	in, target := &sdk.GetRecordsInput{ShardIterator: new("none"), StreamARN: streamARN, Limit: new(int32(1))}, s.target("GetRecords")
-	if err != nil || opened.ShardIterator == nil {
-		_, err = try(ctx, s, target, in, s.api.GetRecords)
-		f.recordRefusal(target, err, "there is no iterator to try it with")
-		return f
-	}
-	in.ShardIterator = opened.ShardIterator
-	_, err = try(ctx, s, target, in, s.api.GetRecords)
-	f.record(target, err)
 	return f
 }
 
@@ -128,7 +102,8 @@ func (s *Stream) checkFanOut(ctx context.Context, f *findings, nameOrARN string,
 		f.add(warning, describe, "it does not exist, so the first client registers it")
 		// No consumer can have this name.
 		_, err = try(ctx, s, register, &sdk.RegisterStreamConsumerInput{StreamARN: &streamARN, ConsumerName: new("no name")}, s.api.RegisterStreamConsumer)
-		if f.recordRefusal(register, err, "only registering the consumer would prove it"); consumers >= usualConsumerLimit {
+		f.recordRefusal(register, err, "only registering the consumer would prove it")
+		if consumers >= kinesis.UsualConsumerLimit {
 			f.add(warning, register, "the stream has %d consumers and usually takes no more: deregister one, or poll", consumers)
 		}
 	} else if f.record(describe, err) && out.ConsumerDescription != nil {
