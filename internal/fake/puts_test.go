@@ -41,6 +41,14 @@ func TestAStreamThatIgnoresKeysNeedsNone(t *testing.T) {
 		_, err := r.client.PutRecord(t.Context(), &kinesis.PutRecordInput{StreamName: new(stream), Data: []byte("x")})
 		require.NoError(t, err)
 		assert.Len(t, r.held(), 1)
+
+		_, err = r.Kinesis.Split(stream, firstShard)
+		require.NoError(t, err)
+		pinned := types.PutRecordsRequestEntry{PartitionKey: new("k"), ExplicitHashKey: new("1"), Data: []byte("x")}
+		in := &kinesis.PutRecordsInput{StreamName: new(stream), Records: []types.PutRecordsRequestEntry{pinned, pinned}}
+		out, err := r.client.PutRecords(t.Context(), in)
+		require.NoError(t, err)
+		assert.NotEqual(t, *out.Records[0].ShardId, *out.Records[1].ShardId, "the hash key is ignored too")
 	})
 }
 

@@ -36,6 +36,14 @@ var (
 		aws:     "two new shards divide the hash space exactly in half",
 		instead: "kinesis-local puts the boundary one lower",
 	}
+	absentPartitionKey = difference{
+		aws:     "a record without a partition key is invalid, unless its stream's distribution is AUTO",
+		instead: "kinesis-local answers SerializationException",
+	}
+	emptyHashKey = difference{
+		aws:     "an empty ExplicitHashKey is invalid",
+		instead: "kinesis-local answers with a server error",
+	}
 	returnValuesOfDelete = difference{
 		aws:     "DeleteItem takes no ReturnValues but NONE and ALL_OLD",
 		instead: "dynalite accepts ALL_NEW",

@@ -20,21 +20,30 @@ func TestInvalidRecordsAreRefused(t *testing.T) {
 	key, data := new("key"), []byte("x")
 	conform(t, func(t *testing.T, b backend) {
 		s := newTestStream(t, b, 1)
-		for name, e := range map[string]entry{
-			"no key":            {Data: data},
-			"an empty key":      {Data: data, PartitionKey: new("")},
-			"only a hash key":   {Data: data, ExplicitHashKey: new("1")},
-			"a long key":        {Data: data, PartitionKey: new(strings.Repeat("k", 257))},
-			"a signed hash key": {Data: data, PartitionKey: key, ExplicitHashKey: new("+1")},
-			"an empty hash key": {Data: data, PartitionKey: key, ExplicitHashKey: new("")},
+		for name, c := range map[string]struct {
+			entry
+			differs *difference
+		}{
+			"no key":            {entry{Data: data}, &absentPartitionKey},
+			"only a hash key":   {entry{Data: data, ExplicitHashKey: new("1")}, &absentPartitionKey},
+			"an empty key":      {entry{Data: data, PartitionKey: new("")}, nil},
+			"a long key":        {entry{Data: data, PartitionKey: new(strings.Repeat("k", 257))}, nil},
+			"a signed hash key": {entry{Data: data, PartitionKey: key, ExplicitHashKey: new("+1")}, nil},
+			"an empty hash key": {entry{Data: data, PartitionKey: key, ExplicitHashKey: new("")}, &emptyHashKey},
 		} {
-			_, err := s.client.PutRecord(t.Context(), &kinesis.PutRecordInput{
-				StreamName: s.name, Data: e.Data, PartitionKey: e.PartitionKey, ExplicitHashKey: e.ExplicitHashKey,
+			_, single := s.client.PutRecord(t.Context(), &kinesis.PutRecordInput{
+				StreamName: s.name, Data: c.Data, PartitionKey: c.PartitionKey, ExplicitHashKey: c.ExplicitHashKey,
 			})
-			assert.True(t, isRefusal(err), "PutRecord with %s: %v", name, err)
-			batch := []entry{{Data: data, PartitionKey: key}, e}
-			_, err = s.client.PutRecords(t.Context(), &kinesis.PutRecordsInput{StreamName: s.name, Records: batch})
-			assert.True(t, isRefusal(err), "PutRecords with %s: %v", name, err)
+			batch := []entry{{Data: data, PartitionKey: key}, c.entry}
+			_, batched := s.client.PutRecords(t.Context(), &kinesis.PutRecordsInput{StreamName: s.name, Records: batch})
+			for _, err := range []error{single, batched} {
+				assert.Error(t, err, name)
+				if c.differs != nil {
+					b.expect(t, *c.differs, isRefusal(err))
+				} else {
+					assert.True(t, isRefusal(err), "%s: %v", name, err)
+				}
+			}
 		}
 		assert.Empty(t, s.get(s.iterator(shard0, trimHorizon), 10).Records)
 	})
