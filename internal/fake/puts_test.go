@@ -15,7 +15,8 @@ import (
 func TestThePutLimitsCountKeys(t *testing.T) {
 	inVirtualTime(t, unlimited, func(t *testing.T, r *rig) {
 		name := new("small")
-		_, err := r.client.CreateStream(t.Context(), &kinesis.CreateStreamInput{StreamName: name, ShardCount: new(int32(1))})
+		create := &kinesis.CreateStreamInput{StreamName: name, ShardCount: new(int32(1))}
+		_, err := r.client.CreateStream(t.Context(), create)
 		require.NoError(t, err)
 		put := func(records ...types.PutRecordsRequestEntry) error {
 			return errOf(r.client.PutRecords(t.Context(), &kinesis.PutRecordsInput{StreamName: name, Records: records}))
@@ -54,7 +55,9 @@ func TestAStreamThatIgnoresKeysNeedsNone(t *testing.T) {
 
 func TestADryRunPutsNothing(t *testing.T) {
 	inVirtualTime(t, unlimited, func(t *testing.T, r *rig) {
-		in := &kinesis.PutRecordInput{StreamName: new(stream), PartitionKey: new("k"), Data: []byte("x"), DryRun: new(true)}
+		in := &kinesis.PutRecordInput{
+			StreamName: new(stream), PartitionKey: new("k"), Data: []byte("x"), DryRun: new(true),
+		}
 		requireCode(t, "DryRunOperationException", errOf(r.client.PutRecord(t.Context(), in)))
 		assert.Empty(t, r.held())
 	})
@@ -64,7 +67,8 @@ func TestADryRunPutsNothing(t *testing.T) {
 func TestOrderingAfterWhatIsNoSequenceNumberIsRefused(t *testing.T) {
 	inVirtualTime(t, unlimited, func(t *testing.T, r *rig) {
 		_, err := r.client.PutRecord(t.Context(), &kinesis.PutRecordInput{
-			StreamName: new(stream), PartitionKey: new("k"), Data: []byte("x"), SequenceNumberForOrdering: new("latest"),
+			StreamName: new(stream), PartitionKey: new("k"), Data: []byte("x"),
+			SequenceNumberForOrdering: new("latest"),
 		})
 		requireCode(t, "ValidationException", err)
 	})

@@ -42,7 +42,7 @@ func (s *Stream) checkReading(ctx context.Context, f *findings, summary types.St
 	keyRefused := strings.HasPrefix(awscall.Code(err), "KMS")
 	switch {
 	case fanOut && awscall.KindOf(err) == awscall.Denied && !keyRefused:
-		*f = append(*f, Finding{warning, fmt.Sprintf("%v; fan-out needs it for what a subscription does not tell", err)})
+		*f = append(*f, Finding{warning, err.Error() + "; fan-out needs it for what a subscription does not tell"})
 	case iterator == nil:
 		f.recordRefusal(target, err, "there is no iterator to try it with")
 	default:
@@ -120,7 +120,8 @@ func (s *Stream) followToRecord(ctx context.Context, page *sdk.GetRecordsOutput)
 func (s *Stream) openOldest(ctx context.Context, shardID string) (iterator *string, err error) {
 	name, streamARN := s.address()
 	out, err := try(ctx, s, s.target("GetShardIterator"), &sdk.GetShardIteratorInput{
-		StreamName: name, StreamARN: streamARN, ShardId: &shardID, ShardIteratorType: types.ShardIteratorTypeTrimHorizon,
+		StreamName: name, StreamARN: streamARN, ShardId: &shardID,
+		ShardIteratorType: types.ShardIteratorTypeTrimHorizon,
 	}, s.api.GetShardIterator)
 	if err != nil {
 		return nil, err

@@ -41,7 +41,9 @@ func (in *inquiry) httpVersion(ctx context.Context) error {
 	}
 	in.found("GetRecords %s", probe.seen)
 
-	request := &kinesis.SubscribeToShardInput{ConsumerARN: s.consumer, ShardId: new(firstShard), StartingPosition: &latest}
+	request := &kinesis.SubscribeToShardInput{
+		ConsumerARN: s.consumer, ShardId: new(firstShard), StartingPosition: &latest,
+	}
 	subscribed, err := s.SubscribeToShard(ctx, request, through)
 	if err != nil {
 		return err
