@@ -18,19 +18,26 @@ in-each-module = @failed=; for module in $(MODULES); do \
 		echo "$$module: $(1)"; (cd "$$module" && $(1)) || failed="$$failed $$module"; \
 	done; test -z "$$failed" || { echo "failed in:$$failed" >&2; exit 1; }
 
-.PHONY: test alerts lint lint-tools tidy simulate mutate soak bench
+.PHONY: test test-localstack alerts lint lint-tools tidy simulate mutate soak bench
 
-# The integration tests install and start their own servers, unless LOCALSTACK_ENDPOINT is set.
-# The first line runs every test. The next two run those with goroutines of ours again, under the
-# race detector, which is too slow for every variant and seed. Go 1.26's can crash when two threads
-# fire timers of one synctest bubble, so the packages with bubbles get one thread.
+# The first line runs every test that needs no outside server. The next two run those with goroutines
+# of ours again, under the race detector, which is too slow for every variant and seed. Go 1.26's can
+# crash when two threads fire timers of one synctest bubble, so the packages with bubbles get one thread.
 test: alerts
-	$(call in-each-module,go test -tags integration ./...)
+	$(call in-each-module,go test -tags slow ./...)
 	go test -race -cpu 1 -skip 'TestFigure|TestAtScale|TestBalanceByLoad' ./internal/suites/scenarios ./internal/suites/simulation \
 		. ./cmd/... ./internal/budget ./internal/fake ./internal/guard ./internal/ledger ./testutil
 	go -C internal/suites/metrics test -race -cpu 1 .
 	@command -v promtool >/dev/null || echo 'Left out: the tests of the alert rules. Install promtool to run them.'
 	@test -n "$$KINLEASE_POSTGRES_URL" || echo 'Left out: the tests on PostgreSQL. Run `.ci/with-postgres make test` for them.'
+	@echo 'Left out: the tests on LocalStack. Run `make test-localstack` for them.'
+
+# The modules are fetched first, since the tests run where there is no network. The tests mostly wait, so
+# many run at once, but one package at a time: LocalStack is a single Python process.
+test-localstack:
+	go mod download
+	.ci/with-localstack go test -tags integration -count 1 -p 1 -parallel 8 $(TESTFLAGS) \
+		./internal/suites/integration ./internal/suites/localstack
 
 alerts:
 ifeq ($(shell command -v promtool),)
@@ -60,7 +67,7 @@ bench:
 lint: lint-tools
 	$(call in-each-module,go mod tidy -diff)
 	$(call in-each-module,golangci-lint run --allow-parallel-runners ./...)
-	$(call in-each-module,go vet -tags integration ./...)
+	$(call in-each-module,go vet -tags 'integration slow' ./...)
 	env actionlint
 
 tidy:

@@ -10,13 +10,13 @@ permissions:
 
 jobs:
   checks:
-    name: Lint, and test against kinesis-local, dynalite and PostgreSQL
+    name: Lint, and test against LocalStack and PostgreSQL
     runs-on: ubuntu-24.04
     timeout-minutes: 20
     steps:
       - uses: actions/checkout@v5
         with:
-          fetch-depth: 0 # the released commit is built from history
+          fetch-depth: 0 # the released commits are built from history
       - uses: actions/setup-go@v6
         with:
           go-version-file: go.mod
@@ -24,22 +24,9 @@ jobs:
       - uses: actions/setup-node@v5
         with:
           node-version: 20
-      - run: .ci/run # installs promtool and PostgreSQL through sudo, if they are missing
-
-  localstack:
-    name: Test against LocalStack
-    runs-on: ubuntu-24.04
-    timeout-minutes: 20
-    steps:
-      - uses: actions/checkout@v5
-      - uses: actions/setup-go@v6
+      - uses: actions/setup-python@v6
         with:
-          go-version-file: go.mod
-          cache-dependency-path: "**/go.sum"
-      - name: Start LocalStack 4.14.0, as pinned in compose.yaml
-        run: docker compose up --wait
-      - run: make test
-        env:
-          LOCALSTACK_ENDPOINT: http://127.0.0.1:4566
-      - if: failure()
-        run: docker compose logs
+          python-version: "3.13"
+      - name: Allow the namespaces that LocalStack runs in, which Ubuntu 24.04 keeps from ordinary users
+        run: sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
+      - run: .ci/run # installs promtool and PostgreSQL through sudo, if they are missing

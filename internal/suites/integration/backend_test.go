@@ -17,10 +17,10 @@ import (
 
 // Names of backends.
 const (
-	embedded    = "testutil"
-	nodeServers = "kinesis-local+dynalite"
-	localStack  = "localstack"
-	realAccount = "account"
+	embedded        = "testutil"
+	localStack      = "localstack" // as `make test-localstack` pins it, with dynalite
+	otherLocalStack = "other-localstack"
+	realAccount     = "account"
 )
 
 // backend is one implementation of Kinesis and DynamoDB.

@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-// difference is a behaviour of AWS that testutil has and kinesis-local or dynalite lacks.
+// difference is a behaviour of AWS that testutil has and LocalStack's engines, kinesis-local and dynalite, lack.
 // Unless noted, AWS's side comes from its documentation; none was compared with the live services.
 type difference struct{ aws, instead string }
 
@@ -50,15 +50,15 @@ var (
 	}
 )
 
-// expect checks whether a backend was seen to behave like AWS. The Node servers must be seen not
-// to, so that an entry goes when they are fixed. LocalStack may do either, as it wraps
-// kinesis-local in checks of its own and has another DynamoDB. A real account's answer is reported.
+// expect checks whether a backend was seen to behave like AWS. The pinned LocalStack must be seen
+// not to, so that an entry goes when it is fixed. Another LocalStack may do either, as it may
+// have other engines. A real account's answer is reported.
 func (b backend) expect(t *testing.T, d difference, likeAWS bool) {
 	t.Helper()
 	switch b.name {
 	case embedded:
 		assert.True(t, likeAWS, "on AWS, %s", d.aws)
-	case nodeServers:
+	case localStack:
 		assert.False(t, likeAWS, "no longer true: %s", d.instead)
 	case realAccount:
 		t.Logf("%s; seen on this account: %t", d.aws, likeAWS)

@@ -126,6 +126,9 @@ func TestKinesisStartPositions(t *testing.T) {
 
 		// Times are rounded on the wire, so this one is kept clear of the arrivals on either side.
 		between := s.get(s.iterator(shard0, trimHorizon), 3).Records[2].ApproximateArrivalTimestamp.Add(10 * time.Millisecond)
+		if b.name == localStack || b.name == otherLocalStack { // it cuts AT_TIMESTAMP to the second
+			between = between.Truncate(time.Second).Add(time.Second)
+		}
 		waitUntil(t, "the clock has moved on", func() bool { return time.Since(between) > 10*time.Millisecond })
 		tip := s.iterator(shard0, latest)
 		s.put(lowKey, "4")

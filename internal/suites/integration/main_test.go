@@ -6,11 +6,12 @@ import (
 	"context"
 	"flag"
 	"log"
+	"os"
 	"testing"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/suites/account"
-	"github.com/kinlease/kinlease/internal/suites/emulators"
+	"github.com/kinlease/kinlease/internal/suites/localstack"
 )
 
 // These are flags, so that no stray environment variable can point the tests at AWS.
@@ -19,12 +20,9 @@ var (
 	awsRun     = flag.String("aws-run", "", "the id of the run on that account")
 )
 
-// outside is shared by all tests, so each names its streams and tables with uniqueName. It is nil on a real account.
-var outside *emulators.Servers
-
 func TestMain(m *testing.M) {
 	flag.Parse()
-	use := useEmulators
+	use := useLocalStack
 	if *awsAccount != "" {
 		use = useAccount
 	}
@@ -34,21 +32,17 @@ func TestMain(m *testing.M) {
 	if err != nil {
 		log.Fatal(err)
 	}
-	if outside != nil {
-		defer outside.Stop()
-	}
 	outsideBackends = []backend{b}
 	m.Run()
 }
 
-func useEmulators(ctx context.Context) (b backend, err error) {
-	if outside, err = emulators.Start(ctx); err != nil {
-		return backend{}, err
+// useLocalStack returns a backend that all tests share, so each names its streams and tables with uniqueName.
+func useLocalStack(context.Context) (backend, error) {
+	config, err := localstack.Config()
+	if os.Getenv("KINLEASE_LOCALSTACK_PINNED") == "" {
+		return backend{name: otherLocalStack, config: config}, err
 	}
-	if outside.LocalStack {
-		return backend{name: localStack, config: outside.Config()}, nil
-	}
-	return backend{name: nodeServers, config: outside.Config()}, nil
+	return backend{name: localStack, config: config}, err
 }
 
 func useAccount(ctx context.Context) (backend, error) {

@@ -1,4 +1,4 @@
-//go:build integration && unix
+//go:build slow && unix
 
 package main
 
@@ -51,7 +51,7 @@ func newLoopback(t *testing.T) *loopback {
 	_, err := os.ReadDir(filepath.Join(root, suitesDir))
 	require.NoError(t, errors.Join(makefileErr, err))
 
-	// The suites must bear what AWS may do and the emulators do not.
+	// The suites must bear what AWS may do and LocalStack does not.
 	l := &loopback{t: t, scratch: t.TempDir(), Server: fake.New(fake.Options{
 		Kinesis: kinesis.Options{Answers: kinesis.Answers{LateBy: 600 * time.Millisecond}},
 		Dynamo:  dynamo.Options{ItemDelay: 300 * time.Millisecond},
