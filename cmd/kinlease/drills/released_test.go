@@ -53,7 +53,7 @@ func (p process) order(t *testing.T, line string) {
 
 func TestSkipIsSafeAgainstTheReleasedClient(t *testing.T) {
 	t.Parallel()
-	tree, _ := release.Trees(t)
+	tree, _ := release.First.Trees(t)
 	require.NoError(t, os.CopyFS(filepath.Join(string(tree), "drillconsumer"), os.DirFS("testdata/consumer")))
 	binary := tree.Build(t, "drillconsumer")
 	// stuck returns a client that is in the handler of the bad record, and the command that skips it.

@@ -39,9 +39,10 @@ type usage struct {
 	PeakKiB         int
 }
 
-// buildWorkers returns the worker's binary for the release, and for the working tree.
+// buildWorkers returns the worker's binary for the first release, and for the working tree.
+// The figures in docs/performance.md name that release.
 func buildWorkers(b *testing.B) (released, current string) {
-	releasedTree, currentTree := release.Trees(b)
+	releasedTree, currentTree := release.First.Trees(b)
 	for _, dir := range []string{"bare", "worker"} {
 		require.NoError(b, os.CopyFS(filepath.Join(string(releasedTree), filepath.Dir(workerPackage), dir), os.DirFS(dir)))
 	}

@@ -19,10 +19,11 @@ import (
 
 func TestReleasedAPIIsKept(t *testing.T) {
 	needAPIDiff(t)
-	released, current := release.Trees(t)
-	for _, change := range apiBreaks(t, released, current) {
-		t.Errorf("%s\nUsers of the release depend on this: restore it, and add the new form beside it.", change)
-	}
+	release.Each(t, func(t *testing.T, released, current release.Tree) {
+		for _, change := range apiBreaks(t, released, current) {
+			t.Errorf("%s\nUsers of the release depend on this: restore it, and add the new form beside it.", change)
+		}
+	})
 }
 
 func TestAPIComparisonReportsOnlyBreaks(t *testing.T) {

@@ -17,8 +17,9 @@ import (
 	"github.com/kinlease/kinlease/internal/suites/release"
 )
 
-func TestReleasedVerbsAndFlagsAreKept(t *testing.T) {
-	released, current := release.Trees(t)
+func TestReleasedVerbsAndFlagsAreKept(t *testing.T) { release.Each(t, compareCommands) }
+
+func compareCommands(t *testing.T, released, current release.Tree) {
 	before := describeCommand(t, released.Build(t, "cmd/kinlease"))
 	after := describeCommand(t, current.Build(t, "cmd/kinlease"))
 

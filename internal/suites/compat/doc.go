@@ -1,4 +1,4 @@
-// Package compat compares the working tree with the released commit, which it
+// Package compat compares the working tree with each released commit, which it
 // takes from git history and builds with that commit's own go.mod. It checks the
 // exported API, the command's verbs and flags, and a fleet of both versions.
 //

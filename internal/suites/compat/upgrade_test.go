@@ -19,8 +19,10 @@ import (
 
 const consumerPackage = "internal/suites/compat/consumer"
 
-func TestMixedFleetHandlesEachRecordOnceAndInOrder(t *testing.T) {
-	releasedTree, currentTree := release.Trees(t)
+func TestMixedFleetHandlesEachRecordOnceAndInOrder(t *testing.T) { release.Each(t, runMixedFleets) }
+
+func runMixedFleets(t *testing.T, releasedTree, currentTree release.Tree) {
+	t.Parallel()
 	require.NoError(t, os.CopyFS(filepath.Join(string(releasedTree), "compatconsumer"), os.DirFS("consumer")))
 	released := version{"released", releasedTree.Build(t, "compatconsumer")}
 	current := version{"current", currentTree.Build(t, consumerPackage)}

@@ -1,4 +1,4 @@
-// Package release builds the released commit, for the suites that compare with it.
+// Package release builds the released commits, for the suites that compare with them.
 package release
 
 import (
@@ -14,8 +14,16 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// releasedCommit is the version that users run.
-const releasedCommit = "05f0f674c1885304a3e8c03b0faa91a7260a115c"
+// Commit is a version that users run.
+type Commit string
+
+// The releases.
+const (
+	First Commit = "05f0f674c1885304a3e8c03b0faa91a7260a115c"
+	Last  Commit = "d26924bb42e78ffe7b15196463449f606a16bd03"
+)
+
+var all = []Commit{First, Last}
 
 // requiredVariable, when set, turns every skip into a failure.
 const requiredVariable = "KINLEASE_COMPAT_REQUIRED"
@@ -23,18 +31,30 @@ const requiredVariable = "KINLEASE_COMPAT_REQUIRED"
 // Tree is a directory that holds one version of a module.
 type Tree string
 
+// Each runs a subtest for every release, named for its commit, with what Trees returns.
+func Each(t *testing.T, test func(t *testing.T, released, current Tree)) {
+	t.Helper()
+	for _, commit := range all {
+		t.Run(string(commit[:7]), func(t *testing.T) {
+			released, current := commit.Trees(t)
+			test(t, released, current)
+		})
+	}
+}
+
 // Trees returns a new copy of the released commit, and the working tree. It is for a test of a suite.
-func Trees(t testing.TB) (released, current Tree) {
+func (c Commit) Trees(t testing.TB) (released, current Tree) {
 	t.Helper()
 	root, err := filepath.Abs("../../..")
 	require.NoError(t, err)
 	released, current = Tree(t.TempDir()), Tree(root)
 
-	if _, err := current.Run("git", "cat-file", "-e", releasedCommit+"^{commit}"); err != nil {
-		Unavailable(t, "the released commit is not in git history here: use a full clone, or run `git fetch --unshallow`\n%v", err)
+	_, err = current.Run("git", "cat-file", "-e", string(c)+"^{commit}")
+	if err != nil {
+		Unavailable(t, "commit %.7s is not in git history: use a full clone, or run `git fetch --unshallow`\n%v", c, err)
 	}
 	archive := filepath.Join(t.TempDir(), "released.tar")
-	current.MustRun(t, "git", "archive", "--output", archive, releasedCommit)
+	current.MustRun(t, "git", "archive", "--output", archive, string(c))
 	released.MustRun(t, "tar", "-xf", archive)
 	require.NoError(t, current.trackForTestCache())
 	return released, current

@@ -1,5 +1,5 @@
-// Command consumer is a client of the mixed fleet. It is built against both the
-// release and the working tree, so it may use only the released API.
+// Command consumer is a client of the mixed fleet. It is built against every
+// release and the working tree, so it may use only the first release's API.
 //
 // It prints a line of JSON for each record and when it becomes the leader, and
 // shuts down when its standard input closes. A line there, +STREAM or -STREAM, changes its streams.
@@ -65,7 +65,7 @@ func consume(stream, client string) error {
 	})
 }
 
-// changeStreams panics in a build of the release, which lacks the methods.
+// changeStreams panics in a build of the first release, which lacks the methods.
 func changeStreams(consumer any, line string) error {
 	c := consumer.(interface {
 		AddStream(context.Context, string) error
