@@ -108,6 +108,19 @@ func TestCheckTakesNoShardFromItsSubscriber(t *testing.T) {
 	}
 }
 
+func TestAServerErrorLeavesTheDryRunOfASubscriptionUnproven(t *testing.T) {
+	inWorld(t, 1, func(t *testing.T, w *world) {
+		w.consume(rig.FanOut)
+		heal := w.Break(rig.ServerError, rig.Calling("SubscribeToShard"))
+		output := unwrapped(w.ok("check", "--fan-out", "reader"))
+		assert.Regexp(t, `unproven kinesis:SubscribeToShard .* InternalFailure`, output)
+
+		heal()
+		w.Break(rig.Reset, rig.Calling("SubscribeToShard"))
+		assert.Len(t, failures(w.run("check", "--fan-out", "reader").stdout), 1, "no answer at all is a failure")
+	})
+}
+
 func TestCheckFindsWhatKeepsAClientFromStarting(t *testing.T) {
 	inWorld(t, 1, func(t *testing.T, w *world) {
 		fails := func(message string, args ...string) {

@@ -3,11 +3,14 @@ package admin
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"net/http"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	sdk "github.com/aws/aws-sdk-go-v2/service/kinesis"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 
@@ -119,6 +122,12 @@ func (s *Stream) checkFanOut(ctx context.Context, f *findings, nameOrARN string,
 	}, s.api.SubscribeToShard)
 	if subscribed != nil {
 		_ = subscribed.GetStream().Close() // it has been cancelled already
+	}
+	// The dry run names no real shard, so a server's error says nothing about a real subscription.
+	response, answered := errors.AsType[*awshttp.ResponseError](err)
+	if answered && response.HTTPStatusCode() >= http.StatusInternalServerError {
+		f.add(unproven, subscribe, "a dry run on no shard got the server error %s", awscall.Code(err))
+		return
 	}
 	f.recordRefusal(subscribe, err, "a dry run was not refused, and a real one could take a shard from its reader")
 }
