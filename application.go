@@ -9,21 +9,23 @@ import (
 	"github.com/kinlease/kinlease/internal/guard"
 	"github.com/kinlease/kinlease/internal/health"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/position"
 	"github.com/kinlease/kinlease/internal/progress"
+	"github.com/kinlease/kinlease/internal/remedy"
+	"github.com/kinlease/kinlease/internal/sink"
 	"github.com/kinlease/kinlease/internal/source"
 )
 
 // application is the application's side of one lease's delivery.
 type application struct {
-	config    *shardConfig
-	shard     *progress.Shard
-	lease     model.Lease // as claimed
-	readLease func(context.Context, model.LeaseKey) (model.Lease, error)
-	events    *events
-	life      *lifecycle
+	config *shardConfig
+	shard  *progress.Shard
+	lease  model.Lease // as claimed
+	store  sink.Store
+	events *events
+	life   *lifecycle
 
 	listed model.Shard // as Kinesis lists it; zero if nothing needs that
-	resume model.Lease // set by Prepare: the lease, with the sink's position if there is a sink
 }
 
 func (a *application) NewRecord(page *source.Page, from *source.Record) *Record {
@@ -33,7 +35,7 @@ func (a *application) NewRecord(page *source.Page, from *source.Record) *Record 
 func (a *application) SetTicket(r *Record, t ticket) { r.ticket = t }
 
 func (a *application) Acquired(ctx context.Context) error {
-	return a.runHooks(ctx, a.events.hooks.acquired, a.claimEvent(a.lease, a.listed), "Acquired", "a shard was given back")
+	return a.runHooks(ctx, a.events.hooks.acquired, a.claimEvent(a.listed, position.Offered(a.lease)), "Acquired", "a shard was given back")
 }
 
 func (a *application) Draining(ctx context.Context, end delivery.End) error {
@@ -86,26 +88,34 @@ func (a *application) FailedTooLate(r *Record, err error) {
 }
 
 // Stop leaves the failure in the lease's row, and parks the shard or ends the run.
-func (a *application) Stop(r *Record, err error) {
-	place, hasSink := r.Checkpoint().place(), a.config.sink != nil
-	a.shard.StopOn(model.Failure{
+func (a *application) Stop(r *Record, together int, err error) {
+	place := r.Checkpoint().place()
+	place.Arrival = r.ArrivalTime
+	failure := a.shard.StopOn(model.Failure{
 		Record: place, At: a.shard.Entry.Source.Clock().Now(), Text: model.Shorten(err.Error(), model.MaxFailureText),
-		Sink: hasSink, Whole: !a.config.unpack,
+		Sink: a.config.sink != nil, Whole: !a.config.unpack, Batch: together > 1,
 	})
-	wayPast := "run `" + a.config.commands.Skip(a.shard.Entry.Ref, a.lease.ShardID, place) + "`"
-	if hasSink {
-		wayPast = "store " + place.String() + " as the shard's position in the sink, which decides where reading resumes"
-	}
-	if a.config.delivery.Batch != nil && a.config.delivery.Queue == nil {
-		wayPast += " (if its whole batch failed, the bad record may be a later one)"
-	}
-	if err = fmt.Errorf("%w; to pass over this record, %s", a.about(r, err), wayPast); !a.config.delivery.Failures.Park {
+	err = fmt.Errorf("%w; %s", a.about(r, err), a.wayPast(failure))
+	if !a.config.delivery.Failures.Park {
 		a.life.fail(fmt.Errorf("kinlease: %w", err))
 		return
 	}
-	place.Arrival = r.ArrivalTime
 	a.shard.Park(source.Record{Data: r.Data, Key: r.PartitionKey, Checkpoint: place}, err, a.config.fleet.maxAge+health.StallMargin)
 	a.events.report("a shard is parked", Event{Shard: Shard(a.shard.Describe()), Err: err, Reason: ReasonParked, Record: r.unanswerable()})
+}
+
+// wayPast offers to pass over a record only if that record is at fault, and no other would go with it.
+func (a *application) wayPast(f model.Failure) string {
+	switch {
+	case f.Batch:
+		return remedy.SingleOut
+	case f.Preceded:
+		return "earlier records are not acknowledged yet; once they are, `kinlease status` says how to pass over this one"
+	case f.Sink:
+		return fmt.Sprintf("to pass over this record, store %s as the shard's position in the sink, "+
+			"which decides where reading resumes", f.Record)
+	}
+	return "to pass over this record, run `" + a.config.commands.Skip(a.shard.Entry.Ref, a.lease.ShardID, f.Record) + "`"
 }
 
 // parkedRecord returns nil unless the shard is parked.
@@ -123,10 +133,10 @@ func (a *application) about(r *Record, err error) error {
 }
 
 // claimEvent is what the sink and the Acquired hooks are told of a shard.
-func (a *application) claimEvent(lease model.Lease, shard model.Shard) Event {
+func (a *application) claimEvent(shard model.Shard, checkpoint model.Checkpoint) Event {
 	parents := append(slices.Clip(shard.Parents), "", "")
 	return Event{
-		Shard: Shard(a.shard.Describe()), Checkpoint: checkpointAt(lease.LastKnown()),
+		Shard: Shard(a.shard.Describe()), Checkpoint: checkpointAt(checkpoint),
 		ParentShardID: parents[0], AdjacentParentShardID: parents[1], HashKeys: HashKeyRange{shard.FirstKey, shard.LastKey},
 	}
 }

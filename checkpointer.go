@@ -4,20 +4,20 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/health"
-	"github.com/kinlease/kinlease/internal/ledger"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/pace"
+	"github.com/kinlease/kinlease/internal/position"
 	"github.com/kinlease/kinlease/internal/progress"
 	"github.com/kinlease/kinlease/internal/retry"
-	"github.com/kinlease/kinlease/internal/source"
 )
 
 // noteAfter is how long a shard goes without a write before it stores a note:
-// its ReadUntil alone, which shows that it is idle and has missed nothing.
+// how far it has been read, which shows that it is idle and has missed nothing.
 const noteAfter = time.Hour
 
 // checkpointer stores one lease's progress, in writes that only that lease's owner
@@ -76,26 +76,34 @@ func (c *checkpointer) commitPeriodically(ctx context.Context) error {
 	return nil
 }
 
-// acknowledged returns what may be stored. It differs from the delivery's progress only if a sink has chosen the position.
-func (c *checkpointer) acknowledged() ledger.Progress {
-	acked := c.shard.Progress()
-	if !c.lease.Checkpoint.Behind(acked.Checkpoint) { // a replay leaves the lease at its highest
-		acked.Checkpoint, c.storedRecords = c.lease.Checkpoint, acked.Records
+// next returns what the lease should hold now, and how many records that acknowledges since the claim.
+func (c *checkpointer) next() (next model.Progress, records int64) {
+	records = c.shard.Progress().Records // first, so that the progress has them all
+	next = c.lease.Progress
+	if now := c.shard.Standing(); now != nil {
+		next = now.Store(c.shard.Stream, c.lease)
+		next.Forebears = nil
+		if now.Checkpoint.IsZero() {
+			next.Forebears = now.Forebears
+		}
 	}
-	if acked.Checkpoint.Behind(c.shard.Start()) { // the records in between were never acknowledged, so they are no idle stretch
-		acked.ReadUntil = time.Time{}
-	}
-	return acked
+	next.Load, next.Failure = c.shard.Load(), c.shard.Failure()
+	return next, records
 }
 
 func (c *checkpointer) due() bool {
-	acked, awaited := c.acknowledged(), c.shard.Hints().Awaited
+	next := c.lease
+	progress, records := c.next()
+	next.Progress = progress
+	stored, now, awaited := position.Current(c.lease), position.Current(next), c.shard.Awaited()
 	switch {
-	case !awaited.IsZero() && !c.lease.Reached(awaited) && !acked.ReadUntil.Before(awaited):
+	case position.Reached(now, awaited) && !position.Reached(stored, awaited):
 		return true
-	case acked.Records > c.storedRecords, c.lease.Failure != c.shard.Failure(), c.storesLoad && c.lease.Load > 0 && c.shard.Load() == 0:
+	case records > c.storedRecords, now.Checkpoint != stored.Checkpoint, next.Failure != c.lease.Failure:
 		return true
-	case time.Since(c.storedAt) < noteAfter || !acked.ReadUntil.After(c.lease.ReadUntil):
+	case !slices.Equal(next.Forebears, c.lease.Forebears), c.storesLoad && c.lease.Load > 0 && next.Load == 0:
+		return true
+	case time.Since(c.storedAt) < noteAfter || !position.Seen(now).After(position.Seen(stored)):
 		return false
 	case c.noteAt.IsZero():
 		c.noteAt = c.writes.ReserveNote(time.Now())
@@ -137,18 +145,12 @@ func (c *checkpointer) release(life *lifecycle, finished bool, deadline time.Tim
 
 // save makes one attempt.
 func (c *checkpointer) save(ctx context.Context, release, finished bool) error {
-	acked := c.acknowledged()
+	progress, records := c.next()
 	c.lease.Writes++
 	next := c.lease
-	next.Progress = model.Progress{
-		Checkpoint: acked.Checkpoint, ReadUntil: model.Later(c.lease.ReadUntil, acked.ReadUntil), Finished: finished, Load: c.shard.Load(),
-		// Never from the stored ReadUntil, which an earlier release may have guessed.
-		ResumeAt: source.ResumePoint(acked.Checkpoint, c.lease.ResumeAt, acked.ReadUntil),
-	}
-	if start := c.shard.Start(); !finished {
-		next.Failure = c.shard.Failure()
-	} else if acked.Checkpoint.Behind(start) {
-		next.Last = start
+	next.Progress = progress
+	if finished {
+		next = position.Finish(next)
 	}
 	err := c.store.Save(ctx, next, release, c.failures)
 	// Nobody takes a lease from a trusted client, so an unanswered release of ours has landed.
@@ -165,9 +167,10 @@ func (c *checkpointer) save(ctx context.Context, release, finished bool) error {
 		c.failures++
 		return err
 	}
-	advance := acked.Records - c.storedRecords
-	c.lease, c.storedRecords, c.storedAt, c.noteAt, c.failures = next, acked.Records, time.Now(), time.Time{}, 0
-	if c.shard.Saved(next.Progress); advance > 0 {
+	advance, moved := records-c.storedRecords, next.Checkpoint != c.lease.Checkpoint
+	c.lease, c.storedRecords, c.storedAt, c.noteAt, c.failures = next, records, time.Now(), time.Time{}, 0
+	c.shard.Saved(next)
+	if advance > 0 && moved { // a replay leaves the lease's checkpoint at its highest
 		c.events.checkpointed(c.shard, int(advance))
 	}
 	return nil

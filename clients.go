@@ -59,6 +59,9 @@ type membership struct {
 
 	mu    sync.Mutex
 	state model.ClientState
+	// consumed gives state.Consumed, for the plan that state has seen.
+	consumed   func() map[string]model.Watermark
+	watermarks map[string]model.Watermark
 }
 
 // join registers a row under a new id. It returns nil if the run ends first.
@@ -214,9 +217,7 @@ func (m *membership) heartbeat(ctx context.Context) {
 		if now >= due {
 			due, lastSent = now+maxAge/12, now
 			beats.Go(func() {
-				state := m.currentState()
-				state.Progress = m.summary() // second, so that it covers every shard of the plan that has been seen
-				err := m.store.Heartbeat(ctx, m.id, state, maxAge/2)
+				err := m.store.Heartbeat(ctx, m.id, m.beatState(), maxAge/2)
 				select {
 				case outcomes <- outcome{now, err}:
 				case <-ctx.Done():
@@ -238,13 +239,35 @@ func (m *membership) currentState() model.ClientState {
 	return state
 }
 
+// beatState adds what is worked out afresh for each heartbeat.
+func (m *membership) beatState() model.ClientState {
+	m.mu.Lock()
+	state, consumed := m.state, m.consumed
+	state.Watermarks = m.watermarks
+	m.mu.Unlock()
+	state.Leaving = m.life.leaving.Err() != nil
+	state.Progress = m.summary() // after the state, so that it covers every shard of the plan that has been seen
+	if consumed != nil {
+		state.Consumed = consumed()
+	}
+	return state
+}
+
 // publish changes what the heartbeat says. An urgent change is sent at once.
-func (m *membership) publish(state model.ClientState, urgent bool) {
+func (m *membership) publish(state model.ClientState, consumed func() map[string]model.Watermark, urgent bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.state = state; urgent {
+	m.state, m.consumed = state, consumed
+	if urgent {
 		m.beatNow.Notify()
 	}
+}
+
+// publishWatermarks is for the leader, whose row every follower reads.
+func (m *membership) publishWatermarks(marks map[string]model.Watermark) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.watermarks = marks
 }
 
 // fleetWatcher reads other clients' rows, and evicts those that have been silent for too long.

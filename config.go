@@ -17,6 +17,7 @@ import (
 	"github.com/kinlease/kinlease/internal/kinesis"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/remedy"
+	"github.com/kinlease/kinlease/internal/sink"
 )
 
 const (
@@ -78,6 +79,7 @@ type shardConfig struct {
 	stopAt                time.Time // by Kinesis's clock; zero for never
 	delivery              delivery.Config[*Record]
 	sink                  sinkFunc // may be nil
+	sinkBlanks            *sink.Blanks
 	commands              remedy.App
 }
 
@@ -103,8 +105,10 @@ func newConfig(app, stream string, options []Option) (*config, error) {
 	start, stop := c.start.position, c.stop.position
 	c.require(start.Kind != catalog.AtTime || stop.Kind != catalog.AtTime || start.Time.Before(stop.Time),
 		"WithStopPosition: must be after WithStartPosition (%s), not %s", start.Time, stop.Time)
-	c.require(c.sink == nil || stop.Kind == catalog.Oldest,
+	c.require(c.sink == nil || !c.bounded(),
 		"WithSinkCheckpoints and WithStopPosition: the lease table decides when a stop is reached, and the sink may be behind it; use one or the other")
+	c.require(c.sink == nil || c.delivery.KeyConcurrency <= 1, "WithSinkCheckpoints and WithKeyConcurrency: a later "+
+		"record's position could be stored before an earlier record, which a restart would then miss; use one or the other")
 	if retries := c.delivery.Retries; retries.MaxBackoff > 0 &&
 		c.require(retries.Backoff > 0, "WithMaxRetryBackoff: needs WithRetries, with a backoff above 0 for it to double") {
 		c.require(retries.MaxBackoff >= retries.Backoff,
@@ -158,11 +162,14 @@ func (c *config) addStream(name, nameOrARN string) {
 
 // changeableStream parses the argument of AddStream or RemoveStream.
 func (c *config) changeableStream(nameOrARN string) (model.StreamRef, error) {
-	if c.stop.position.Kind != catalog.Oldest {
+	if c.bounded() {
 		return model.StreamRef{}, errors.New("a Consumer with a stop position keeps its streams, since it ends when all have reached that")
 	}
 	return model.ParseStreamRef(nameOrARN)
 }
+
+// bounded reports whether there is a stop position.
+func (c *config) bounded() bool { return c.stop.position.Kind != catalog.Oldest }
 
 func (c *config) consumerByARN() bool { return strings.HasPrefix(c.reading.FanOut, "arn:") }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/budget"
@@ -49,8 +50,8 @@ func New(app, stream string, opts ...Option) (*Consumer, error) {
 //
 // It returns an error, after the same orderly release, only for what the caller
 // must correct: a failed record; a missing stream, table, permission or credentials at
-// the start; tables that it cannot understand; [ErrDrainTimeout]; [ErrOutage]. All other
-// trouble is retried, and reported to the log and the Error hook.
+// the start; tables that it cannot understand; [ErrDrainTimeout]; [ErrOutage]; [ErrIncomplete].
+// All other trouble is retried, and reported to the log and the Error hook.
 func (c *Consumer) Run(ctx context.Context, h Handler) error {
 	switch {
 	case h == nil:
@@ -102,11 +103,15 @@ func (c *Consumer) run(life *lifecycle, deliver delivery.Config[*Record]) error 
 	c.mu.Lock()
 	shutdownAsked := c.shutdownAsked
 	c.mu.Unlock()
-	if shutdownAsked {
-		return nil
+	var err error
+	if !shutdownAsked {
+		deliver.Pause, deliver.Budget = &c.pause, c.budget
+		err = run(c.config, deliver, life, c.streams, &c.board)
 	}
-	deliver.Pause, deliver.Budget = &c.pause, c.budget
-	return run(c.config, deliver, life, c.streams, &c.board)
+	if err == nil && c.config.bounded() && !life.completed.Load() {
+		return ErrIncomplete
+	}
+	return err
 }
 
 // Shutdown stops Run as cancelling its context does, but keeps delivering until
@@ -117,7 +122,7 @@ func (c *Consumer) run(life *lifecycle, deliver delivery.Config[*Record]) error 
 //
 // If ctx ends first, Shutdown returns its error and the stop goes on as a
 // cancellation. Given a handler's or a hook's context, it starts the stop and
-// returns at once. Called before Run, it makes Run return nil.
+// returns at once. Called before Run, it makes Run return at once.
 func (c *Consumer) Shutdown(ctx context.Context) error {
 	c.mu.Lock()
 	c.shutdownAsked = true
@@ -174,6 +179,7 @@ type lifecycle struct {
 	caller                    context.Context // given to Run
 	stop, leave               context.CancelFunc
 	joined                    syncx.Signal // is notified each time that the client joins its fleet
+	completed                 atomic.Bool  // the stop position has been reached
 
 	mu  sync.Mutex
 	err error
@@ -193,6 +199,12 @@ func newLifecycle(ctx context.Context, maxLeaving time.Duration) *lifecycle {
 
 // toldToStop asks the caller's context too, since its other users may see its end before ours do.
 func (l *lifecycle) toldToStop() bool { return l.leaving.Err() != nil || l.caller.Err() != nil }
+
+// complete stops the run at its stop position.
+func (l *lifecycle) complete() {
+	l.completed.Store(true)
+	l.stop()
+}
 
 // fail stops the run. The first error is the one that Run returns.
 func (l *lifecycle) fail(err error) {

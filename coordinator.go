@@ -4,11 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/health"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/plan"
+	"github.com/kinlease/kinlease/internal/position"
 	"github.com/kinlease/kinlease/internal/syncx"
 )
 
@@ -23,6 +24,8 @@ type coordinator struct {
 	watcher *fleetWatcher
 	leader  *leader
 	shards  *shardSet
+	marks   *watermarks
+	beats   plan.Beats
 	plan    model.Plan
 	alone   bool // no other client was seen in the last pass
 }
@@ -124,6 +127,7 @@ func (c *coordinator) pass(ctx context.Context) (nextEviction time.Time, err err
 	c.alone = c.leader.elected() && len(fleet.clients) == 1
 	var leadErr error
 	c.plan, leadErr = c.leader.lead(ctx, fleet, c.plan)
+	c.shareWatermarks(fleet)
 	c.shards.follow(ctx, c.plan)
 	successors, err := c.watcher.lookUp(ctx, c.shards.successors())
 	if err == nil {
@@ -135,6 +139,24 @@ func (c *coordinator) pass(ctx context.Context) (nextEviction time.Time, err err
 	return fleet.nextEviction, cmp.Or(leadErr, err, c.stopIfReached(ctx))
 }
 
+// shareWatermarks takes the streams' watermarks from the leader's row, or puts them there if this client leads.
+func (c *coordinator) shareWatermarks(fleet fleetView) {
+	c.member.publishWatermarks(c.leader.watermarks)
+	said := c.beats.Beating(fleet.clients)[fleet.leader.Holder].Watermarks
+	if c.leader.elected() {
+		said = c.leader.watermarks
+	}
+	c.learnWatermarks(said)
+}
+
+func (c *coordinator) learnWatermarks(said map[string]model.Watermark) {
+	reads := map[string]bool{}
+	for _, entry := range c.shards.streams.Entries() {
+		reads[entry.Ref.Name] = true
+	}
+	c.marks.learn(said, reads)
+}
+
 // stopIfReached ends the run at its stop position. The plan says when to look, but
 // only the leases are proof: they may have been replaced since it was made.
 func (c *coordinator) stopIfReached(ctx context.Context) error {
@@ -143,8 +165,22 @@ func (c *coordinator) stopIfReached(ctx context.Context) error {
 		return nil
 	}
 	leases, err := c.leader.store.Leases(ctx)
-	if err == nil && !slices.ContainsFunc(shards, func(key model.LeaseKey) bool { return !leases[key].Reached(stop) }) {
-		c.life.stop()
+	if err != nil {
+		return err
 	}
-	return err
+	last := map[string]model.Watermark{}
+	for name, keys := range shards {
+		until := stop
+		for _, key := range keys {
+			place := position.Current(leases[key])
+			if !position.Reached(place, stop) {
+				return nil
+			}
+			until = model.Earlier(until, position.ConsumedUntil(place))
+		}
+		last[name] = model.Watermark{Time: until}
+	}
+	c.learnWatermarks(last) // no heartbeat will bring the end of the last window
+	c.life.complete()
+	return nil
 }

@@ -17,6 +17,10 @@ var (
 	// been read and acknowledged to its end.
 	ErrShardEnded = errors.New("kinlease: the shard has ended")
 
+	// ErrIncomplete is returned by Run, RunBatch and Close if there is a stop position, and the run
+	// ended before the fleet had reached it. Another run with the same options goes on from there.
+	ErrIncomplete = errors.New("kinlease: stopped before the stop position was reached; run again to go on from there")
+
 	// ErrPossibleGap goes to the Error hook when records may have expired, or
 	// been deleted with their stream, before they were read. Reading goes on.
 	ErrPossibleGap = model.ErrPossibleGap

@@ -26,6 +26,7 @@ type planStore interface {
 	WritePlan(ctx context.Context, p model.Plan, seenVersion int64) error
 	Announce(ctx context.Context, seen, next model.Leader) error
 	Leases(ctx context.Context) (map[model.LeaseKey]model.Lease, error)
+	Reopen(ctx context.Context, seen, next model.Lease) error
 	DeleteLease(ctx context.Context, seen model.Lease) error
 }
 
@@ -50,6 +51,8 @@ type leader struct {
 	silentSince map[string]time.Time
 	unheldSince map[model.LeaseKey]time.Time
 	term        *term // nil while another client leads
+	// watermarks are the streams' as of the last pass; nil while another client leads.
+	watermarks map[string]model.Watermark
 	// The plans up to putOffVersion change nothing for this client, and are read at readPlanAt.
 	putOffVersion int64
 	readPlanAt    time.Time
@@ -61,6 +64,7 @@ type term struct {
 	listers  map[string]*catalog.Lister   // by stream name
 	clients  map[string]model.ClientState // by id, as last seen
 	coverage plan.Coverage
+	marks    plan.Watermarks
 	state    plan.LeaderState
 	planning health.Streak
 
@@ -136,6 +140,7 @@ func (l *leader) stepDown() {
 		lister.Close()
 	}
 	l.term = nil
+	l.watermarks = nil
 	l.watch.Lead(nil, 0, time.Now())
 	l.member.leading.Store(false)
 }
@@ -194,6 +199,7 @@ func (l *leader) lead(ctx context.Context, fleet fleetView, current model.Plan) 
 		current, err = l.replan(ctx, snapshot)
 	}
 	l.reportUnread(current, snapshot.Clients)
+	l.watermarks = t.marks.Compute(snapshot)
 	switch {
 	case errors.Is(err, model.ErrPlanChanged): // the next pass starts from the stored plan
 		return current, nil
@@ -265,6 +271,7 @@ func (l *leader) replan(ctx context.Context, snapshot plan.Snapshot) (current mo
 	}
 	t.noRoom = len(decision.NoRoom)
 	l.reportFindings(decision.Cleanup) // before a client can read, and so cover up, what was found
+	t.marks.Planned(current, decision.Stored)
 	if err := l.announce(ctx, stored, current, len(snapshot.Clients)); err != nil {
 		return current, err
 	}
@@ -301,11 +308,18 @@ func (l *leader) reportFindings(cleanup plan.Cleanup) {
 		return fmt.Errorf("%w: %s; raise the retention, or read sooner", ErrPossibleGap, what)
 	})
 	report(cleanup.OutOfOrder, "a parent is read after its children", func(what string) error {
-		return fmt.Errorf("%s: its row was deleted, or a listing left it out; it is read now, so its records come late or again", what)
+		return fmt.Errorf("%s: its row was deleted or restored, or a listing left it out; it is read now, "+
+			"and they are read again after it, so that each key's latest record comes last", what)
 	})
 }
 
 func (l *leader) cleanUp(ctx context.Context, cleanup plan.Cleanup) error {
+	for _, rewind := range cleanup.Rewinds {
+		if err := l.store.Reopen(ctx, rewind.Seen, rewind.Next); err != nil {
+			return err
+		}
+		l.member.noteProgress()
+	}
 	for _, lease := range cleanup.Delete {
 		if err := l.store.DeleteLease(ctx, lease); err != nil {
 			return err

@@ -56,7 +56,7 @@ func (c *Consumer) Start(ctx context.Context) (*Reader, error) {
 	case <-life.joined:
 		return r, nil
 	case <-r.ended:
-		if r.err != nil {
+		if r.err != nil && !errors.Is(r.err, ErrIncomplete) {
 			return nil, r.err
 		}
 		return r, nil // after a Shutdown

@@ -18,6 +18,7 @@ import (
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/progress"
 	"github.com/kinlease/kinlease/internal/retry"
+	"github.com/kinlease/kinlease/internal/sink"
 	"github.com/kinlease/kinlease/internal/source"
 	"github.com/kinlease/kinlease/internal/syncx"
 )
@@ -62,14 +63,15 @@ func run(c *config, deliver delivery.Config[*Record], life *lifecycle, asked *ca
 
 	row := model.Client{
 		Name: name, MaxAge: c.fleet.maxAge, CheckEvery: c.fleet.checkEvery, MaxShards: c.maxShards, DrainTimeout: deliver.DrainTimeout,
-		BalanceByLoad: c.balanceByLoad,
+		BalanceByLoad: c.balanceByLoad, Sink: c.sink != nil,
 	}
 	if entries := streams.Entries(); len(entries) > 0 { // only a client without a stop position can have none
 		row.StopAt = entries[0].StopTime(life.leaving, c.stop.position)
 	}
 	shardConfig := shardConfig{
 		fleet: c.fleet, commitEvery: c.commitEvery, balanceByLoad: c.balanceByLoad,
-		unpack: c.unpack, stopAt: row.StopAt, delivery: deliver, sink: c.sink, commands: c.commands(),
+		unpack: c.unpack, stopAt: row.StopAt, delivery: deliver, commands: c.commands(),
+		sink: c.sink, sinkBlanks: &sink.Blanks{},
 	}
 	history := progress.NewHistory(c.fleet.checkEvery)
 	for life.leaving.Err() == nil {
@@ -84,7 +86,7 @@ func run(c *config, deliver delivery.Config[*Record], life *lifecycle, asked *ca
 			owners: liveness.NewOwners(store.Client, c.fleet.checkEvery),
 		}
 		coordinator := &coordinator{
-			config: c.fleet, member: member, life: life, monitor: monitor,
+			config: c.fleet, member: member, life: life, monitor: monitor, marks: &board.watermarks,
 			watcher: newFleetWatcher(member, c.fleet, store, events.log),
 			leader:  newLeader(member, c.fleet, store, streams, monitor, watch, events.log),
 			shards:  newShardSet(member, row, streams, deliver.Budget, consumers.consume, history, monitor, watch),
@@ -128,6 +130,9 @@ func start(ctx context.Context, c *config, first []catalog.First, began time.Tim
 	steps = append(steps, func(ctx context.Context) error { return tables.EnsureTables(ctx, c.createTables) }, tables.TryLeases)
 	for _, entry := range entries {
 		steps = append(steps, entry.Prepare)
+		if c.bounded() {
+			steps = append(steps, func(ctx context.Context) error { return entry.BeginBackfill(ctx, c.commands()) })
+		}
 	}
 	for _, step := range steps {
 		if err := retryUntilDone(ctx, func(err error) { monitor.Observe(health.Starting, health.Subject{}, err) }, step); err != nil {
@@ -147,5 +152,5 @@ func (c *config) firstCall(entry *catalog.Entry) func(context.Context) error {
 	if c.sink != nil || len(c.hooks.acquired) > 0 {
 		return entry.ListShards
 	}
-	return entry.Source.Ping
+	return entry.Ping
 }

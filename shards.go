@@ -14,6 +14,7 @@ import (
 	"github.com/kinlease/kinlease/internal/health"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/plan"
+	"github.com/kinlease/kinlease/internal/position"
 	"github.com/kinlease/kinlease/internal/progress"
 	"github.com/kinlease/kinlease/internal/syncx"
 )
@@ -114,8 +115,40 @@ func (s *shardSet) follow(ctx context.Context, p model.Plan) {
 		s.watch.Follow(s.assignments(p, held))
 	}
 	// The owner of a shard that we gain waits to hear that we have seen the plan.
-	s.member.publish(state, actions.Gained && before.PlanSeen != state.PlanSeen || before.Changes != state.Changes ||
+	s.member.publish(state, s.consumed(p), actions.Gained && before.PlanSeen != state.PlanSeen || before.Changes != state.Changes ||
 		before.CannotClaim != state.CannotClaim || !slices.Equal(before.Declined, state.Declined) || !slices.Equal(before.CannotRead, state.CannotRead))
+}
+
+// consumed returns the function that says how far the shards that a plan gives this client are
+// consumed, stream by stream. The heartbeat calls it, so that what it sends is fresh.
+func (s *shardSet) consumed(p model.Plan) func() map[string]model.Watermark {
+	given := map[string][]*progress.Shard{} // nil for a shard that has not had a goroutine lately
+	for name, planned := range p.Streams {
+		id := planned.ID()
+		for shardID, holder := range planned.Shards {
+			if holder != s.member.id {
+				continue
+			}
+			key := model.LeaseKey{StreamID: id, ShardID: shardID}
+			shard := s.history.Last(key)
+			if running := s.running[key]; running != nil {
+				shard = running.status
+			}
+			given[name] = append(given[name], shard)
+		}
+	}
+	return func() map[string]model.Watermark {
+		consumed := make(map[string]model.Watermark, len(given))
+		for name, shards := range given {
+			least := shards[0].Watermark()
+			for _, shard := range shards[1:] {
+				mark := shard.Watermark()
+				least = model.Watermark{Time: model.Earlier(least.Time, mark.Time), Rewound: least.Rewound || mark.Rewound}
+			}
+			consumed[name] = least
+		}
+		return consumed
+	}
 }
 
 // forget drops what is kept for those of the streams that have been removed.
@@ -131,8 +164,11 @@ func (s *shardSet) forget(streams []string) {
 
 func (s *shardSet) followShard(shard *runningShard, planned model.StreamPlan) {
 	shard.status.Follow(planned)
-	if shard.status.Stored().Reached(planned.Awaited) && !shard.reached.Equal(planned.Awaited) {
+	if position.Reached(position.Current(shard.status.Stored()), planned.Awaited) && !shard.reached.Equal(planned.Awaited) {
 		shard.reached = planned.Awaited
+		s.changes++
+	}
+	if shard.status.TakePlanRequest() {
 		s.changes++
 	}
 	holder, readable := planned.Shards[shard.status.Key.ShardID]
@@ -215,7 +251,14 @@ func (s *shardSet) start(key model.LeaseKey, stream string, planned model.Stream
 	if entry == nil {
 		return
 	}
-	shard := &runningShard{status: &progress.Shard{Key: key, Stream: planned.Stream, Entry: entry, Budget: s.budget.Account()}}
+	known := entry.Stream() // has what an earlier release's leader leaves out of the plan
+	if known.ID() != planned.ID() {
+		known = planned.Stream
+	}
+	known.Start = planned.Start
+	shard := &runningShard{status: &progress.Shard{
+		Key: key, Stream: known, Inherited: planned.Inherited, Entry: entry, Budget: s.budget.Account(),
+	}}
 	shard.status.Follow(planned)
 	shard.status.Inherit(s.history.Last(key))
 	shard.wanted, shard.drain = context.WithCancel(s.member.working)
@@ -284,15 +327,17 @@ func (s *shardSet) handOver(successors map[string]model.Client) {
 	}
 }
 
-// plannedToStop returns the readable shards of this client's streams, if the plan says that all have reached its stop position.
-func (s *shardSet) plannedToStop(p model.Plan) (shards []model.LeaseKey) {
+// plannedToStop returns the readable shards of this client's streams, by
+// stream name, if the plan says that all have reached its stop position.
+func (s *shardSet) plannedToStop(p model.Plan) map[string][]model.LeaseKey {
+	shards := map[string][]model.LeaseKey{}
 	for _, entry := range s.streams.Entries() {
 		planned := p.Streams[entry.Ref.Name]
 		if s.row.StopAt.IsZero() || planned.ID() != entry.Stream().ID() || planned.ReadUntil.Before(s.row.StopAt) || len(planned.Shards) == 0 {
 			return nil
 		}
 		for shardID := range planned.Shards {
-			shards = append(shards, model.LeaseKey{StreamID: planned.ID(), ShardID: shardID})
+			shards[planned.Name] = append(shards[planned.Name], model.LeaseKey{StreamID: planned.ID(), ShardID: shardID})
 		}
 	}
 	return shards

@@ -9,76 +9,113 @@ import (
 	"github.com/kinlease/kinlease/internal/guard"
 	"github.com/kinlease/kinlease/internal/health"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/position"
 	"github.com/kinlease/kinlease/internal/progress"
 	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/sink"
 )
 
-// Prepare finds out where reading begins: after the lease's checkpoint, or where the sink says.
+// Prepare finds out where reading begins: where the lease says, or the sink.
 func (a *application) Prepare(held, wanted context.Context) bool {
-	if a.resume = a.lease; a.config.sink != nil && !a.followSink(held, wanted) {
-		return false
+	origin := progress.Origin{Account: position.Of(a.shard.Stream, a.lease, a.inherited())}
+	if a.config.sink != nil {
+		start, ok := a.followSink(held, wanted)
+		if !ok {
+			return false
+		}
+		a.listed = start.Shard
+		origin = progress.Origin{Account: start.Account, Forebears: start.Forebears}
+		if start.Checkpoint.Compare(position.Offered(a.lease)) != 0 && start.Checkpoint.Compare(a.lease.Checkpoint) < 0 {
+			origin.LostUntil = position.ConsumedUntil(a.lease.Place)
+		}
 	}
 	a.shard.SetCause(progress.Cause{})
-	a.shard.StartAfter(a.resume.Checkpoint)
+	a.shard.StartAt(origin)
 	return true
 }
 
-// followSink keeps the lease until the sink's position can be resumed from, so that the stall has its cause.
-func (a *application) followSink(held, wanted context.Context) bool {
-	var refusal error
-	mismatched := false
-	inquiry := &sink.Inquiry{
-		ReadLease: a.readLease, Entry: a.shard.Entry, Stream: a.shard.Stream, Unpack: a.config.unpack, Commands: a.config.commands,
-		Ask: func(lease model.Lease, shard model.Shard) (model.Checkpoint, error) {
-			if !mismatched { // the stall keeps its remedy while the sink is asked again
+// inherited returns the time from which the shard's ancestors say that it is owed records.
+func (a *application) inherited() time.Time {
+	if a.shard.Inherited == nil { // an earlier release's leader reports what expired before the claim
+		return a.shard.Entry.Source.Clock().Now()
+	}
+	return a.shard.Inherited[a.lease.ShardID]
+}
+
+// followSink keeps the lease until the sink's position can be resumed from, so that a stall has its cause.
+func (a *application) followSink(held, wanted context.Context) (sink.Start, bool) {
+	var refusal, last error
+	resolver := &sink.Resolver{
+		Store: a.store, Entry: a.shard.Entry, Stream: a.shard.Stream,
+		Unpack: a.config.unpack, Commands: a.config.commands, Blanks: a.config.sinkBlanks,
+		Ask: func(shard model.Shard, offered model.Checkpoint) (model.Checkpoint, error) {
+			if last == nil { // otherwise the stall keeps its remedy while the sink is asked again
 				a.shard.SetCause(progress.Cause{Err: errors.New("the function of WithSinkCheckpoints has not returned")})
 				defer a.shard.SetCause(progress.Cause{})
 			}
-			answer, err := a.askSink(held, lease, shard)
+			answer, err := a.askSink(held, shard, offered)
 			refusal = err
 			return answer.place(), err
 		},
 	}
-	for backoff := (retry.Backoff{Min: 100 * time.Millisecond, Max: 10 * time.Second}); wanted.Err() == nil; _ = retry.Sleep(wanted, backoff.Next()) {
-		start, err := inquiry.Resume(wanted, a.lease)
-		if err == nil || !mismatched && errors.Is(err, sink.ErrMismatch) {
-			a.reportExpired(start.Expired)
-		}
+	backoff := retry.Backoff{Min: 100 * time.Millisecond, Max: 10 * time.Second}
+	reported := map[string]bool{}
+	for wanted.Err() == nil {
+		start, err := resolver.Resume(wanted, a.lease)
+		a.reportOnAncestors(start, reported)
 		switch {
 		case refusal != nil:
 			a.decline("a shard was given back", fmt.Errorf("the function of WithSinkCheckpoints failed on %s: %w", a.shard, refusal))
-			return false
+			return start, false
 		case err == nil:
-			a.resume, a.listed = start.Lease, start.Shard
-			return true
+			return start, true
 		case wanted.Err() != nil:
-			return false
-		case !mismatched: // a mismatch is reported once here, and again as a stall
+			return start, false
+		case errors.Is(err, sink.ErrAncestorFirst):
+			a.shard.AskForPlan()
+			a.shard.SetCause(progress.Cause{Err: err})
+			backoff.Min = min(a.config.fleet.checkEvery, backoff.Max)
+		case errors.Is(err, sink.ErrMismatch) && errors.Is(last, sink.ErrMismatch): // the stall reports it again
+			a.shard.Failed(err)
+			backoff.Min = backoff.Max
+		default:
 			a.events.monitor.Report("a shard is not being read", a.shard.Describe(), fmt.Errorf("%s: %w", a.shard, err))
+			a.shard.Failed(err)
 		}
-		if a.shard.Failed(err); errors.Is(err, sink.ErrMismatch) {
-			mismatched, backoff.Min = true, backoff.Max
-		}
+		last = err
+		_ = retry.Sleep(wanted, backoff.Next())
 	}
-	return false
+	return sink.Start{}, false
 }
 
-func (a *application) reportExpired(shardIDs []string) {
-	for _, id := range shardIDs {
+// reportOnAncestors reports each expired shard once.
+func (a *application) reportOnAncestors(start sink.Start, reported map[string]bool) {
+	about := func(shardID string) health.Subject {
 		subject := a.shard.Describe()
-		if id != subject.ShardID {
-			subject = health.Subject{Stream: subject.Stream, StreamID: subject.StreamID, ShardID: id}
+		if shardID != subject.ShardID {
+			subject = health.Subject{Stream: subject.Stream, StreamID: subject.StreamID, ShardID: shardID}
 		}
-		a.events.monitor.Report("records may have expired unread", subject,
-			fmt.Errorf("%w: the sink may lack records of %s of stream %q, or from before it, that have expired", ErrPossibleGap, id, a.shard.Stream.Name))
+		return subject
+	}
+	for _, id := range start.Reopened {
+		a.events.log.WarnContext(a.life.values, "kinlease: reopened a shard, since the sink lacks some of its records", about(id).LogKeys()...)
+	}
+	for _, id := range start.Expired {
+		if reported[id] {
+			continue
+		}
+		reported[id] = true
+		a.events.monitor.Report("records may have expired unread", about(id), fmt.Errorf(
+			"%w: the sink may lack records of %s of stream %q, or from before it, that cannot be read any more",
+			ErrPossibleGap, id, a.shard.Stream.Name))
 	}
 }
 
-func (a *application) askSink(ctx context.Context, lease model.Lease, shard model.Shard) (answer Checkpoint, err error) {
-	event := a.claimEvent(lease, shard)
-	if lease.ShardID != a.lease.ShardID {
-		event.Shard, event.Reason = Shard{Stream: event.Stream, StreamID: lease.StreamID, ShardID: lease.ShardID}, ReasonShardEnded
+func (a *application) askSink(ctx context.Context, shard model.Shard, offered model.Checkpoint) (answer Checkpoint, err error) {
+	event := a.claimEvent(shard, offered)
+	if shard.ID != a.lease.ShardID {
+		event.Shard = Shard{Stream: event.Stream, StreamID: event.StreamID, ShardID: shard.ID}
+		event.Reason = ReasonShardEnded
 	}
 	err = guard.Isolate(func() (err error) {
 		answer, err = a.config.sink(ctx, event)

@@ -69,6 +69,8 @@ func (c *Consumer) Status() Status {
 
 // statusBoard is where a run shows itself to Status.
 type statusBoard struct {
+	watermarks watermarks
+
 	mu    sync.Mutex
 	shown shownRun
 	held  map[*progress.Shard]bool

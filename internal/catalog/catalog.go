@@ -18,7 +18,8 @@ import (
 // Store keeps the streams' rows.
 type Store interface {
 	Stream(ctx context.Context, name string) (stream model.Stream, present bool, err error)
-	EnsureStream(ctx context.Context, want model.Stream, recreated func()) (model.Stream, error)
+	EnsureStream(ctx context.Context, want model.Stream, now time.Time, recreated func()) (model.Stream, error)
+	BeginBackfill(ctx context.Context, stream model.Stream, asked time.Time) error
 }
 
 // Catalog is safe for concurrent use.
@@ -47,6 +48,7 @@ func (c *Catalog) Open(ref model.StreamRef, start Position, asked time.Time) *En
 		Ref: ref, Source: c.open(ref), store: c.store, monitor: c.monitor,
 		start: start, asked: asked, describing: make(chan struct{}, 1), removed: make(chan struct{}),
 	}
+	e.confirming = make(chan struct{}, 1)
 	e.shards.listing = make(chan struct{}, 1)
 	e.Wanted, e.StopReading = context.WithCancel(context.Background())
 	return e

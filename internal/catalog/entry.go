@@ -12,6 +12,7 @@ import (
 	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/health"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/position"
 	"github.com/kinlease/kinlease/internal/source"
 	"github.com/kinlease/kinlease/internal/syncx"
 )
@@ -42,8 +43,13 @@ type Entry struct {
 	refusal    error
 	warned     bool // that the stream ignores partition keys
 
+	// confirming is held by the one goroutine that asks Kinesis for Confirm.
+	confirming chan struct{}
+
 	mu          sync.Mutex
 	stream      model.Stream
+	lastMark    string    // of the last listing, which may be of another stream than this
+	confirmedAt time.Time // stream had not been recreated by then
 	describedAt time.Time // when the last description was asked for
 	openShards  int
 }
@@ -90,9 +96,16 @@ func (e *Entry) OpenShards() int {
 func (e *Entry) Learn(theirs model.Stream) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	// Only the leader keeps describing, so a follower learns of a new retention from the plan.
-	if theirs.Created.After(e.stream.Created) || theirs.Created.Equal(e.stream.Created) && time.Since(e.describedAt) > 2*describeEvery {
-		e.stream = theirs
+	switch {
+	case theirs.Created.After(e.stream.Created):
+		e.stream, e.confirmedAt = theirs, time.Time{}
+	case theirs.Created.Equal(e.stream.Created):
+		// Only the leader keeps describing, so a follower learns of a new retention from the plan.
+		if time.Since(e.describedAt) > 2*describeEvery {
+			e.stream = position.WithRetention(e.stream, theirs.Retention, e.Source.Clock().Now())
+			e.stream.Start = theirs.Start
+		}
+		e.stream.ExpiredBefore = model.Later(e.stream.ExpiredBefore, theirs.ExpiredBefore)
 	}
 }
 
@@ -118,8 +131,9 @@ func (e *Entry) Refresh(ctx context.Context, since time.Time) error {
 	var description source.Description
 	var err error
 	if awscall.KindOf(e.refusal) == awscall.Missing {
-		err = e.Source.Ping(ctx) // its quota is the stream's own, so wait with that for the stream to be back
+		err = e.Ping(ctx) // its quota is the stream's own, so wait with that for the stream to be back
 	}
+	mark := e.mark() // first, so that it cannot be of a later stream than the description
 	if err == nil {
 		description, err = e.Source.Describe(ctx)
 	}
@@ -130,21 +144,16 @@ func (e *Entry) Refresh(ctx context.Context, since time.Time) error {
 		return err
 	}
 	e.refusal, e.refusedAt = nil, time.Time{}
-	return e.record(ctx, description, asked)
+	return e.record(ctx, description, mark, asked)
 }
 
 // record brings the stream's row into line with a description.
-func (e *Entry) record(ctx context.Context, d source.Description, asked time.Time) error {
-	earliest, latest := e.Source.Clock().At(e.asked)
-	want := model.Stream{
-		Name: e.Ref.Name, ARN: d.ARN, Created: d.Created, Retention: d.Retention,
-		Start: startTime(e.start, e.asked, earliest, latest), Began: e.Source.Clock().Now(),
-	}
-	if known := e.Stream(); known.ID() == want.ID() { // in case the row has been lost
-		want.Start, want.Began = known.Start, known.Began
-	}
+func (e *Entry) record(ctx context.Context, d source.Description, mark string, asked time.Time) error {
+	now := e.Source.Clock().Now()
+	want := e.wanted(d, now)
+	want.Mark = mark
 	subject := health.Subject{Stream: want.Name, StreamID: want.ID()}
-	stored, err := e.store.EnsureStream(ctx, want, func() {
+	stored, err := e.store.EnsureStream(ctx, want, now, func() {
 		e.monitor.Report("the stream was recreated", subject, fmt.Errorf(
 			"%w: stream %q was deleted and recreated; the new one is read from its oldest record", model.ErrPossibleGap, e.Ref.Name))
 	})
@@ -153,6 +162,7 @@ func (e *Entry) record(ctx context.Context, d source.Description, asked time.Tim
 	}
 	e.mu.Lock()
 	e.stream, e.describedAt, e.openShards = stored, asked, d.OpenShards
+	e.confirmedAt = asked
 	e.mu.Unlock()
 	if d.Unordered && !e.warned {
 		e.warned = true
@@ -160,4 +170,17 @@ func (e *Entry) record(ctx context.Context, d source.Description, asked time.Tim
 			"their partition keys (RecordDistributionStrategy AUTO), so a key's records may be handled in any order", e.Ref.Name))
 	}
 	return nil
+}
+
+// wanted returns what the stream's row should hold if there is none.
+func (e *Entry) wanted(d source.Description, now time.Time) model.Stream {
+	stream := model.Stream{Name: e.Ref.Name, ARN: d.ARN, Created: d.Created, Retention: d.Retention}
+	if known := e.Stream(); known.ID() == stream.ID() { // the row may have been lost
+		return position.WithRetention(known, d.Retention, now.Truncate(time.Millisecond))
+	}
+	if e.start.Kind == AtTime {
+		stream.AskedStart = e.start.Time
+	}
+	earliest, latest := e.Source.Clock().At(e.asked)
+	return stream.BegunAt(startTime(e.start, e.asked, earliest, latest), now)
 }

@@ -105,7 +105,8 @@ func (l *Lister) refresh(ctx context.Context) error {
 }
 
 func samePlanInput(a, b model.Listing) bool {
-	return a.Stream.ID() == b.Stream.ID() && a.Stream.Retention == b.Stream.Retention && maps.Equal(a.Missing, b.Missing) &&
+	return a.Stream.ID() == b.Stream.ID() && a.Stream.Retention == b.Stream.Retention &&
+		a.Stream.ExpiredBefore.Equal(b.Stream.ExpiredBefore) && maps.Equal(a.Missing, b.Missing) &&
 		maps.Equal(a.Present, b.Present) && maps.Equal(a.BeforeStart, b.BeforeStart) &&
 		maps.EqualFunc(a.Shards, b.Shards, func(a, b model.Shard) bool { return slices.Equal(a.Parents, b.Parents) })
 }
@@ -115,7 +116,7 @@ func (l *Lister) list(ctx context.Context, last model.Listing) (model.Listing, e
 		return model.Listing{}, err
 	}
 	next := model.Listing{Stream: l.entry.Stream(), Version: last.Version}
-	shards, err := l.entry.Source.List(ctx)
+	shards, err := l.entry.list(ctx)
 	if err != nil {
 		return model.Listing{}, err
 	}

@@ -2,8 +2,12 @@ package catalog
 
 import (
 	"context"
+	"fmt"
 	"time"
 
+	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/position"
+	"github.com/kinlease/kinlease/internal/remedy"
 	"github.com/kinlease/kinlease/internal/retry"
 )
 
@@ -51,6 +55,40 @@ func (e *Entry) StopTime(ctx context.Context, p Position) time.Time {
 		if latest.Sub(earliest) <= 2*step || time.Now().After(deadline) || retry.Sleep(ctx, step) != nil {
 			return latest.Truncate(time.Millisecond).Add(time.Millisecond)
 		}
-		_ = e.Source.Ping(ctx) // a failure only makes the answer less exact
+		_ = e.Ping(ctx) // a failure only makes the answer less exact
 	}
 }
+
+// BeginBackfill is for a run with a stop position. It refuses an AtTime start that the application's positions
+// do not serve, since the run would read another period than it asked for, and still succeed.
+func (e *Entry) BeginBackfill(ctx context.Context, commands remedy.App) error {
+	stream, asked := e.Stream(), e.start.Time
+	switch {
+	case e.start.Kind != AtTime:
+		return nil
+	case !position.ServesBackfill(stream, asked):
+		return &otherPeriodError{stream: stream, asked: asked, reset: commands.Reset(e.Ref, asked)}
+	case stream.WasReset:
+		return e.store.BeginBackfill(ctx, stream, asked)
+	}
+	return nil
+}
+
+type otherPeriodError struct {
+	stream model.Stream
+	asked  time.Time
+	reset  string
+}
+
+func (e *otherPeriodError) Error() string {
+	first := "its oldest record"
+	if t := position.AskedStart(e.stream); !t.IsZero() {
+		first = t.UTC().Format(time.RFC3339Nano)
+	}
+	return fmt.Sprintf("WithStartPosition: this application has read stream %q from %s, so it would not begin at %s: "+
+		"give this period an application name of its own, or run `%s` first",
+		e.stream.Name, first, e.asked.UTC().Format(time.RFC3339Nano), e.reset)
+}
+
+// Is keeps the start from trying again.
+func (e *otherPeriodError) Is(target error) bool { return target == model.ErrIncompatible }

@@ -86,7 +86,7 @@ func (e *Entry) ListShards(ctx context.Context) error {
 	if stream := e.Stream(); stream.ARN != "" {
 		streamID = stream.ID()
 	}
-	listed, err := e.Source.List(ctx)
+	listed, err := e.list(ctx)
 	if err == nil {
 		e.shards.add(streamID, listed)
 	}

@@ -149,7 +149,11 @@ func (c *caller[R]) awaitRetry(call context.Context, wait time.Duration) bool {
 
 // reportLeft is silent about a failure that the end of the lease has caused.
 func (c *caller[R]) reportLeft(f ledger.Failure[R]) {
-	if !errors.Is(f.Err, model.ErrLeaseLost) && !errors.Is(f.Err, context.Canceled) {
+	if !causedByTheEnd(f.Err) {
 		c.app.Report(LeftToNextOwner, f.Item, f.Err)
 	}
+}
+
+func causedByTheEnd(err error) bool {
+	return errors.Is(err, model.ErrLeaseLost) || errors.Is(err, context.Canceled)
 }

@@ -52,7 +52,9 @@ type Lease[R any] struct {
 	// Stopping reports whether the run has been told to stop. Wanted may end later.
 	Stopping func() bool
 	Stored   model.Checkpoint
-	App      Application[R]
+	// FailedBefore is a record that has stopped an earlier lease; zero for none.
+	FailedBefore model.Checkpoint
+	App          Application[R]
 }
 
 // Application is the application's side of one lease.
@@ -65,9 +67,10 @@ type Application[R any] interface {
 	// Acquired runs before the first handler call, and Draining after the last.
 	Acquired(context.Context) error
 	Draining(context.Context, End) error
-	// Report is for a failure that the shard outlasts, and Stop for one that parks it or ends the run.
+	// Report is for a failure that the shard outlasts.
 	Report(Outcome, R, error)
-	Stop(R, error)
+	// Stop is for one that parks it or ends the run. together counts the records that failed by the same error.
+	Stop(record R, together int, err error)
 	// FailedTooLate must not block.
 	FailedTooLate(R, error)
 }
@@ -121,6 +124,8 @@ type Delivery[R any] struct {
 	trusted func() bool
 	ledger  *ledger.Ledger[R]
 
+	failedBefore model.Checkpoint
+
 	// calls is the parent of the application's contexts. wanted ends when the drain begins.
 	calls, wanted context.Context
 	endCalls      context.CancelCauseFunc
@@ -143,6 +148,7 @@ type Delivery[R any] struct {
 // New returns a Delivery. Run must be called.
 func New[R any](config Config[R], lease Lease[R]) *Delivery[R] {
 	d := &Delivery[R]{config: config, app: lease.App, trusted: lease.Trusted, stopping: lease.Stopping, acquired: make(chan struct{})}
+	d.failedBefore = lease.FailedBefore
 	d.calls, d.endCalls = context.WithCancelCause(lease.Held)
 	d.wanted, d.drain = context.WithCancel(lease.Wanted)
 	d.ending, d.announceEnd = context.WithCancel(d.wanted)
@@ -201,9 +207,7 @@ func (d *Delivery[R]) Run() Result {
 		d.ledger.Close()
 		cause = model.ErrDrainTimeout
 	default:
-		if f := d.ledger.Undecided(); f.Err != nil {
-			d.caller.reportLeft(f)
-		}
+		d.settleUndecided()
 	}
 	d.drain()
 	d.endCalls(cause)
@@ -215,6 +219,19 @@ func (d *Delivery[R]) Run() Result {
 		result.Tolerance = new(counted.After(d.ledger.Progress().Records))
 	}
 	return result
+}
+
+// settleUndecided is for a record that failed during the drain. If a later record's failure parked the shard,
+// that one cannot be skipped before this, and would be the first to fail each time. So this one takes its place.
+func (d *Delivery[R]) settleUndecided() {
+	f := d.ledger.Undecided()
+	switch {
+	case f.Err == nil:
+	case f.Answered && d.parked.Load() != nil && !causedByTheEnd(f.Err):
+		d.app.Stop(f.Item, f.Together, f.Err)
+	default:
+		d.caller.reportLeft(f)
+	}
 }
 
 // supervise keeps the timeouts, and has failures decided. It runs none of the
@@ -278,7 +295,7 @@ func (d *Delivery[R]) decideFailures(decider *decider[R]) {
 			d.handedBack.Store(&verdict)
 			d.drain()
 		default:
-			d.app.Stop(failure.Item, verdict)
+			d.app.Stop(failure.Item, failure.Together, verdict)
 			if d.config.Failures.Park {
 				d.parked.Store(new(decider.policy.Tolerance)) // no failure is counted after this one
 				d.drain()

@@ -17,7 +17,7 @@ func (d *Delivery[R]) newDispatcher() dispatcher {
 	case c.Batch != nil:
 		return d.newBatcher()
 	case c.KeyConcurrency > 1:
-		return newKeyed(d.intake, d.caller, c.KeyConcurrency, c.DrainTimeout)
+		return newKeyed(d.intake, d.caller, c.KeyConcurrency, c.DrainTimeout, d.failedBefore)
 	}
 	return &sequential[R]{intake: d.intake, caller: d.caller}
 }
@@ -49,8 +49,8 @@ func (d *Delivery[R]) deliverPages() End {
 		return calls.dispatch(p)
 	}
 	for p := calls.next(); p != nil && dispatch(p); p = calls.next() {
-		if !p.ReadUntil.IsZero() {
-			d.ledger.Note(p.ReadUntil)
+		if !p.ReadUntil.IsZero() || !p.Scanned.IsZero() {
+			d.ledger.Note(p.ReadUntil, p.Scanned)
 		}
 		if p.Ended || p.Stopped {
 			d.announceEnd()

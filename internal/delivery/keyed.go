@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/ledger"
+	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/syncx"
 )
 
@@ -16,6 +17,9 @@ type keyed[R any] struct {
 	intake       *intake[R]
 	caller       *caller[R]
 	drainTimeout time.Duration
+	// Records before failedBefore are handled one at a time. Otherwise a later
+	// record could stop the shard again and again, before an earlier one has had its retries.
+	failedBefore model.Checkpoint
 	slots        chan struct{}
 	dequeued     syncx.Signal
 	workers      sync.WaitGroup
@@ -43,9 +47,11 @@ type job[R any] struct {
 	page *page
 }
 
-func newKeyed[R any](in *intake[R], c *caller[R], concurrency int, drainTimeout time.Duration) *keyed[R] {
+func newKeyed[R any](in *intake[R], c *caller[R], concurrency int, drainTimeout time.Duration,
+	failedBefore model.Checkpoint,
+) *keyed[R] {
 	return &keyed[R]{
-		intake: in, caller: c, drainTimeout: drainTimeout,
+		intake: in, caller: c, drainTimeout: drainTimeout, failedBefore: failedBefore,
 		slots: make(chan struct{}, concurrency), dequeued: syncx.NewSignal(), queues: map[string]*keyQueue[R]{},
 	}
 }
@@ -58,6 +64,11 @@ func (k *keyed[R]) dispatch(p *page) bool {
 		placed := k.place(job[R]{e, p})
 		if !placed {
 			p.release()
+		}
+		if !k.failedBefore.IsZero() && e.ticket.Place().Compare(k.failedBefore) < 0 {
+			k.workers.Wait()
+		} else {
+			k.failedBefore = model.Checkpoint{}
 		}
 		return placed
 	})

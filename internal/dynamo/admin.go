@@ -77,13 +77,21 @@ func (s *Store) DeleteLeadership(ctx context.Context) error {
 	return s.clients.delete(ctx, leaderID, &expression{})
 }
 
-// SetStart replaces the start position in a stream's row.
-func (s *Store) SetStart(ctx context.Context, stream model.Stream) error {
+// SetStart replaces the start position of a stream's row, which was read as stored. The first start is kept.
+func (s *Store) SetStart(ctx context.Context, stored model.Stream, to time.Time) error {
 	var e expression
-	e.set("start", start(stream.Start))
-	e.require("created", "=", moment(stream.Created))
-	_, err := s.clients.update(ctx, streamPrefix+stream.Name, &e)
-	return err
+	e.set("start", start(to))
+	if stored.FirstStartGuessed && to.After(stored.FirstStart) {
+		e.set("first_start", start(stored.FirstStart))
+	}
+	return s.updateStream(ctx, stored, &e)
+}
+
+// NoteReset records that a whole stream has been reset to a time, so that a backfill may begin there.
+func (s *Store) NoteReset(ctx context.Context, stream model.Stream, to time.Time) error {
+	var e expression
+	e.set("reset_to", start(to))
+	return s.updateStream(ctx, stream, &e)
 }
 
 // Reposition gives a lease the start, progress and epoch of next, and frees it. That
@@ -93,7 +101,7 @@ func (s *Store) Reposition(ctx context.Context, seenEpoch int64, next model.Leas
 	var e expression
 	e.stamp("lease")
 	e.set("epoch", number(next.Epoch))
-	e.remove("owner", "writes")
+	e.remove("owner", "writes", "reopened_at")
 	e.setIf(next.HasStart, "start", start(next.Start))
 	e.setProgress(next)
 	e.requireCounter("epoch", seenEpoch)
@@ -121,11 +129,12 @@ func SamePlace(l, other model.Lease) bool {
 // Skip moves a lease's checkpoint forward and drops its failure, or returns ErrFenced if
 // anyone has written the lease since it was seen. It raises the epoch, so that an owner cannot
 // store its older checkpoint, and keeps that owner, which may still be delivering.
-func (s *Store) Skip(ctx context.Context, seen model.Lease, to model.Checkpoint) error {
+func (s *Store) Skip(ctx context.Context, seen model.Lease, to model.Progress) error {
 	var e expression
 	e.stamp("lease")
 	e.set("epoch", number(seen.Epoch+1))
-	e.setProgress(model.Lease{Progress: model.Progress{Checkpoint: to, ReadUntil: seen.ReadUntil, Load: seen.Load}})
+	to.Failure = model.Failure{}
+	e.setProgress(model.Lease{Epoch: seen.Epoch + 1, Progress: to})
 	e.requireCounter("epoch", seen.Epoch)
 	// A claim stores 0, and a reposition nothing.
 	e.conditions = append(e.conditions, "(attribute_not_exists("+e.name("writes")+") OR "+e.compare("writes", "=", number(seen.Writes))+")")

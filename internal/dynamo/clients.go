@@ -32,12 +32,41 @@ func stateAttributes(r model.ClientState) item {
 	return item{
 		"streams": texts(r.Streams), "state": text(state), "cannot_read": texts(r.CannotRead), "declined": texts(r.Declined),
 		"plan_seen": number(r.PlanSeen), "changes": number(r.Changes), "load": number(r.Load),
+		"consumed": watermarkAttribute(r.Consumed), "watermarks": watermarkAttribute(r.Watermarks),
 		"cannot_claim": optional(r.CannotClaim, flag(true)),
 		"unproven":     optional(len(r.Progress.Unproven) > 0, texts(r.Progress.Unproven)),
 		"parked":       optional(len(r.Progress.Parked) > 0, texts(r.Progress.Parked)),
 		"stalled":      optional(len(stalls) > 0, number(int64(r.Progress.Stalled))),
 		"stalls":       optional(len(stalls) > 0, &types.AttributeValueMemberM{Value: stalls}),
 	}
+}
+
+// watermarkAttribute is kept short, since a client may have hundreds of streams and writes its row often.
+func watermarkAttribute(marks map[string]model.Watermark) types.AttributeValue {
+	times := item{}
+	var rewound []string
+	for name, mark := range marks {
+		if !mark.Time.IsZero() {
+			times[name] = number(mark.Time.UnixMilli())
+		}
+		if mark.Rewound {
+			rewound = append(rewound, name)
+		}
+	}
+	both := item{"until": nested(times), "rewound": optional(len(rewound) > 0, texts(rewound))}
+	return optional(len(times)+len(rewound) > 0, nested(both))
+}
+
+func decodeWatermarks(f fields) map[string]model.Watermark {
+	marks := map[string]model.Watermark{}
+	times := f.nested("until")
+	for name := range times.row {
+		marks[name] = model.Watermark{Time: time.UnixMilli(times.number(name)).UTC()}
+	}
+	for _, name := range f.texts("rewound") {
+		marks[name] = model.Watermark{Time: marks[name].Time, Rewound: true}
+	}
+	return marks
 }
 
 // Register creates a client's row. Nothing else does, so an evicted client
@@ -47,9 +76,8 @@ func (s *Store) Register(ctx context.Context, c model.Client) error {
 	row["beat"], row["max_age_ms"], row["check_ms"] = number(0), millis(c.MaxAge), millis(c.CheckEvery)
 	row["name"], row["drain_ms"] = text(c.Name), millis(c.DrainTimeout)
 	row["max_shards"], row["balance_by_load"] = number(int64(c.MaxShards)), flag(c.BalanceByLoad)
-	if !c.StopAt.IsZero() {
-		row["stop_at"] = moment(c.StopAt)
-	}
+	row["stop_at"], row["sink"] = momentIfKnown(c.StopAt), optional(c.Sink, flag(true))
+	row["revision"] = number(model.Revision)
 	var e expression
 	e.requireAbsent(SortKey)
 	t := s.clients
@@ -128,7 +156,9 @@ func (s *Store) decodeClient(row item) model.Client {
 		Beat: f.number("beat"), MaxAge: f.millis("max_age_ms"), CheckEvery: f.millis("check_ms"),
 		Name: f.text("name"), MaxShards: int(f.number("max_shards")),
 		BalanceByLoad: f.flag("balance_by_load"), StopAt: f.moment("stop_at"), DrainTimeout: f.millis("drain_ms"),
+		Sink: f.flag("sink"), Revision: int(f.number("revision")),
 		ClientState: model.ClientState{
+			Consumed: decodeWatermarks(f.nested("consumed")), Watermarks: decodeWatermarks(f.nested("watermarks")),
 			Streams: f.texts("streams"), Leaving: f.text("state") == "leaving", CannotRead: f.texts("cannot_read"), Declined: f.texts("declined"),
 			PlanSeen: f.number("plan_seen"), Changes: f.number("changes"), Load: f.number("load"), CannotClaim: f.flag("cannot_claim"),
 			Progress: model.ClientProgress{

@@ -2,6 +2,7 @@ package dynamo
 
 import (
 	"fmt"
+	"maps"
 	"strconv"
 	"time"
 
@@ -36,6 +37,17 @@ func millis(d time.Duration) types.AttributeValue {
 }
 
 func moment(t time.Time) types.AttributeValue { return text(t.UTC().Format(timeLayout)) }
+
+// momentIfKnown leaves the zero time out of the row.
+func momentIfKnown(t time.Time) types.AttributeValue { return optional(!t.IsZero(), moment(t)) }
+
+// present removes the attributes that optional has left out.
+func (row item) present() item {
+	maps.DeleteFunc(row, func(_ string, v types.AttributeValue) bool { return v == nil })
+	return row
+}
+
+func nested(row item) types.AttributeValue { return &types.AttributeValueMemberM{Value: row.present()} }
 
 const oldest = "oldest"
 

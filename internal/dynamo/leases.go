@@ -3,9 +3,6 @@ package dynamo
 import (
 	"context"
 	"fmt"
-	"strings"
-
-	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
 	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/model"
@@ -48,16 +45,14 @@ func (s *Store) TryLeases(ctx context.Context) error {
 	return err
 }
 
-// Claim makes one attempt to take a lease, if its epoch is still the one seen.
-// It may be repeated with the same arguments. The lease returned holds the
-// checkpoint to resume from, which may be later than the one seen.
-func (s *Store) Claim(ctx context.Context, seen model.Lease, owner string, failures int) (model.Lease, error) {
+// Claim makes one attempt to take a lease at want's epoch, for want's owner, if its epoch
+// is still the one seen. It may be repeated with the same arguments. The lease returned
+// holds the checkpoint to resume from, which may be later than the one seen.
+func (s *Store) Claim(ctx context.Context, seen, want model.Lease, failures int) (model.Lease, error) {
 	e := expression{returns: wholeRow}
-	e.stamp("lease")
-	e.set("owner", text(owner))
-	e.set("epoch", number(seen.Epoch+1))
-	e.set("writes", number(0))
-	e.requireCounter("epoch", seen.Epoch)
+	e.raiseEpoch(seen, want.Epoch)
+	e.set("owner", text(want.Owner))
+	e.setIf(want.Sink, "sink", flag(true))
 	e.requireAbsent("finished")
 	row, err := s.leases.afterFailures(failures).update(ctx, leaseID(seen.LeaseKey), &e)
 	if refused(err) {
@@ -75,14 +70,33 @@ func (s *Store) Claim(ctx context.Context, seen model.Lease, owner string, failu
 		return model.Lease{}, err
 	}
 	held, err := s.decodeLease(row)
-	if err == nil && (held.Owner != owner || held.Epoch != seen.Epoch+1) {
+	if err == nil && (held.Owner != want.Owner || held.Epoch != want.Epoch) {
 		return model.Lease{}, model.ErrFenced
 	}
-	// An earlier release, or an operator, may move the checkpoint back and leave the resume point as it is.
-	if f := s.leases.fields(row); f.number("resume_epoch") == seen.Epoch && f.text("resume_after") == held.Checkpoint.Sequence {
-		held.ResumeAt = f.moment("resume_at")
-	}
 	return held, err
+}
+
+// Reopen frees a lease, and has its shard read from a detour although it may be finished. It also stores
+// next's start and its marks for a sink. It does nothing if the epoch is no longer the one seen.
+func (s *Store) Reopen(ctx context.Context, seen, next model.Lease) error {
+	var e expression
+	e.raiseEpoch(seen, seen.Epoch+1, "detour")
+	e.remove("owner", "finished", "last")
+	e.set("detour", detourAttribute(*next.Detour))
+	e.setIf(next.HasStart, "start", start(next.Start))
+	e.setIf(next.Sink, "sink", flag(true))
+	e.setIf(next.Reopened, "reopened_at", text(next.ReopenedAt.String()))
+	_, err := s.leases.update(ctx, leaseID(seen.LeaseKey), &e)
+	return unlessRefused(err)
+}
+
+// ClearReopened notes that the sink has all of a shard that was reopened for it.
+func (s *Store) ClearReopened(ctx context.Context, seen model.Lease) error {
+	var e expression
+	e.remove("reopened_at")
+	e.require("epoch", "=", number(seen.Epoch))
+	_, err := s.leases.update(ctx, leaseID(seen.LeaseKey), &e)
+	return unlessRefused(err)
 }
 
 // Save makes one attempt to store a held lease's Progress, and with release to
@@ -132,64 +146,4 @@ func (s *Store) DeleteLease(ctx context.Context, seen model.Lease) error {
 	var e expression
 	e.requireCounter("epoch", seen.Epoch)
 	return unlessRefused(s.leases.delete(ctx, leaseID(seen.LeaseKey), &e))
-}
-
-func (e *expression) setProgress(p model.Lease) {
-	at := p.Checkpoint
-	e.setIf(!at.IsZero(), "sequence", text(at.Sequence))
-	e.setIf(at.Partial || at.Sub > 0, "sub_sequence", number(int64(at.Sub)))
-	e.setIf(at.Partial, "inside_aggregate", flag(true))
-	e.setIf(!at.Arrival.IsZero(), "arrival", moment(at.Arrival))
-	e.setIf(!p.ReadUntil.IsZero(), "read_until", moment(p.ReadUntil))
-	e.setIf(!p.ResumeAt.IsZero(), "resume_at", moment(p.ResumeAt))
-	e.setIf(!p.ResumeAt.IsZero(), "resume_epoch", number(p.Epoch))
-	e.setIf(!p.ResumeAt.IsZero() && !at.IsZero(), "resume_after", text(at.Sequence))
-	e.setIf(p.Finished, "finished", flag(true))
-	e.setIf(p.Finished && !p.Last.IsZero(), "last", text(p.Last.String()))
-	e.setIf(p.Load > 0, "load", number(p.Load))
-	e.setIf(!p.Failure.Record.IsZero(), "failure", failureAttribute(p.Failure))
-}
-
-func (s *Store) decodeLease(row item) (model.Lease, error) {
-	f := s.leases.fields(row)
-	streamID, shardID, _ := strings.Cut(strings.TrimPrefix(f.text(SortKey), leasePrefix), "#")
-	lease := model.Lease{
-		LeaseKey: model.LeaseKey{StreamID: streamID, ShardID: shardID},
-		Owner:    f.text("owner"), Epoch: f.number("epoch"), Writes: f.number("writes"),
-		Start: f.moment("start"), HasStart: f.has("start"), ReleasedEpoch: f.number("released_epoch"),
-		Progress: model.Progress{
-			Checkpoint: model.Checkpoint{
-				Sequence: f.text("sequence"), Sub: int(f.number("sub_sequence")),
-				Partial: f.flag("inside_aggregate"), Arrival: f.moment("arrival"),
-			},
-			ReadUntil: f.moment("read_until"), Finished: f.flag("finished"), Load: f.number("load"),
-		},
-	}
-	if strings.Trim(lease.Checkpoint.Sequence, "0123456789") != "" {
-		f.malformed("sequence")
-	}
-	if last, err := model.ParseCheckpoint(f.text("last")); err != nil {
-		f.malformed("last")
-	} else if lease.Finished { // an earlier release's reset leaves it in the row
-		lease.Last = last
-	}
-	// A release that does not know the attribute leaves it in the row when it gets past the record.
-	if failure := decodeFailure(f.nested("failure")); !lease.Finished && (failure.Sink || !failure.PassedBy(lease.Checkpoint)) {
-		lease.Failure = failure
-	}
-	return lease, *f.err
-}
-
-func failureAttribute(f model.Failure) types.AttributeValue {
-	return &types.AttributeValueMemberM{Value: item{
-		"sequence": text(f.Record.Sequence), "sub_sequence": number(int64(f.Record.Sub)),
-		"at": moment(f.At), "error": text(f.Text), "sink": flag(f.Sink), "whole": flag(f.Whole),
-	}}
-}
-
-func decodeFailure(f fields) model.Failure {
-	return model.Failure{
-		Record: model.Checkpoint{Sequence: f.text("sequence"), Sub: int(f.number("sub_sequence"))},
-		At:     f.moment("at"), Text: f.text("error"), Sink: f.flag("sink"), Whole: f.flag("whole"),
-	}
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
@@ -19,6 +20,8 @@ const (
 	nobody = "nobody" // stands in for the empty client id, which cannot be a map key
 
 	maxPlanBytes = 399_000
+	// bytesPerAttribute is at least the average of a stream's names, times and numbers.
+	bytesPerAttribute = 34
 )
 
 // MaxShards is how many open shards one application may have. A plan for this
@@ -48,6 +51,7 @@ func (s *Store) Plan(ctx context.Context) (model.Plan, error) {
 				planned.Fresh = append(planned.Fresh, model.Shard{ID: words[0], FirstKey: words[1], LastKey: words[2], FirstSequence: words[3], Parents: words[4:]})
 			}
 		}
+		planned.Inherited = decodeInherited(stream)
 		holders := stream.nested("shards")
 		for holder := range holders.row {
 			for short := range strings.FieldsSeq(holders.text(holder)) {
@@ -98,8 +102,10 @@ func (s *Store) WritePlan(ctx context.Context, p model.Plan, seen int64) error {
 		if len(fresh) > 0 {
 			stream["fresh"] = texts(fresh)
 		}
-		streams[name] = &types.AttributeValueMemberM{Value: stream}
-		size += 2*len(name) + len(planned.ARN) + 270
+		inherited, inheritedSize := inheritedAttribute(planned.Inherited)
+		stream["inherited"] = inherited
+		streams[name] = nested(stream)
+		size += 2*len(name) + len(planned.ARN) + inheritedSize + bytesPerAttribute*len(stream)
 	}
 	if size > maxPlanBytes {
 		return fmt.Errorf("the plan needs %d bytes and a DynamoDB item allows %d: "+
@@ -121,6 +127,40 @@ func (s *Store) WritePlan(ctx context.Context, p model.Plan, seen int64) error {
 		return model.ErrPlanChanged
 	}
 	return err
+}
+
+// inheritedAttribute groups the shards by time, in Unix seconds. It also returns about how many bytes that takes.
+func inheritedAttribute(inherited map[string]time.Time) (attribute types.AttributeValue, size int) {
+	byTime := map[string][]string{}
+	for _, shard := range slices.Sorted(maps.Keys(inherited)) {
+		seconds := strconv.FormatInt(inherited[shard].Unix(), 10)
+		byTime[seconds] = append(byTime[seconds], shortenShardID(shard))
+	}
+	groups := item{}
+	for seconds, shards := range byTime {
+		list := strings.Join(shards, " ")
+		groups[seconds] = text(list)
+		size += len(seconds) + len(list) + 1
+	}
+	return optional(inherited != nil, nested(groups)), size
+}
+
+func decodeInherited(stream fields) map[string]time.Time {
+	if !stream.has("inherited") {
+		return nil
+	}
+	inherited := map[string]time.Time{}
+	groups := stream.nested("inherited")
+	for key := range groups.row {
+		seconds, err := strconv.ParseInt(key, 10, 64)
+		if err != nil {
+			stream.malformed("inherited")
+		}
+		for short := range strings.FieldsSeq(groups.text(key)) {
+			inherited[expandShardID(short)] = time.Unix(seconds, 0).UTC()
+		}
+	}
+	return inherited
 }
 
 const shardIDLayout = "shardId-%012d"

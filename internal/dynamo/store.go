@@ -10,7 +10,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"regexp"
 	"time"
 
@@ -135,7 +134,7 @@ func (t table) query(ctx context.Context, prefix string) ([]item, error) {
 }
 
 func (t table) put(ctx context.Context, id, kind string, row item, e *expression) error {
-	maps.DeleteFunc(row, func(_ string, v types.AttributeValue) bool { return v == nil })
+	row = row.present()
 	row[PartitionKey], row[SortKey], row["kind"], row["format"] = text(t.app), text(id), text(kind), number(Format)
 	_, err := call(ctx, t, "PutItem", &dynamodb.PutItemInput{
 		TableName: &t.name, Item: row, ConditionExpression: e.conditionText(),

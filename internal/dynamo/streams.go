@@ -1,11 +1,13 @@
 package dynamo
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/position"
 )
 
 const streamPrefix = "stream#"
@@ -21,11 +23,11 @@ func (s *Store) Stream(ctx context.Context, name string) (stream model.Stream, p
 	return stream, true, *f.err
 }
 
-// EnsureStream records a stream on the application's first start and returns what
-// is stored, with the retention given. A stream that has been recreated replaces
-// its predecessor and starts at its oldest record. recreated is called before that
-// write, since afterwards nothing shows that there was a predecessor.
-func (s *Store) EnsureStream(ctx context.Context, want model.Stream, recreated func()) (model.Stream, error) {
+// EnsureStream records a stream on the application's first start and returns what is stored, which it
+// brings up to date with want's retention and mark. now is by Kinesis's clock. A stream that has been
+// recreated replaces its predecessor and starts at its oldest record. recreated is called
+// before that write, since afterwards nothing shows that there was a predecessor.
+func (s *Store) EnsureStream(ctx context.Context, want model.Stream, now time.Time, recreated func()) (model.Stream, error) {
 	for range 3 {
 		stored, present, err := s.Stream(ctx, want.Name)
 		var e expression
@@ -33,7 +35,8 @@ func (s *Store) EnsureStream(ctx context.Context, want model.Stream, recreated f
 		case err != nil:
 			return model.Stream{}, err
 		case !present:
-			if want, err = s.recoverStart(ctx, want); err != nil {
+			want, err = s.recoverStream(ctx, want, now)
+			if err != nil {
 				return model.Stream{}, err
 			}
 			e.requireAbsent(SortKey)
@@ -41,35 +44,80 @@ func (s *Store) EnsureStream(ctx context.Context, want model.Stream, recreated f
 			return model.Stream{}, fmt.Errorf(
 				"%w: application %q already reads %s, so it cannot read %s: use another application name",
 				model.ErrIncompatible, s.clients.app, stored.ARN, want.ARN)
-		case stored.Created.UnixMilli() >= want.Created.UnixMilli():
-			stored.Retention = want.Retention
+		case stored.Created.UnixMilli() > want.Created.UnixMilli():
 			return stored, nil
+		case stored.Created.UnixMilli() == want.Created.UnixMilli():
+			return s.observe(ctx, stored, want, now)
 		default:
 			recreated()
-			want.Start = time.Time{}
+			want = want.BegunAt(time.Time{}, want.Began)
+			want.AskedStart = position.AskedStart(stored)
 			e.require("created", "=", moment(stored.Created))
 		}
-		if err := unlessRefused(s.clients.put(ctx, streamPrefix+want.Name, "stream", streamAttributes(want), &e)); err != nil {
+		err = s.clients.put(ctx, streamPrefix+want.Name, "stream", streamAttributes(want), &e)
+		if unlessRefused(err) != nil {
 			return model.Stream{}, err
 		}
 	}
 	return model.Stream{}, fmt.Errorf("the row of stream %q in %s keeps changing", want.Name, s.clients)
 }
 
-// recoverStart keeps a stream whose row has been lost from starting anew, at a
-// later position that would skip records on shards without a checkpoint.
-func (s *Store) recoverStart(ctx context.Context, want model.Stream) (model.Stream, error) {
-	if want.Start.IsZero() {
-		return want, nil
+// observe stores a retention or a mark that has changed, and returns the stream with both.
+func (s *Store) observe(ctx context.Context, stored, seen model.Stream, now time.Time) (model.Stream, error) {
+	next := position.WithRetention(stored, seen.Retention, now.Truncate(time.Millisecond))
+	next.ExpiredBefore = model.Later(next.ExpiredBefore, seen.ExpiredBefore) // the row may have been restored
+	next.Mark = cmp.Or(seen.Mark, stored.Mark)
+	if next == stored {
+		return stored, nil
 	}
+	var e expression
+	attributes := streamAttributes(next)
+	for _, name := range []string{"retention_ms", "expired_before", "oldest_at_begin", "mark"} {
+		e.setIf(attributes[name] != nil, name, attributes[name])
+	}
+	// If another client has stored a retention meanwhile, its time for the change is the earlier and better one.
+	e.require("retention_ms", "=", millis(stored.Retention))
+	err := unlessRefused(s.updateStream(ctx, stored, &e))
+	if next.Retention == stored.Retention { // the mark only saves other clients a description
+		return next, nil
+	}
+	return next, err
+}
+
+// BeginBackfill records the start of the run that the positions now belong to.
+func (s *Store) BeginBackfill(ctx context.Context, stream model.Stream, asked time.Time) error {
+	var e expression
+	e.set("asked_start", moment(asked))
+	e.remove("reset_to")
+	return s.updateStream(ctx, stream, &e)
+}
+
+func (s *Store) updateStream(ctx context.Context, stream model.Stream, e *expression) error {
+	e.require("created", "=", moment(stream.Created))
+	_, err := s.clients.update(ctx, streamPrefix+stream.Name, e)
+	return err
+}
+
+// recoverStream keeps a stream whose row has been lost from starting anew. A later start would
+// skip records on shards without a checkpoint, and a forgotten retention would hide a gap.
+func (s *Store) recoverStream(ctx context.Context, want model.Stream, now time.Time) (model.Stream, error) {
 	plan, err := s.Plan(ctx)
-	if planned := plan.Streams[want.Name]; err != nil || planned.ID() == want.ID() {
-		want.Start, want.Began = planned.Start, planned.Began
+	if err != nil {
 		return want, err
+	}
+	if planned := plan.Streams[want.Name].Stream; planned.ID() == want.ID() {
+		recovered := position.WithRetention(planned, want.Retention, now)
+		recovered.Mark = want.Mark
+		if want.Start.IsZero() {
+			recovered.Start = time.Time{}
+		}
+		return recovered, nil
 	}
 	leases, err := s.leases.query(ctx, leasePrefix+want.ARN+"@")
 	if len(leases) > 0 {
-		want.Start = time.Time{}
+		want.Start, want.FirstStart = time.Time{}, time.Time{}
+		want.Began, want.OldestAtBegin = time.Time{}, time.Time{}
+		want.ExpiredBefore = now.Add(-min(want.Retention, position.LeastRetention))
 	}
 	return want, err
 }
@@ -78,16 +126,30 @@ func streamAttributes(s model.Stream) item {
 	row := item{
 		"name": text(s.Name), "arn": text(s.ARN), "created": moment(s.Created),
 		"retention_ms": millis(s.Retention), "start": start(s.Start),
+		"began": momentIfKnown(s.Began), "expired_before": momentIfKnown(s.ExpiredBefore),
+		"asked_start": momentIfKnown(s.AskedStart), "mark": optional(s.Mark != "", text(s.Mark)),
+		"first_start": optional(!s.FirstStartGuessed, start(s.FirstStart)),
+		"reset_to":    optional(s.WasReset, start(s.ResetTo)),
 	}
-	if !s.Began.IsZero() {
-		row["began"] = moment(s.Began)
+	if !s.OldestAtBegin.Equal(s.Began.Add(-s.Retention)) {
+		row["oldest_at_begin"] = momentIfKnown(s.OldestAtBegin)
 	}
-	return row
+	return row.present()
 }
 
 func decodeStream(f fields) model.Stream {
-	return model.Stream{
-		Name: f.text("name"), ARN: f.text("arn"), Created: f.moment("created"),
-		Retention: f.millis("retention_ms"), Start: f.moment("start"), Began: f.moment("began"),
+	s := model.Stream{
+		Name: f.text("name"), ARN: f.text("arn"), Created: f.moment("created"), Mark: f.text("mark"),
+		Retention: f.millis("retention_ms"), ExpiredBefore: f.moment("expired_before"),
+		Start: f.moment("start"), FirstStart: f.moment("first_start"), FirstStartGuessed: !f.has("first_start"),
+		Began: f.moment("began"), OldestAtBegin: f.moment("oldest_at_begin"),
+		AskedStart: f.moment("asked_start"), WasReset: f.has("reset_to"), ResetTo: f.moment("reset_to"),
 	}
+	if s.FirstStartGuessed {
+		s.FirstStart = s.Start
+	}
+	if s.OldestAtBegin.IsZero() && !s.Began.IsZero() {
+		s.OldestAtBegin = s.Began.Add(-s.Retention)
+	}
+	return s
 }

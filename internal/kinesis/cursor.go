@@ -12,14 +12,15 @@ import (
 
 	"github.com/kinlease/kinlease/internal/kinesis/reply"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/position"
 	"github.com/kinlease/kinlease/internal/source"
 )
 
 const (
-	// arrivalSlack allows for records that have an arrival time but are not readable yet.
-	arrivalSlack = 3 * time.Second
-	// gapSpacing limits the reports of a reader that stays beyond the retention.
-	gapSpacing = 10 * time.Minute
+	// nearTip is the most lag that counts as caught up.
+	nearTip = 3 * time.Second
+	// condemnAfter is how long Kinesis must refuse a checkpoint that has not expired, before it is called wrong.
+	condemnAfter = 15 * time.Second
 	// maxRejections is how often in a row Kinesis may reject a position before the oldest record is tried.
 	maxRejections = 2
 	// maxStarved is how many replies in a row may stand at the retention's edge with no record.
@@ -28,7 +29,7 @@ const (
 
 // earlierBy is how far back a time is moved after so many rejections. Kinesis
 // refuses one that it finds too recent, and may have no iterator for one after a shard's end.
-var earlierBy = [...]time.Duration{0, arrivalSlack, 2 * time.Minute}
+var earlierBy = [...]time.Duration{0, 3 * time.Second, 2 * time.Minute}
 
 // cursor is a reader's position in its shard, which outlives iterators and
 // subscriptions. It does no I/O, and all its times are by Kinesis's clock.
@@ -40,13 +41,17 @@ type cursor struct {
 
 	checkpoint   model.Checkpoint // the last record returned
 	resumeAt     time.Time
-	readUntil    time.Time
 	continuation string // of the last fan-out event; it advances on an idle shard too
 	rejections   int    // of the position, in a row
+	// refusedSince is when Kinesis was first found to refuse the checkpoint; zero if it has only starved the reader.
+	refusedSince time.Time
+	refused      bool
 
 	// These say how the current iterator or subscription was opened.
 	early      bool // before start, so records are filtered by time
 	bySequence bool
+	resumed    bool // at resumeAt
+	unanchored bool // not by sequence number, and no page has said so yet
 	probing    bool // at the oldest record, to learn whether a rejected checkpoint has expired
 
 	gaps  gapFinder
@@ -61,14 +66,14 @@ type lastReply struct {
 	starved int       // in a row
 }
 
-func newCursor(spec source.ReadSpec, now time.Time) *cursor {
+func newCursor(spec source.ReadSpec) *cursor {
 	remedy := "`kinlease reset --shard` gives the shard a new position"
 	if spec.FromSink {
 		remedy = "correct it in the sink, which gave it"
 	}
 	return &cursor{
-		remedy: remedy, checkpoint: spec.Checkpoint, resumeAt: spec.ResumeAt, readUntil: spec.ReadUntil,
-		start: spec.Start, stop: spec.Stop, unpack: spec.Unpack, gaps: newGapFinder(spec, now),
+		remedy: remedy, checkpoint: spec.Checkpoint, resumeAt: spec.ResumeAt,
+		start: spec.Start, stop: spec.Stop, unpack: spec.Unpack, gaps: gapFinder{owedSince: spec.OwedSince()},
 	}
 }
 
@@ -98,13 +103,13 @@ func (c *cursor) position(now time.Time) types.StartingPosition {
 		return atTime(now.Add(-earlierBy[c.rejections]))
 	case at.IsZero():
 		return atTime(from.Add(-earlierBy[c.rejections]))
-	case !c.resumeAt.IsZero() && c.rejections == 0 && !source.Expired(c.resumeAt, retention, now):
+	case !c.resumeAt.IsZero() && c.rejections == 0 && !retention.Outlived(c.resumeAt, now):
 		return atTime(c.resumeAt)
 	// What Kinesis does with a trimmed sequence number is not documented. From the
 	// oldest record nothing can be missed.
-	case c.rejections >= maxRejections || source.Expired(at.Arrival, retention, now):
+	case c.rejections >= maxRejections || retention.Outlived(at.Arrival, now):
 		return fromOldest
-	case at.Partial || c.gaps.unverified:
+	case at.Partial || c.gaps.doubt != nil: // the checkpoint's own record is the witness
 		return atSequence(at.Sequence)
 	}
 	return afterSequence(at.Sequence)
@@ -112,18 +117,30 @@ func (c *cursor) position(now time.Time) types.StartingPosition {
 
 // open returns the position for a new iterator or subscription, and notes a gap before it.
 func (c *cursor) open(now time.Time) types.StartingPosition {
-	c.gaps.check(c.hints.Retention, now)
+	c.gaps.check(c.hints.Retention, c.checkpoint, now)
 	from := c.position(now)
 	c.early = c.early || from.Timestamp == nil || from.Timestamp.Before(c.start.Truncate(time.Millisecond))
-	c.bySequence, c.probing = from.SequenceNumber != nil, c.rejections >= maxRejections && !c.checkpoint.IsZero()
-	if c.probing && !c.readUntil.After(c.checkpoint.Arrival) {
-		c.gaps.unverified = true
+	c.bySequence = from.SequenceNumber != nil
+	c.unanchored = !c.bySequence
+	c.resumed = from.Timestamp != nil && !c.checkpoint.IsZero()
+	c.probing = c.rejections >= maxRejections && !c.checkpoint.IsZero()
+	if c.probing {
+		c.gaps.refused(c.checkpoint)
 	}
+	if c.refused {
+		c.refusedSince = cmp.Or(c.refusedSince, now)
+	}
+	atCheckpoint := from.Type == types.ShardIteratorTypeAtSequenceNumber && *from.SequenceNumber == c.checkpoint.Sequence
+	c.gaps.atWitness = atCheckpoint || from.Type == types.ShardIteratorTypeTrimHorizon
 	return from
 }
 
 // reject notes that Kinesis has refused the position.
-func (c *cursor) reject() { c.rejections, c.continuation = c.rejections+1, "" }
+func (c *cursor) reject() {
+	c.rejections++
+	c.refused = true
+	c.continuation = ""
+}
 
 // arrival is what is known of a reply beside its content.
 type arrival struct {
@@ -136,7 +153,7 @@ type arrival struct {
 var (
 	errNoSequence = errors.New("a record in the reply has no sequence number")
 	errFalseEnd   = errors.New("the reply has neither a next iterator nor child shards")
-	errStarved    = errors.New("replies stay empty and a whole retention behind, so the position has probably expired")
+	errStarved    = errors.New("replies stay empty and a whole retention behind, so the position may have expired")
 	errNoCloser   = errors.New("replies from Kinesis are empty and come no closer to the tip; if scans are far apart, add WithImmediateRescan")
 	errNoEnd      = errors.New("the shard is closed, but Kinesis does not say that its records have ended")
 )
@@ -151,7 +168,9 @@ func (c *cursor) advance(r reply.Reply, a arrival) (page *source.Page, cut bool,
 	if page.Ended, err = c.reachesEnd(r); err != nil {
 		return nil, false, err
 	}
-	records, err := c.unread(r.Records)
+	c.gaps.check(c.hints.Retention, c.checkpoint, a.now)
+	c.gaps.look(r)
+	records, err := c.unread(r.Records, a.now)
 	if err == nil {
 		err = c.judge(r, page)
 	}
@@ -159,15 +178,18 @@ func (c *cursor) advance(r reply.Reply, a arrival) (page *source.Page, cut bool,
 		return nil, false, err
 	}
 	c.rejections = 0
-	c.gaps.check(c.hints.Retention, a.now)
-	c.gaps.verify(r, c.checkpoint)
+	if !c.probing || len(r.Records) > 0 {
+		c.refused, c.refusedSince = false, time.Time{}
+	}
+	page.Unanchored, c.unanchored = c.unanchored, false
+	page.CheckpointArrival = c.dateCheckpoint(r.Records)
 
 	if n := within(records, a.maxBytes); n < len(records) {
 		records, cut, c.ended = slices.Clone(records[:n]), true, false
 		r.Records, r.HasLag, page.Ended = records, true, false
 		r.MillisBehind = max(1, r.MillisBehind, a.now.Sub(cmp.Or(records[n-1].Arrival, a.now)).Milliseconds())
 	}
-	c.gaps.passed(r, a.madeAfter)
+	page.Scanned = c.gaps.passed(r, page.Ended, c.hints.Retention, a.madeAfter)
 	c.noteTip(r, a.madeAfter, page)
 	if !c.stop.IsZero() {
 		if i := slices.IndexFunc(records, func(r reply.Record) bool { return !r.Arrival.Before(c.stop) }); i >= 0 {
@@ -184,9 +206,22 @@ func (c *cursor) advance(r reply.Reply, a arrival) (page *source.Page, cut bool,
 		last := records[len(records)-1]
 		c.checkpoint = model.Checkpoint{Sequence: last.Sequence, Arrival: last.Arrival}
 	}
-	c.resumeAt = source.ResumePoint(c.checkpoint, c.resumeAt, page.ReadUntil)
+	c.resumeAt = position.ResumePoint(c.checkpoint, c.resumeAt, page.ReadUntil)
 	page.Records, page.Count, page.Bytes = userRecords(records, consumed, c.unpack), len(records), reply.QuotaBytes(records)
+	for first := range page.Records {
+		page.First, page.Last = first.Arrival, c.checkpoint
+		break
+	}
 	return page, cut, nil
+}
+
+// dateCheckpoint learns the age of a checkpoint that came without one, as a sink's and an import's do.
+func (c *cursor) dateCheckpoint(records []reply.Record) time.Time {
+	if !c.checkpoint.Arrival.IsZero() || len(records) == 0 || records[0].Sequence != c.checkpoint.Sequence {
+		return time.Time{}
+	}
+	c.checkpoint.Arrival = records[0].Arrival
+	return c.checkpoint.Arrival
 }
 
 // reachesEnd reports whether a reply proves that the shard has no more records. Children
@@ -205,7 +240,7 @@ func (c *cursor) reachesEnd(r reply.Reply) (bool, error) {
 }
 
 // unread drops the records that lie before the cursor.
-func (c *cursor) unread(records []reply.Record) ([]reply.Record, error) {
+func (c *cursor) unread(records []reply.Record, now time.Time) ([]reply.Record, error) {
 	at := c.checkpoint
 	for ; len(records) > 0; records = records[1:] {
 		r := records[0]
@@ -215,12 +250,36 @@ func (c *cursor) unread(records []reply.Record) ([]reply.Record, error) {
 			c.probing = false
 			return records, nil
 		// A lower number means "already read" only if the checkpoint is of this shard.
-		case order < 0 && (c.probing || at.Arrival.IsZero() || r.Arrival.After(at.Arrival.Add(arrivalSlack))):
-			c.rejections, c.continuation, c.resumeAt = 0, "", time.Time{}
-			return nil, fmt.Errorf("checkpoint %s cannot be resumed from and has not expired, so it seems to be another shard's; %s", at.Sequence, c.remedy)
+		case order < 0 && c.probing:
+			return nil, c.notExpired(now)
+		case order < 0 && c.isNewerThanCheckpoint(r):
+			return nil, c.condemn()
 		}
 	}
 	return nil, nil
+}
+
+func (c *cursor) isNewerThanCheckpoint(r reply.Record) bool {
+	if c.checkpoint.Arrival.IsZero() {
+		return !c.resumed // the reader that stored the resume point has vouched for the checkpoint
+	}
+	return r.Arrival.After(c.checkpoint.Arrival.Add(position.LateMargin))
+}
+
+// notExpired is for a probe that has found records from before the checkpoint. The replies
+// that led to the probe may merely have been odd, so the checkpoint is tried again for a while.
+func (c *cursor) notExpired(now time.Time) error {
+	if c.refused && now.Sub(c.refusedSince) >= condemnAfter {
+		return c.condemn()
+	}
+	c.rejections, c.continuation = 0, ""
+	return errRoutine
+}
+
+func (c *cursor) condemn() error {
+	c.rejections, c.continuation, c.resumeAt = 0, "", time.Time{}
+	return fmt.Errorf("checkpoint %s cannot be resumed from and has not expired, so it seems to be another shard's; %s",
+		c.checkpoint.Sequence, c.remedy)
 }
 
 // judge says of a page whether it has brought the reader any further.
@@ -229,13 +288,13 @@ func (c *cursor) judge(r reply.Reply, page *source.Page) error {
 	c.last.lag, c.last.starved = page.Lag, 0
 	switch {
 	case len(r.Records) > 0 || page.Ended:
-	case page.Lag <= arrivalSlack && (c.hints.Closed || r.HasChildren):
+	case page.Lag <= nearTip && (c.hints.Closed || r.HasChildren):
 		page.NoProgress = errNoEnd
-	case page.Lag <= arrivalSlack:
+	case page.Lag <= nearTip:
 		page.CaughtUp = true
 	case before > 0 && page.Lag > before-time.Second:
 		page.NoProgress = errNoCloser
-		if retention := c.hints.Retention; c.bySequence && retention > 0 && page.Lag >= retention-time.Minute {
+		if retention := c.hints.Retention.Period; c.bySequence && retention > 0 && page.Lag >= retention-time.Minute {
 			c.last.starved = starved + 1
 		}
 	}
@@ -246,30 +305,17 @@ func (c *cursor) judge(r reply.Reply, page *source.Page) error {
 	return errStarved
 }
 
-// noteTip sets a page's ReadUntil. If a stop position rests on it, that takes two replies with no lag,
-// because a closed shard may look caught up just before it ends, and its children may hold earlier records.
+// noteTip sets a page's ReadUntil. That takes two replies with no lag, because a closed shard may
+// look caught up just before it ends, and its children may hold records from any time after the first of them.
 func (c *cursor) noteTip(r reply.Reply, madeAfter time.Time, page *source.Page) {
-	before := c.last.atTip
-	if c.stop.IsZero() && c.hints.Awaited.IsZero() {
-		before = madeAfter
-	}
 	if !r.HasLag || r.MillisBehind > 0 || page.Ended || c.hints.Closed || r.HasChildren {
 		return
 	}
-	if c.last.atTip = madeAfter; len(r.Records) == 0 && !before.IsZero() {
-		page.ReadUntil = before.Add(-arrivalSlack).Truncate(time.Millisecond)
-		c.readUntil = model.Later(c.readUntil, page.ReadUntil)
+	wasOpen := c.last.atTip
+	c.last.atTip = madeAfter
+	if len(r.Records) == 0 && !wasOpen.IsZero() {
+		page.ReadUntil = model.Earlier(wasOpen, madeAfter.Add(-position.LateMargin)).Truncate(time.Millisecond)
 	}
-}
-
-// needsFresherReplies reports whether replies made after the given time are too old to
-// prove a stop position that has passed, though the reader is at the tip.
-func (c *cursor) needsFresherReplies(madeAfter, now time.Time) bool {
-	passedSince := func(stop time.Time) bool {
-		provable := stop.Add(arrivalSlack + time.Millisecond)
-		return !stop.IsZero() && madeAfter.Before(provable) && !now.Before(provable)
-	}
-	return !c.last.atTip.IsZero() && (passedSince(c.stop) || passedSince(c.hints.Awaited))
 }
 
 // within counts the first records that fit in maxBytes, and at least one.

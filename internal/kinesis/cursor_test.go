@@ -11,6 +11,7 @@ import (
 	"github.com/kinlease/kinlease/internal/kinesis/kpl"
 	"github.com/kinlease/kinlease/internal/kinesis/reply"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/position"
 	"github.com/kinlease/kinlease/internal/source"
 )
 
@@ -40,10 +41,19 @@ func lastReplyOf(records ...types.Record) reply.Reply {
 
 // cursorAt returns an opened cursor, on a stream that keeps records for a day.
 func cursorAt(spec source.ReadSpec) *cursor {
-	c := newCursor(spec, now)
-	c.hints.Retention = day
+	c := newCursor(spec)
+	c.hints.Retention.Period = day
 	c.open(now)
 	return c
+}
+
+// after returns the spec of a reader that resumes after a checkpoint.
+func after(c model.Checkpoint) source.ReadSpec { return from(model.Place{Checkpoint: c}) }
+
+func from(p model.Place) source.ReadSpec { return source.ReadSpec{Account: position.Account{Place: p}} }
+
+func owed(since time.Time) source.ReadSpec {
+	return source.ReadSpec{Account: position.Account{Floor: since}}
 }
 
 var justNow = arrival{madeAfter: now, now: now}
@@ -61,24 +71,24 @@ func TestWhereReadingResumes(t *testing.T) {
 		cursor cursor
 		want   types.StartingPosition
 	}{
-		"nothing known":             {cursor{}, fromOldest},
-		"a start time":              {cursor{start: ago(time.Hour)}, atTime(ago(time.Hour))},
-		"a start in the future":     {cursor{start: now.Add(time.Hour)}, atTime(now)},
-		"a checkpoint":              {cursor{start: ago(time.Hour), checkpoint: checkpoint("5", 0)}, afterSequence("5")},
-		"inside an aggregate":       {cursor{checkpoint: partial, continuation: "7"}, atSequence("5")},
-		"a continuation":            {cursor{checkpoint: checkpoint("5", 2*day), continuation: "7"}, atSequence("7")},
-		"an expired checkpoint":     {cursor{checkpoint: checkpoint("5", 2*day)}, fromOldest},
-		"rejected once":             {cursor{checkpoint: checkpoint("5", 0), rejections: 1}, afterSequence("5")},
-		"rejected twice":            {cursor{checkpoint: checkpoint("5", 0), rejections: 2}, fromOldest},
-		"a resume point":            {cursor{checkpoint: checkpoint("5", 2*day), resumeAt: ago(time.Hour)}, atTime(ago(time.Hour))},
-		"a resume point alone":      {cursor{start: ago(day), resumeAt: ago(time.Hour)}, atTime(ago(time.Hour))},
-		"a rejected resume point":   {cursor{checkpoint: checkpoint("5", 9*time.Hour), resumeAt: ago(time.Hour), rejections: 1}, afterSequence("5")},
-		"a rejected time":           {cursor{start: now, rejections: 1}, atTime(ago(arrivalSlack))},
-		"a time rejected for good":  {cursor{start: now, rejections: 3}, fromOldest},
-		"an undated checkpoint":     {cursor{checkpoint: model.Checkpoint{Sequence: "5"}, gaps: gapFinder{unverified: true}}, atSequence("5")},
-		"read until is no position": {cursor{checkpoint: checkpoint("5", time.Hour), readUntil: now}, afterSequence("5")},
+		"nothing known":            {cursor{}, fromOldest},
+		"a start time":             {cursor{start: ago(time.Hour)}, atTime(ago(time.Hour))},
+		"a start in the future":    {cursor{start: now.Add(time.Hour)}, atTime(now)},
+		"a checkpoint":             {cursor{start: ago(time.Hour), checkpoint: checkpoint("5", 0)}, afterSequence("5")},
+		"inside an aggregate":      {cursor{checkpoint: partial, continuation: "7"}, atSequence("5")},
+		"a continuation":           {cursor{checkpoint: checkpoint("5", 2*day), continuation: "7"}, atSequence("7")},
+		"an expired checkpoint":    {cursor{checkpoint: checkpoint("5", 2*day)}, fromOldest},
+		"rejected once":            {cursor{checkpoint: checkpoint("5", 0), rejections: 1}, afterSequence("5")},
+		"rejected twice":           {cursor{checkpoint: checkpoint("5", 0), rejections: 2}, fromOldest},
+		"a resume point":           {cursor{checkpoint: checkpoint("5", 2*day), resumeAt: ago(time.Hour)}, atTime(ago(time.Hour))},
+		"a resume point alone":     {cursor{start: ago(day), resumeAt: ago(time.Hour)}, atTime(ago(time.Hour))},
+		"a rejected resume point":  {cursor{checkpoint: checkpoint("5", 9*time.Hour), resumeAt: ago(time.Hour), rejections: 1}, afterSequence("5")},
+		"a rejected time":          {cursor{start: now, rejections: 1}, atTime(ago(earlierBy[1]))},
+		"a time rejected for good": {cursor{start: now, rejections: 3}, fromOldest},
+		"an undated checkpoint":    {cursor{checkpoint: model.Checkpoint{Sequence: "5"}}, atSequence("5")},
 	} {
-		c.cursor.hints.Retention = day
+		c.cursor.hints.Retention.Period = day
+		c.cursor.gaps.owedSince = c.cursor.checkpoint.Arrival
 		assert.Equal(t, c.want, c.cursor.open(now), name)
 	}
 }
@@ -120,22 +130,25 @@ func TestWhichPositionsAreAGap(t *testing.T) {
 		reply reply.Reply
 		gap   bool
 	}{
-		"a recent checkpoint":     {spec: source.ReadSpec{Checkpoint: checkpoint("5", time.Hour)}, reply: replyOf(0)},
-		"an expired checkpoint":   {spec: source.ReadSpec{Checkpoint: checkpoint("5", 2*day)}, reply: replyOf(0), gap: true},
-		"idle, and noted":         {spec: source.ReadSpec{Checkpoint: checkpoint("5", 2*day), ReadUntil: ago(time.Hour)}, reply: replyOf(0)},
-		"an expired note":         {spec: source.ReadSpec{ReadUntil: ago(2 * day)}, reply: replyOf(0), gap: true},
-		"expired while open":      {spec: source.ReadSpec{Checkpoint: checkpoint("5", time.Hour)}, after: day, reply: replyOf(0), gap: true},
-		"undated, and there":      {spec: source.ReadSpec{Checkpoint: undated}, reply: replyOf(0, record("5", time.Hour))},
-		"undated, and gone":       {spec: source.ReadSpec{Checkpoint: undated}, reply: replyOf(0, record("7", time.Hour)), gap: true},
-		"undated, and all gone":   {spec: source.ReadSpec{Checkpoint: undated}, reply: replyOf(0), gap: true},
-		"a first read":            {spec: source.ReadSpec{OwedSince: ago(9 * day)}, after: time.Hour, reply: replyOf(day)},
-		"a first read, a day on":  {spec: source.ReadSpec{OwedSince: ago(9 * day)}, after: day + 1, reply: replyOf(0), gap: true},
-		"a start that slips away": {spec: source.ReadSpec{OwedSince: ago(23 * time.Hour)}, after: 2 * time.Hour, reply: replyOf(0), gap: true},
+		"a recent checkpoint":     {spec: after(checkpoint("5", time.Hour)), reply: replyOf(0)},
+		"an expired checkpoint":   {spec: after(checkpoint("5", 2*day)), reply: replyOf(0), gap: true},
+		"idle, and noted":         {spec: from(model.Place{Checkpoint: checkpoint("5", 2*day), ReadUntil: ago(time.Hour)}), reply: replyOf(0)},
+		"an expired note":         {spec: from(model.Place{ReadUntil: ago(2 * day)}), reply: replyOf(0), gap: true},
+		"expired while open":      {spec: after(checkpoint("5", time.Hour)), after: day, reply: replyOf(0), gap: true},
+		"undated, and there":      {spec: after(undated), reply: replyOf(0, record("5", time.Hour))},
+		"undated, and gone":       {spec: after(undated), reply: replyOf(0, record("7", time.Hour)), gap: true},
+		"undated, and all gone":   {spec: after(undated), reply: replyOf(0), gap: true},
+		"a first read":            {spec: owed(ago(day - time.Minute)), reply: replyOf(day)},
+		"a first read, too late":  {spec: owed(ago(day - time.Minute)), after: time.Hour, reply: replyOf(day), gap: true},
+		"a start that slips away": {spec: owed(ago(23 * time.Hour)), after: 2 * time.Hour, reply: replyOf(0), gap: true},
 	} {
 		at, then := cursorAt(c.spec), now.Add(c.after)
 		for _, want := range []bool{c.gap, false} {
 			_, _, err := at.advance(c.reply, arrival{madeAfter: then, now: then})
 			require.NoError(t, err, name)
+			if question := at.gaps.question; question != nil {
+				at.gaps.answer(question.witness, at.hints.Retention, then)
+			}
 			assert.Equal(t, want, at.gaps.take() != nil, name)
 		}
 	}
@@ -196,7 +209,7 @@ func TestRecordsBelowTheCheckpointAreDroppedOnlyIfItIsTheShardsOwn(t *testing.T)
 		"newer than the checkpoint": {0, time.Minute, false},
 		"after Kinesis rejected it": {maxRejections, 2 * time.Hour, false},
 	} {
-		at := cursorAt(source.ReadSpec{Checkpoint: checkpoint("50", time.Hour)})
+		at := cursorAt(after(checkpoint("50", time.Hour)))
 		at.rejections = c.rejections
 		at.open(now)
 		_, _, err := at.advance(replyOf(0, record("7", c.age)), justNow)
@@ -206,7 +219,7 @@ func TestRecordsBelowTheCheckpointAreDroppedOnlyIfItIsTheShardsOwn(t *testing.T)
 }
 
 func TestACutReplyProvesNothingAndKeepsANewRecord(t *testing.T) {
-	at := cursorAt(source.ReadSpec{Checkpoint: checkpoint("1", 0)})
+	at := cursorAt(after(checkpoint("1", 0)))
 	page, cut, err := at.advance(lastReplyOf(record("1", 0), record("2", 0), record("3", 0)), arrival{madeAfter: now, now: now, maxBytes: 1})
 	require.NoError(t, err)
 	assert.True(t, cut)

@@ -5,61 +5,139 @@ import (
 
 	"github.com/kinlease/kinlease/internal/kinesis/reply"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/position"
 	"github.com/kinlease/kinlease/internal/source"
 )
 
-// gapFinder notices when records may have expired before they were read. Kinesis
-// moves such a reader up to the oldest record, and does not say so.
+// gapSpacing limits the reports of a reader that stays beyond the retention.
+const gapSpacing = 10 * time.Minute
+
+// gapFinder notices when records may have expired before they were read. Kinesis moves such a
+// reader up to the oldest record, and does not say so. Package position judges; this gathers the evidence.
 type gapFinder struct {
-	// known is a time before which nothing is unread; zero while the shard has never been read.
-	known time.Time
-	// owed and opened stand in for it until then.
-	owed, opened time.Time
-	// unverified means that only seeing the checkpoint's own record would show that it has not expired.
-	unverified bool
+	// owedSince is a time before which nothing is unread; zero if the checkpoint's age is unknown.
+	owedSince time.Time
+	// settled is the retention's ExpiredBefore that has been judged already.
+	settled time.Time
+	// atWitness means that the next record to come is the oldest that could be a witness.
+	atWitness bool
+
+	// doubt is open while the reader crosses an empty stretch. It becomes the question once a
+	// reply would move the position, and the reader must answer that before it passes the reply on.
+	doubt, question *doubt
 
 	found   *source.GapError // not yet reported
 	foundAt time.Time
 }
 
-func newGapFinder(spec source.ReadSpec, now time.Time) gapFinder {
-	known := model.Later(spec.Checkpoint.Arrival, spec.ReadUntil)
-	return gapFinder{known: known, owed: spec.OwedSince, opened: now, unverified: known.IsZero() && !spec.Checkpoint.IsZero()}
+// doubt is a stretch of the shard that may have been trimmed before the reader came to it.
+type doubt struct {
+	risk    position.Risk
+	since   time.Time
+	after   model.Checkpoint
+	witness position.Witness
 }
 
-// check notes a gap if the position is older than the retention.
-func (g *gapFinder) check(retention time.Duration, now time.Time) {
-	since := g.known
-	switch {
-	case !since.IsZero():
-	case g.owed.IsZero() || source.Expired(g.owed, retention, g.opened): // the leader judges the time before the claim
-		since = g.opened
-	default:
-		since = g.owed
+// isWitness reports whether a record comes before the stretch, which therefore has not been trimmed.
+func (d *doubt) isWitness(r reply.Record) bool {
+	if !d.after.IsZero() {
+		return model.CompareSequences(r.Sequence, d.after.Sequence) <= 0
 	}
-	if source.Expired(since, retention, now) && now.Sub(g.foundAt) > gapSpacing {
-		g.found, g.foundAt, g.unverified = &source.GapError{Since: since, Retention: retention}, now, false
-	}
+	return !r.Arrival.IsZero() && !r.Arrival.After(d.since)
 }
 
-// verify looks for the checkpoint's record in the first reply that has any, or that reaches the tip.
-func (g *gapFinder) verify(r reply.Reply, checkpoint model.Checkpoint) {
-	if !g.unverified || len(r.Records) == 0 && r.MillisBehind > 0 && r.NextIterator != "" {
+// check judges the stretch that the reader is about to cross, which follows the checkpoint.
+func (g *gapFinder) check(retention position.Retention, checkpoint model.Checkpoint, now time.Time) {
+	if retention.ExpiredBefore.Equal(g.settled) {
+		retention.ExpiredBefore = time.Time{}
+	}
+	risk := retention.Risk(g.owedSince, now)
+	if risk == position.Expired {
+		g.doubt = nil
+		g.report(&source.GapError{Since: g.owedSince, Retention: retention.Period}, now)
 		return
 	}
-	g.unverified = false
-	if g.foundAt.IsZero() && (len(r.Records) == 0 || model.CompareSequences(r.Records[0].Sequence, checkpoint.Sequence) > 0) {
-		g.found = &source.GapError{}
+	g.raise(risk, checkpoint)
+	if risk == position.Unproved {
+		g.settled = model.Later(g.settled, retention.ExpiredBefore)
 	}
 }
 
-// passed notes how far a reply has brought the reader.
-func (g *gapFinder) passed(r reply.Reply, madeAfter time.Time) {
-	reached := madeAfter.Add(-time.Duration(r.MillisBehind) * time.Millisecond)
+func (g *gapFinder) raise(risk position.Risk, checkpoint model.Checkpoint) {
+	switch {
+	case risk == position.Safe:
+	case g.doubt == nil:
+		g.doubt = &doubt{risk: risk, since: g.owedSince, after: checkpoint}
+	default:
+		g.doubt.risk = max(g.doubt.risk, risk)
+	}
+}
+
+// refused is for a checkpoint that Kinesis will not read from. Unless the shard was
+// quiet after the checkpoint's record, what followed that record may be gone with it.
+func (g *gapFinder) refused(checkpoint model.Checkpoint) {
+	if !g.owedSince.After(checkpoint.Arrival) {
+		g.raise(position.Unproved, checkpoint)
+	}
+}
+
+// look takes a reply's first record as a witness, if it is one.
+func (g *gapFinder) look(r reply.Reply) {
+	if g.doubt != nil && len(r.Records) > 0 && g.doubt.isWitness(r.Records[0]) {
+		g.doubt = nil
+	}
+}
+
+// passed notes how far a reply has brought the reader. It returns
+// the time up to which an empty stretch has been crossed, if that may be stored.
+func (g *gapFinder) passed(r reply.Reply, ended bool, retention position.Retention, madeAfter time.Time) (scanned time.Time) {
+	crossing := len(r.Records) == 0 && r.MillisBehind > 0 && !ended
+	if !crossing {
+		g.ask(r)
+	}
+	// A retention that is shorter than the margin, as in a test, must not make every reply a gap.
+	margin := min(position.LateMargin, retention.Period/10)
+	reached := madeAfter.Add(-time.Duration(r.MillisBehind)*time.Millisecond - margin)
 	if n := len(r.Records); n > 0 {
-		g.known = model.Later(g.known, model.Later(reached, r.Records[n-1].Arrival))
-	} else if !g.known.IsZero() || r.MillisBehind == 0 { // a first read may begin a whole retention behind
-		g.known = model.Later(g.known, reached)
+		g.owedSince = model.Later(reached, r.Records[n-1].Arrival)
+		return time.Time{}
+	}
+	g.owedSince = model.Later(g.owedSince, reached)
+	if !crossing || g.doubt != nil {
+		return time.Time{}
+	}
+	return reached.Truncate(time.Millisecond)
+}
+
+// ask turns the doubt into the question, unless a reply shows that it is not worth asking.
+func (g *gapFinder) ask(r reply.Reply) {
+	d, atWitness := g.doubt, g.atWitness
+	g.doubt, g.atWitness = nil, false
+	if d == nil {
+		return
+	}
+	contiguous := len(r.Records) > 0 && r.Records[0].Arrival.Sub(d.since) <= position.LateMargin
+	if d.risk == position.Unlikely && (contiguous || d.after.IsZero()) {
+		return
+	}
+	if atWitness {
+		d.witness = position.WitnessGone
+	}
+	g.question = d
+}
+
+// answer settles the question.
+func (g *gapFinder) answer(witness position.Witness, retention position.Retention, now time.Time) {
+	d := g.question
+	g.question = nil
+	if retention.PossibleGap(d.risk, witness, d.after, now) {
+		g.report(&source.GapError{Since: d.since}, now)
+	}
+}
+
+func (g *gapFinder) report(gap *source.GapError, now time.Time) {
+	if now.Sub(g.foundAt) > gapSpacing {
+		g.found, g.foundAt = gap, now
 	}
 }
 

@@ -171,6 +171,9 @@ func (p *poller) failed(err error, sent time.Time, limit int, body *chargedBody)
 		return errRoutine
 	}
 	p.pacer.failed(sent, time.Now())
+	if errors.Is(err, errRoutine) {
+		return errRoutine
+	}
 	// Whatever keeps failing may be the iterator's fault.
 	if p.failures++; rejectsPosition(err) || kind == awscall.Expired || p.failures%3 == 0 {
 		p.iterator = ""

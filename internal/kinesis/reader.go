@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/position"
 	"github.com/kinlease/kinlease/internal/source"
 )
 
@@ -19,8 +20,11 @@ type transport interface {
 
 // reader returns a gap ahead of the result of the fetch that found it.
 type reader struct {
+	client    *client
+	shardID   string
 	cursor    *cursor
 	transport transport
+	pacer     *pacer       // of the shard's GetRecords calls
 	page      *source.Page // fetched and not yet returned
 	err       error        // likewise
 }
@@ -30,11 +34,31 @@ func (r *reader) Next(ctx context.Context, hints source.Hints) (page *source.Pag
 		r.cursor.hints = hints
 		r.page, r.err = r.transport.fetch(ctx, hints)
 	}
+	err = r.answerQuestion(ctx)
+	if err != nil {
+		return nil, err
+	}
 	if gap := r.cursor.gaps.take(); gap != nil {
 		return nil, gap
 	}
 	page, err, r.page, r.err = r.page, r.err, nil, nil
 	return page, err
+}
+
+// answerQuestion settles whether there is a gap before the page that has been fetched.
+func (r *reader) answerQuestion(ctx context.Context) (err error) {
+	question := r.cursor.gaps.question
+	if question == nil {
+		return nil
+	}
+	witness := question.witness
+	if witness == position.WitnessUnknown {
+		witness, err = findWitness(ctx, r.client, r.shardID, question, r.pacer)
+	}
+	if err == nil {
+		r.cursor.gaps.answer(witness, r.cursor.hints.Retention, r.client.clock.Now())
+	}
+	return err
 }
 
 func (r *reader) Close() {

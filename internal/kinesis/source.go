@@ -67,11 +67,16 @@ func (s *Source) Prepare(ctx context.Context, streamARN string, openShards int) 
 
 // Open returns a reader of one shard. It does no I/O.
 func (s *Source) Open(spec source.ReadSpec) source.Reader {
-	at := newCursor(spec, s.client.clock.Now())
+	r := &reader{client: s.client, shardID: spec.ShardID, cursor: newCursor(spec)}
 	if s.config.FanOut != "" {
-		return &reader{cursor: at, transport: newSubscriber(s.client, s.consumer, at, spec)}
+		r.transport = newSubscriber(s.client, s.consumer, r.cursor, spec)
+		r.pacer = new(newPacer(time.Now()))
+		return r
 	}
-	return &reader{cursor: at, transport: newPoller(s.client, s.config, at, spec)}
+	poller := newPoller(s.client, s.config, r.cursor, spec)
+	r.transport = poller
+	r.pacer = &poller.pacer
+	return r
 }
 
 // List returns every shard that has not expired.
@@ -103,10 +108,13 @@ func (s *Source) Describe(ctx context.Context) (source.Description, error) {
 }
 
 // Ping makes the cheapest call that proves the stream listable and sets its Clock.
-func (s *Source) Ping(ctx context.Context) error {
-	_, err := call(ctx, s.client, s.client.target("ListShards", ""),
+func (s *Source) Ping(ctx context.Context) (mark string, err error) {
+	out, err := call(ctx, s.client, s.client.target("ListShards", ""),
 		&sdk.ListShardsInput{StreamName: s.client.name, StreamARN: s.client.arn, MaxResults: aws.Int32(1)}, s.client.sdk.ListShards)
-	return err
+	if err != nil || len(out.Shards) == 0 || out.Shards[0].ShardId == nil {
+		return "", err
+	}
+	return fromListing(out.Shards[0]).Mark(), nil
 }
 
 // Exists asks Kinesis about one shard, which a listing may have left out.
@@ -121,8 +129,7 @@ func (s *Source) Probe(ctx context.Context, shardID string) error {
 	}
 	iterator, err := s.client.iterator(ctx, shardID, fromOldest)
 	if err == nil {
-		_, err = call(ctx, s.client, s.client.target("GetRecords", shardID),
-			&sdk.GetRecordsInput{ShardIterator: &iterator, StreamARN: s.client.arn, Limit: aws.Int32(1)}, s.client.sdk.GetRecords)
+		_, err = s.client.firstRecord(ctx, shardID, iterator)
 	}
 	return err
 }

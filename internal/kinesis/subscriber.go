@@ -48,12 +48,10 @@ type subscriber struct {
 	// These count failures in a row.
 	inUse, refusals, silences, failures int
 
-	current     *subscription // nil between subscriptions
-	consumerARN string
-	began       time.Time
-	// madeAfter is when that was by Kinesis's clock. No later time can be trusted,
-	// since an event has none of its own and may have waited in any number of buffers.
-	madeAfter     time.Time
+	current       *subscription // nil between subscriptions
+	consumerARN   string
+	began         time.Time
+	freshness     freshness
 	events        int
 	namedChildren bool // the last event did, and had no lag
 }
@@ -81,9 +79,6 @@ func (s *subscriber) unsubscribe() {
 }
 
 func (s *subscriber) fetch(ctx context.Context, _ source.Hints) (*source.Page, error) {
-	if time.Since(s.began) >= takeoverAfter && s.cursor.needsFresherReplies(s.madeAfter, s.client.clock.Now()) {
-		s.unsubscribe()
-	}
 	for {
 		if s.pause.IsClosed() {
 			return nil, source.ErrPaused
@@ -125,6 +120,8 @@ func (s *subscriber) receive(ctx context.Context) (*source.Page, error) {
 		case err == nil:
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
+		case errors.Is(err, errRoutine):
+			return nil, err
 		case err == io.EOF: //nolint:errorlint // An error that wraps io.EOF is a failure.
 			err = s.endedCleanly()
 			s.noteEnding()
@@ -144,10 +141,12 @@ func (s *subscriber) receive(ctx context.Context) (*source.Page, error) {
 
 // nextPage returns nil for a message that is not an event with records.
 func (s *subscriber) nextPage(ctx context.Context) (page *source.Page, err error) {
+	waitBegan := time.Now()
 	size, err := s.current.nextSize()
 	if err != nil {
 		return nil, err
 	}
+	waited := time.Since(waitBegan)
 	hold, maxBytes, err := s.reserve(ctx, size)
 	if err != nil {
 		return nil, err
@@ -155,7 +154,8 @@ func (s *subscriber) nextPage(ctx context.Context) (page *source.Page, err error
 	r, ok, err := s.current.read(size)
 	cut := false
 	if ok {
-		page, cut, err = s.cursor.advance(r, arrival{madeAfter: s.madeAfter, now: s.client.clock.Now(), maxBytes: maxBytes})
+		madeAfter := s.client.timeAt(s.freshness.madeAfter(r, waitBegan, waited))
+		page, cut, err = s.cursor.advance(r, arrival{madeAfter: madeAfter, now: s.client.clock.Now(), maxBytes: maxBytes})
 	}
 	if page == nil {
 		hold.Release()
@@ -248,7 +248,7 @@ func (s *subscriber) subscribe(ctx context.Context) error {
 		}
 		return s.failed(s.began, err)
 	}
-	s.madeAfter, s.events, s.namedChildren = s.client.timeAt(s.began), 0, false
+	s.freshness, s.events, s.namedChildren = freshness{proved: s.began}, 0, false
 	return nil
 }
 

@@ -125,11 +125,17 @@ func (l *Ledger[T]) Deciding() <-chan struct{} {
 func (l *Ledger[T]) Finish(call Call, tickets []Ticket[T], err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	failure := Failure[T]{Err: err}
+	for _, t := range tickets {
+		if err != nil && t.entry.state == started {
+			failure.Together++
+		}
+	}
 	for _, t := range tickets {
 		switch t.entry.inCall = false; {
 		case t.entry.state != started:
 		case err != nil:
-			l.fail(t.entry, err)
+			l.fail(t.entry, failure)
 		case !l.config.Manual:
 			l.acknowledge(t.entry, accepted)
 		default:
@@ -155,12 +161,16 @@ func (l *Ledger[T]) Expire(now time.Duration) time.Duration {
 		}
 		c.sealed = true
 		c.cancel(model.ErrAckTimeout)
+		together := c.unanswered
 		for e := l.head; e != nil && c.unanswered > 0; e = e.next {
-			if e.group == c && e.lastErr != nil {
-				l.fail(e, fmt.Errorf("%w; its last attempt failed: %w", model.ErrAckTimeout, e.lastErr))
-			} else if e.group == c {
-				l.fail(e, model.ErrAckTimeout)
+			if e.group != c {
+				continue
 			}
+			err := model.ErrAckTimeout
+			if e.lastErr != nil {
+				err = fmt.Errorf("%w; its last attempt failed: %w", err, e.lastErr)
+			}
+			l.fail(e, Failure[T]{Err: err, Together: together})
 		}
 	}
 	return l.config.Timeout

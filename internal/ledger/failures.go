@@ -9,6 +9,10 @@ type Failure[T any] struct {
 	Ticket[T]
 	Item T
 	Err  error
+	// Together is how many records failed by the same error or timeout. If that is over 1, Item may be sound.
+	Together int
+	// Answered means that the application failed the record itself, so no retry was due.
+	Answered bool
 }
 
 // Fail answers a record with an error. The first answer stands.
@@ -21,21 +25,22 @@ func (t Ticket[T]) Fail(err error) {
 	defer l.mu.Unlock()
 	switch t.entry.state {
 	case started:
-		l.fail(t.entry, err)
+		l.fail(t.entry, Failure[T]{Err: err, Together: 1, Answered: true})
 	case accepted:
 		t.entry.state = acknowledged
 		l.config.TooLate(t.entry.item, err)
 	}
 }
 
-func (l *Ledger[T]) fail(e *entry[T], err error) {
+func (l *Ledger[T]) fail(e *entry[T], f Failure[T]) {
 	if l.closed {
 		return
 	}
+	f.Ticket, f.Item = Ticket[T]{e}, e.item
 	l.leaveGroup(e)
 	if l.config.Drain.Err() != nil || e.ordinal > l.limit {
 		if e.ordinal < l.limit {
-			l.undecided = Failure[T]{Ticket[T]{e}, e.item, err}
+			l.undecided = f
 		}
 		l.handBack(e)
 		return
@@ -44,7 +49,7 @@ func (l *Ledger[T]) fail(e *entry[T], err error) {
 		l.decided = make(chan struct{})
 	}
 	e.state = failed
-	l.failures = append(l.failures, Failure[T]{Ticket[T]{e}, e.item, err})
+	l.failures = append(l.failures, f)
 	l.changed.Notify()
 }
 

@@ -49,6 +49,9 @@ type Ticket[T any] struct{ entry *entry[T] }
 // Ordinal counts the records added before this one.
 func (t Ticket[T]) Ordinal() int64 { return t.entry.ordinal }
 
+// Place returns the record's.
+func (t Ticket[T]) Place() model.Checkpoint { return t.entry.origin.Checkpoint }
+
 // Context returns that of the record's call, or nil.
 func (t Ticket[T]) Context() context.Context {
 	if t.entry == nil || t.entry.call.group == nil {
@@ -80,15 +83,15 @@ type Ledger[T any] struct {
 	config  Config[T]
 	changed syncx.Signal
 
-	mu                sync.Mutex
-	head, tail        *entry[T]
-	last              model.Checkpoint // of the last record added
-	added             int64
-	running, finished int64 // calls
-	lastStarted       int64 // the highest ordinal
-	limit             int64 // the lowest ordinal handed back
-	readUntil         time.Time
-	note              note
+	mu                 sync.Mutex
+	head, tail         *entry[T]
+	last               model.Checkpoint // of the last record added
+	added              int64
+	running, finished  int64 // calls
+	lastStarted        int64 // the highest ordinal
+	limit              int64 // the lowest ordinal handed back
+	readUntil, scanned time.Time
+	note               note
 
 	watched, closed bool
 	groups          []*group
@@ -98,10 +101,10 @@ type Ledger[T any] struct {
 	advanced        chan struct{} // closed when head moves; nil unless somebody waits for that
 }
 
-// note is a time that becomes readUntil once the records before it are acknowledged.
+// note has times that count once the records before it are acknowledged.
 type note struct {
-	until   time.Time
-	ordinal int64
+	until, scanned time.Time
+	ordinal        int64
 }
 
 // New returns a Ledger that goes on from a stored checkpoint.
@@ -167,31 +170,31 @@ func (l *Ledger[T]) acknowledge(e *entry[T], as state) {
 	}
 }
 
-// Note says that every record that arrived before until has been added.
-func (l *Ledger[T]) Note(until time.Time) {
+// Note takes a page's ReadUntil and Scanned, once all its records have been added.
+func (l *Ledger[T]) Note(until, scanned time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.applyNote()
-	l.note = note{until, l.added}
+	l.note = note{until, scanned, l.added}
 }
 
 func (l *Ledger[T]) applyNote() {
 	if l.head == nil || l.head.ordinal >= l.note.ordinal {
 		l.readUntil = model.Later(l.readUntil, l.note.until)
+		l.scanned = model.Later(l.scanned, l.note.scanned)
 	}
 }
 
 // Progress is what may be stored.
 type Progress struct {
 	Checkpoint model.Checkpoint
-	// ReadUntil is the latest time given to Note whose records are all acknowledged.
-	ReadUntil time.Time
+	// ReadUntil and Scanned are the latest given to Note whose records are all acknowledged.
+	ReadUntil, Scanned time.Time
 	// Records counts the records up to Checkpoint since the Ledger was made.
 	Records int64
-	// Outstanding says whether any record is unacknowledged, and OldestArrival
-	// when the first of them arrived.
-	Outstanding   bool
-	OldestArrival time.Time
+	// Outstanding says whether any record is unacknowledged, and Next is the first of them.
+	Outstanding bool
+	Next        model.Checkpoint
 }
 
 // Progress returns the acknowledged prefix.
@@ -199,10 +202,12 @@ func (l *Ledger[T]) Progress() Progress {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.applyNote()
+	p := Progress{Checkpoint: l.last, ReadUntil: l.readUntil, Scanned: l.scanned, Records: l.added}
 	if e := l.head; e != nil {
-		return Progress{Checkpoint: e.before, ReadUntil: l.readUntil, Records: e.ordinal, Outstanding: true, OldestArrival: e.origin.Arrival}
+		p.Checkpoint, p.Records = e.before, e.ordinal
+		p.Outstanding, p.Next = true, e.origin.Checkpoint
 	}
-	return Progress{Checkpoint: l.last, ReadUntil: l.readUntil, Records: l.added}
+	return p
 }
 
 // Oldest says what the checkpoint is waiting for.

@@ -20,6 +20,9 @@ type Client struct {
 	BalanceByLoad bool
 	StopAt        time.Time // zero for never
 	DrainTimeout  time.Duration
+	Sink          bool
+	// Revision says what the client's release knows of the table format. See [Revision].
+	Revision int
 	ClientState
 }
 
@@ -37,6 +40,21 @@ type ClientState struct {
 	// Changes rises when the leader should read the leases again.
 	Changes int64
 	Load    int64 // bytes a second
+	// Consumed has, by stream name, how far the shards that plan PlanSeen gives the client are all consumed.
+	Consumed map[string]Watermark
+	// Watermarks, in the leader's row, has the same for whole streams.
+	Watermarks map[string]Watermark
+}
+
+// Revision is this release's. Earlier ones store none, and leave it to the leader
+// to report records that expired before a shard was first claimed.
+const Revision = 1
+
+// Watermark is a time before which every record is acknowledged, or reported as passed over.
+type Watermark struct {
+	Time time.Time // zero if unknown
+	// Rewound means that a sink has lost records, so that later times which were given before no longer hold.
+	Rewound bool
 }
 
 // ClientProgress is what a client says of the shards that it has been given. Its lists are cut short.

@@ -21,6 +21,9 @@ type StreamPlan struct {
 	Closed map[string]bool
 	// Fresh describes some of the Shards that a reshard has just made, which saves each client a listing.
 	Fresh []Shard
+	// Inherited has, for those of the Shards whose ancestors say more than their own leases, the time
+	// from which they are owed records. It is nil in an earlier release's plan.
+	Inherited map[string]time.Time
 	// ReadUntil is set while some client has a stop position: every record of
 	// the stream that arrived before it is acknowledged.
 	ReadUntil time.Time
@@ -38,5 +41,5 @@ func (p Plan) SameAs(other Plan) bool {
 // SameButForShards compares what concerns every client.
 func (s StreamPlan) SameButForShards(other StreamPlan) bool {
 	return s.ID() == other.ID() && s.Retention == other.Retention && s.Start.Equal(other.Start) &&
-		s.ReadUntil.Equal(other.ReadUntil) && s.Awaited.Equal(other.Awaited)
+		s.ExpiredBefore.Equal(other.ExpiredBefore) && s.ReadUntil.Equal(other.ReadUntil) && s.Awaited.Equal(other.Awaited)
 }

@@ -2,6 +2,8 @@ package model
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"regexp"
 	"strconv"
@@ -41,10 +43,35 @@ type Stream struct {
 	Name, ARN string
 	Created   time.Time
 	Retention time.Duration
+	// ExpiredBefore is how far an earlier, shorter retention may have trimmed the stream.
+	ExpiredBefore time.Time
+	// Mark is what [Shard.Mark] gave for the stream's first listed shard; empty if unknown.
+	Mark string
+
 	// Start is where shards without a checkpoint begin; zero is the oldest record.
 	Start time.Time
-	// Began is when the application first met the stream; zero if that was not recorded.
-	Began time.Time
+	// FirstStart is Start as the application's first run set it. An earlier
+	// release did not store it, and then FirstStartGuessed says that it is a copy of Start.
+	FirstStart        time.Time
+	FirstStartGuessed bool
+	// Began is when the application first met the stream, and OldestAtBegin how
+	// far back the records reached then. Both are zero if that was not recorded.
+	Began, OldestAtBegin time.Time
+
+	// AskedStart is the AtTime of the run that the positions belong to; zero if it had none.
+	AskedStart time.Time
+	// WasReset says that the whole stream was reset, to ResetTo, and no backfill has run since.
+	WasReset bool
+	ResetTo  time.Time
+}
+
+// BegunAt returns the stream as an application that meets it now records it.
+func (s Stream) BegunAt(start, now time.Time) Stream {
+	s.Start = start
+	s.FirstStart = start
+	s.Began = now
+	s.OldestAtBegin = now.Add(-s.Retention)
+	return s
 }
 
 // ID tells a stream from an earlier one of the same name, which had the same ARN and shard ids.
@@ -70,6 +97,16 @@ type Shard struct {
 
 // Described reports whether more is known of the shard than its ID, which takes a listing that has it.
 func (s Shard) Described() bool { return s.FirstKey != "" }
+
+// Mark tells the shard from the one of the same ID in a stream that was deleted and
+// created again, since their sequence numbers differ. It is empty if that cannot be told.
+func (s Shard) Mark() string {
+	if s.FirstSequence == "" {
+		return ""
+	}
+	sum := sha256.Sum256([]byte(s.ID + " " + s.FirstSequence))
+	return hex.EncodeToString(sum[:6])
+}
 
 // Spans reports whether a sequence number lies within the shard's, as far as those are known.
 func (s Shard) Spans(sequence string) bool {

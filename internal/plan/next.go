@@ -3,6 +3,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/position"
 	"github.com/kinlease/kinlease/internal/source"
 )
 
@@ -44,6 +46,8 @@ type LeaderState struct {
 	// gainers were given shards by a plan, and have not been heard from since.
 	gainers map[string]gain
 	streams streamChanges
+	// rewindingSince is set while shards wait for their descendants to be released.
+	rewindingSince time.Time
 }
 
 type gain struct {
@@ -61,9 +65,12 @@ type Decision struct {
 	// Incomplete has, by name, the streams that seem to have shards which cannot be
 	// planned, and why. It is nil for one that is known to have none.
 	Incomplete map[string]error
+	// Stored has, by name, the streams of which no shard can be missing from the plan. It is for [Watermarks].
+	Stored map[string]Stored
 	Cleanup
 
-	fresh int // shards that the Plan describes
+	fresh int             // shards that the Plan describes
+	whole map[string]bool // by stream name: no shard can be missing
 }
 
 // Review moves the leader's timers on, and reports whether Next might change anything.
@@ -81,14 +88,28 @@ func Review(s Snapshot, state LeaderState, now time.Time) (due bool, next Leader
 func Next(s Snapshot, state LeaderState, now time.Time) (Decision, LeaderState) {
 	d := Decision{
 		Plan: model.Plan{Streams: map[string]model.StreamPlan{}}, NoRoom: map[model.LeaseKey]bool{}, Incomplete: map[string]error{},
-		Cleanup: Cleanup{Check: map[string][]string{}},
+		Stored: map[string]Stored{}, Cleanup: Cleanup{Check: map[string][]string{}}, whole: map[string]bool{},
 	}
 	in := Input{
 		Clients: s.active(), ByLoad: s.byLoad(),
 		EvenOut: !state.evenedOut && now.Sub(state.unevenSince) >= loadSettles,
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Listings)) {
-		in.Shards = append(in.Shards, s.addReadable(name, &d)...)
+		readable := s.addReadable(name, &d)
+		waiting := s.addRewinds(name, readable, now.Sub(cmp.Or(state.rewindingSince, now)), &d)
+		for _, shard := range readable {
+			if waiting[shard.ShardID] {
+				d.Plan.Streams[name].Shards[shard.ShardID] = ""
+				d.Unfinished = true
+			} else {
+				in.Shards = append(in.Shards, shard)
+			}
+		}
+	}
+	if d.Unfinished {
+		state.rewindingSince = cmp.Or(state.rewindingSince, now)
+	} else {
+		state.rewindingSince = time.Time{}
 	}
 	late := make([]bool, len(in.Clients))
 	for i, client := range in.Clients {
@@ -115,7 +136,9 @@ func Next(s Snapshot, state LeaderState, now time.Time) (Decision, LeaderState) 
 		}
 	}
 	d.Changed = !d.Plan.SameAs(s.Plan)
-	s.addCleanup(&d)
+	for name := range d.Plan.Streams {
+		s.addAccounts(name, &d)
+	}
 	state.gainers = s.gainers(d.Plan, state.gainers, now)
 
 	if state.plannedAt = now; in.EvenOut {
@@ -227,7 +250,7 @@ func (s LeaderState) evacuates(stream string, now time.Time) bool {
 func fitOf(client *model.Client, shard *Candidate, late, evacuate bool) Fit {
 	cannotRead := slices.Contains(client.CannotRead, shard.Stream)
 	switch {
-	case !client.Reads(shard.Stream), shard.Reached(client.StopAt):
+	case !client.Reads(shard.Stream), position.Reached(position.Current(shard.Lease), client.StopAt):
 		return Never
 	case cannotRead && evacuate,
 		len(client.Declined) > 0 && slices.Contains(client.Declined, model.DeclinedName(shard.Stream, shard.ShardID)):
@@ -251,5 +274,15 @@ func (s Snapshot) byLoad() bool {
 }
 
 func (s Snapshot) isLive(id string) bool {
-	return slices.ContainsFunc(s.Clients, func(c model.Client) bool { return c.ID == id })
+	_, live := s.client(id)
+	return live
+}
+
+func (s Snapshot) client(id string) (model.Client, bool) {
+	for i := 0; id != "" && i < len(s.Clients); i++ {
+		if s.Clients[i].ID == id {
+			return s.Clients[i], true
+		}
+	}
+	return model.Client{}, false
 }

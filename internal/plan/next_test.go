@@ -151,8 +151,8 @@ func TestHowFarAStreamHasBeenRead(t *testing.T) {
 	} {
 		s := settled()
 		s.Clients[0].StopAt = now
-		s.setLease("0", "a", model.Progress{ReadUntil: early})
-		s.setLease("1", "b", model.Progress{ReadUntil: late})
+		s.setLease("0", "a", model.Progress{Place: model.Place{ReadUntil: early}})
+		s.setLease("1", "b", model.Progress{Place: model.Place{ReadUntil: late}})
 		c.change(s)
 		assert.Equal(t, c.want, decide(s, 0).Plan.Streams["orders"].ReadUntil, name)
 	}

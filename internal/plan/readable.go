@@ -9,6 +9,7 @@ import (
 
 	"github.com/kinlease/kinlease/internal/lineage"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/position"
 )
 
 // maxFresh keeps the plan small through a large reshard, after which clients list the shards for themselves.
@@ -55,9 +56,44 @@ func (s Snapshot) addReadable(name string, d *Decision) (shards []Candidate) {
 	case allListed || len(shards) < len(before.Shards): // otherwise what is not listed may all be planned
 		d.Incomplete[name] = whyIncomplete(known)
 	}
-	planned.ReadUntil, planned.Awaited = s.stopProgress(name, shards, whole && len(assumed) == 0)
+	d.whole[name] = whole && len(assumed) == 0
+	planned.ReadUntil, planned.Awaited = s.stopProgress(name, shards, d.whole[name])
 	d.Plan.Streams[name] = planned
 	return shards
+}
+
+// maxInheritedTimes keeps the plan small. Beyond it the times are cut to the hour, which may make a gap report early.
+const maxInheritedTimes = 1000
+
+// addAccounts adds what follows from where a stream's shards stand, once they have been placed.
+func (s Snapshot) addAccounts(name string, d *Decision) {
+	listing, planned := s.Listings[name], d.Plan.Streams[name]
+	leaseOf := func(shardID string) model.Lease { return s.lease(planned.ID(), shardID) }
+	family := position.NewFamily(listing.Shards, leaseOf)
+	planned.Inherited = map[string]time.Time{}
+	for shardID := range planned.Shards {
+		since := family.Inheritance(shardID).OwedSince
+		if listing.Shards == nil { // the last plan was made from a listing
+			since = s.Plan.Streams[name].Inherited[shardID]
+		}
+		own := position.Current(leaseOf(shardID))
+		if own.Checkpoint.IsZero() && since.After(position.Seen(own)) {
+			planned.Inherited[shardID] = since
+		}
+	}
+	if len(planned.Inherited) > maxInheritedTimes {
+		for shardID, since := range planned.Inherited {
+			planned.Inherited[shardID] = since.Truncate(time.Hour)
+		}
+	}
+	d.Plan.Streams[name] = planned
+	if listing.Shards == nil {
+		return
+	}
+	s.addCleanup(name, family, d)
+	if d.whole[name] && len(planned.Shards) > 0 {
+		d.Stored[name] = s.stored(planned, slices.Collect(maps.Values(listing.Shards)), family)
+	}
 }
 
 func whyIncomplete(known lineage.Stream) error {
@@ -85,7 +121,8 @@ func (s Snapshot) stopProgress(name string, shards []Candidate, certain bool) (r
 		return readUntil, awaited
 	}
 	if certain && len(shards) > 0 {
-		readUntil = slices.MinFunc(shards, func(a, b Candidate) int { return a.Covers().Compare(b.Covers()) }).Covers()
+		reached := func(shard Candidate) time.Time { return position.ReachedUntil(position.Current(shard.Lease)) }
+		readUntil = reached(slices.MinFunc(shards, func(a, b Candidate) int { return reached(a).Compare(reached(b)) }))
 	}
 	if next := slices.IndexFunc(stops, readUntil.Before); next >= 0 && len(stops) > 1 {
 		awaited = stops[next]
@@ -111,7 +148,7 @@ func (s Snapshot) lineageOf(listing model.Listing, before model.StreamPlan) (kno
 		}
 	}
 	for shardID := range listing.BeforeStart {
-		if lease := s.lease(id, shardID); !lease.HasStart && lease.Checkpoint.IsZero() && !s.isLive(lease.Owner) {
+		if lease := s.lease(id, shardID); !position.Begun(lease) && !s.isLive(lease.Owner) {
 			known.Finished[shardID] = true
 		}
 	}

@@ -22,32 +22,29 @@ type Parked struct {
 	expires time.Time
 }
 
-// StartAfter notes where reading begins, which a sink may have chosen.
-func (s *Shard) StartAfter(c model.Checkpoint) { s.update(func() { s.start = c }) }
-
-// Start returns what StartAfter was given.
-func (s *Shard) Start() model.Checkpoint { return read(s, func() model.Checkpoint { return s.start }) }
-
 // hasPassed needs the lock.
 func (s *Shard) hasPassed(f model.Failure) bool {
-	if s.epoch == 0 {
-		return false
-	} else if acked := s.delivery.Progress(); acked.Records > 0 {
-		return f.PassedBy(acked.Checkpoint)
-	}
-	return s.stored.Finished || f.PassedBy(s.start)
+	now := s.standing()
+	return s.stored.Finished || now != nil && f.PassedBy(now.Place)
 }
 
-// StopOn notes a failure for the lease's row.
-func (s *Shard) StopOn(f model.Failure) { s.update(func() { s.failure = f }) }
+// StopOn notes a failure for the lease's row, and returns it as Failure does.
+func (s *Shard) StopOn(f model.Failure) model.Failure {
+	s.update(func() { s.failure, s.failedNow = f, true })
+	return s.Failure()
+}
 
 // Failure returns what the lease's row should keep.
 func (s *Shard) Failure() model.Failure {
 	return read(s, func() model.Failure {
-		if !s.failure.Record.IsZero() && s.hasPassed(s.failure) {
-			s.failure = model.Failure{}
+		f := s.failure
+		if f.Record.IsZero() || s.hasPassed(f) {
+			return model.Failure{}
 		}
-		return s.failure
+		if s.failedNow {
+			f.Preceded = s.delivery.Progress().Next.Compare(f.Record) < 0
+		}
+		return f
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/awscall"
@@ -14,6 +15,7 @@ import (
 	"github.com/kinlease/kinlease/internal/ledger"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/plan"
+	"github.com/kinlease/kinlease/internal/position"
 	"github.com/kinlease/kinlease/internal/source"
 )
 
@@ -23,9 +25,13 @@ const slack = 5 * time.Second
 // Shard is what any goroutine may know of a shard that has a goroutine, for one lease.
 type Shard struct {
 	Key    model.LeaseKey
-	Stream model.Stream // as planned
-	Entry  *catalog.Entry
-	Budget *budget.Account
+	Stream model.Stream
+	// Inherited is the plan's. See [model.StreamPlan].
+	Inherited map[string]time.Time
+	Entry     *catalog.Entry
+	Budget    *budget.Account
+
+	planAsked atomic.Bool
 
 	mu            sync.Mutex
 	epoch         int64    // 0 until the lease is claimed
@@ -37,9 +43,11 @@ type Shard struct {
 	offering      bool // a page waits for the handler
 	closed        bool
 	awaited       time.Time
-	stored        model.Progress
-	start         model.Checkpoint // what reading began after; zero until that is known
+	stored        model.Lease
+	origin        *Origin // nil until it is known
+	backlog       backlog
 	failure       model.Failure
+	failedNow     bool // during this lease
 	parked        *Parked
 
 	caughtUp, checkpoints int64 // how often
@@ -90,7 +98,7 @@ func read[T any](s *Shard, value func() T) T {
 // Begin notes the claim.
 func (s *Shard) Begin(lease model.Lease, d Delivery) {
 	s.update(func() {
-		s.epoch, s.stored, s.delivery, s.meter = lease.Epoch, lease.Progress, d, plan.NewLoadMeter(lease.Load, time.Now())
+		s.epoch, s.stored, s.delivery, s.meter = lease.Epoch, lease, d, plan.NewLoadMeter(lease.Load, time.Now())
 		s.excusedUntil, s.cause, s.failure = time.Time{}, Cause{}, lease.Failure
 	})
 }
@@ -118,15 +126,19 @@ func (s *Shard) Follow(planned model.StreamPlan) {
 
 // Hints returns what the plan and the catalog have to tell the reader.
 func (s *Shard) Hints() source.Hints {
-	retention := s.Entry.Stream().Retention
-	return read(s, func() source.Hints { return source.Hints{Retention: retention, Closed: s.closed, Awaited: s.awaited} })
+	retention := position.RetentionOf(s.Entry.Stream())
+	return read(s, func() source.Hints { return source.Hints{Retention: retention, Closed: s.closed} })
 }
+
+// Awaited returns a stop position that another client waits for; zero for none.
+func (s *Shard) Awaited() time.Time { return read(s, func() time.Time { return s.awaited }) }
 
 // Fetched notes a page.
 func (s *Shard) Fetched(page *source.Page) {
 	s.update(func() {
 		s.lag, s.lastFetch, s.cause = page.Lag, time.Now(), Cause{Err: page.NoProgress}
 		s.meter.Add(page.Bytes)
+		s.noteRecords(page)
 		if page.NoProgress == nil {
 			s.excusedUntil = model.Later(page.NextDue, s.lastFetch).Add(slack)
 		}
@@ -140,7 +152,7 @@ func (s *Shard) Fetched(page *source.Page) {
 func (s *Shard) SetOffering(offering bool) { s.update(func() { s.offering = offering }) }
 
 // Saved notes a write to the lease.
-func (s *Shard) Saved(p model.Progress) {
+func (s *Shard) Saved(p model.Lease) {
 	s.update(func() {
 		if p.Checkpoint != s.stored.Checkpoint {
 			s.checkpoints++
@@ -150,7 +162,7 @@ func (s *Shard) Saved(p model.Progress) {
 }
 
 // Stored returns what the lease holds.
-func (s *Shard) Stored() model.Progress { return read(s, func() model.Progress { return s.stored }) }
+func (s *Shard) Stored() model.Lease { return read(s, func() model.Lease { return s.stored }) }
 
 // Failed notes one of the library's own errors.
 func (s *Shard) Failed(err error) { s.SetCause(Cause{Err: err, Reason: health.ReasonOf(err)}) }
@@ -204,9 +216,9 @@ func (s *Shard) Describe() health.Subject {
 	if s.epoch == 0 {
 		return shard
 	}
-	if progress := s.delivery.Progress(); !progress.OldestArrival.IsZero() {
-		shard.Lag = max(shard.Lag, s.Entry.Source.Clock().Now().Sub(progress.OldestArrival))
-	} else if progress.Outstanding || s.offering { // a call may hang on a record that has its answer
+	if oldest := s.oldestWaiting(); !oldest.IsZero() {
+		shard.Lag = max(shard.Lag, s.Entry.Source.Clock().Now().Sub(oldest))
+	} else if s.delivery.Progress().Outstanding || s.offering { // a call may hang on a record that has its answer
 		shard.Lag += time.Since(shard.LastFetch)
 	}
 	return shard

@@ -12,23 +12,29 @@ import (
 	"github.com/kinlease/kinlease/internal/model"
 )
 
+// SingleOut is the advice for a record that failed together with others, and so may be sound.
+const SingleOut = "it is only the first of several records that failed together; " +
+	"to pass over the one at fault, have the handler call Fail on it alone"
+
 // App is how the command finds an application. A table is empty if it has its default name.
 type App struct{ Name, ClientsTable, LeaseTable string }
 
 // Skip returns the command that passes over one record.
 func (a App) Skip(stream model.StreamRef, shardID string, record model.Checkpoint) string {
-	return a.command("skip", stream, shardID, "--record", record.String())
+	return a.command("skip", stream, "--shard", shardID, "--record", record.String())
 }
 
-// Reopen returns the command that has a finished shard read again from its start, where zero is the oldest record.
-func (a App) Reopen(stream model.StreamRef, shardID string, start time.Time) string {
-	if start.IsZero() {
-		return a.command("reset", stream, shardID, "--to", "oldest")
-	}
-	return a.command("reset", stream, shardID, "--to", start.UTC().Format(time.RFC3339Nano))
+// Reset returns the command that has a whole stream read from a time.
+func (a App) Reset(stream model.StreamRef, to time.Time) string {
+	return a.command("reset", stream, "--to", to.UTC().Format(time.RFC3339Nano))
 }
 
-func (a App) command(verb string, stream model.StreamRef, shardID string, more ...string) string {
+// Reopen returns the command that has a finished shard of an application with a sink read once more.
+func (a App) Reopen(stream model.StreamRef, shardID string) string {
+	return a.command("reset", stream, "--shard", shardID, "--to", "oldest", "--table-only")
+}
+
+func (a App) command(verb string, stream model.StreamRef, more ...string) string {
 	words := []string{"kinlease", verb, "--app", a.Name}
 	if a.ClientsTable != "" {
 		words = append(words, "--clients-table", a.ClientsTable)
@@ -36,7 +42,7 @@ func (a App) command(verb string, stream model.StreamRef, shardID string, more .
 	if a.LeaseTable != "" {
 		words = append(words, "--leases-table", a.LeaseTable)
 	}
-	words = append(append(words, "--stream", stream.String(), "--shard", shardID), more...)
+	words = append(append(words, "--stream", stream.String()), more...)
 	for i, word := range words {
 		words[i] = Quote(word)
 	}

@@ -1,4 +1,5 @@
 // Package sink finds where a lease's reading begins when the application's sink keeps the position.
+// It asks the questions and reopens shards; package position says what the answers mean.
 package sink
 
 import (
@@ -6,164 +7,132 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
+	"sync"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/catalog"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/position"
 	"github.com/kinlease/kinlease/internal/remedy"
 	"github.com/kinlease/kinlease/internal/source"
 )
 
-// Inquiry is one lease's. It is for one goroutine.
-type Inquiry struct {
-	// Ask calls the sink about a shard: the one that was claimed, or an ancestor. The answer has only a Sequence and a Sub.
-	Ask       func(model.Lease, model.Shard) (model.Checkpoint, error)
-	ReadLease func(context.Context, model.LeaseKey) (model.Lease, error)
-	Entry     *catalog.Entry
-	Stream    model.Stream // as planned
-	Unpack    bool
-	Commands  remedy.App
-
-	began time.Time
-	// awaited has the ancestors that the sink was last found to be short of.
-	awaited []string
-
-	// These are of one call of Resume.
-	visited map[string]bool
-	expired []string
+// Store is the leases' rows.
+type Store interface {
+	Lease(ctx context.Context, key model.LeaseKey) (model.Lease, error)
+	Reopen(ctx context.Context, seen, next model.Lease) error
+	ClearReopened(ctx context.Context, seen model.Lease) error
 }
 
-// ErrMismatch marks a position that reading must not begin from.
-var ErrMismatch = errors.New("the sink's position cannot be resumed from")
+// Resolver is one lease's. It is for one goroutine.
+type Resolver struct {
+	// Ask calls the sink about a shard, which is the one that was claimed or an ancestor, and
+	// tells it of a checkpoint. The answer has only a Sequence and a Sub.
+	Ask      func(shard model.Shard, offered model.Checkpoint) (model.Checkpoint, error)
+	Store    Store
+	Entry    *catalog.Entry
+	Stream   model.Stream
+	Unpack   bool
+	Commands remedy.App
+	Blanks   *Blanks
+
+	began time.Time
+}
+
+// Blanks remembers the shards that nobody has read, and in and before which the sink has nothing. There
+// may be any number, and only the sink knows, so each is asked about once in a run. It is safe for concurrent use.
+type Blanks struct{ shards sync.Map }
+
+var (
+	// ErrMismatch marks a position that reading must not begin from.
+	ErrMismatch = errors.New("the sink's position cannot be resumed from")
+	// ErrAncestorFirst means that the leader should plan an ancestor in the shard's place.
+	ErrAncestorFirst = errors.New("the sink lacks records of an earlier shard, which is read first")
+)
 
 // Start is where reading begins.
 type Start struct {
-	Lease model.Lease // with the sink's position in place of its own
+	position.Account
 	Shard model.Shard
-	// Expired has the shards in or before which the sink may lack records that Kinesis no longer has.
+	// Forebears are to be kept in the lease, since their own leases are deleted when they expire.
+	Forebears []model.Forebear
+	// Expired has the shards in or before which the sink may lack records that cannot be read any more.
 	Expired []string
+	// Reopened has the ancestors that are read again for the sink.
+	Reopened []string
 }
 
-// Resume asks the sink. It may be repeated after an error. Expired is set with one too, since
-// the remedy takes away the checkpoints that show it.
-func (s *Inquiry) Resume(ctx context.Context, lease model.Lease) (Start, error) {
-	s.began, s.visited, s.expired = cmp.Or(s.began, time.Now()), map[string]bool{}, nil
-	shard, err := s.describe(ctx, lease.ShardID)
+// Resume asks the sink. It may be repeated after an error. Expired and Reopened are set with one too.
+func (r *Resolver) Resume(ctx context.Context, lease model.Lease) (Start, error) {
+	r.began = cmp.Or(r.began, time.Now())
+	shard, err := r.describe(ctx, lease.ShardID)
 	if err != nil {
 		return Start{}, err
 	}
-	answer, err := s.Ask(lease, shard)
-	if err == nil && answer.IsZero() {
-		err = s.checkAncestors(ctx, lease, shard)
+	answer, err := r.ask(lease, shard)
+	if err != nil {
+		return Start{}, err
 	}
-	switch {
-	case err != nil:
-		return Start{Expired: slices.Compact(s.expired)}, err
-	case answer.Compare(lease.Checkpoint) == 0:
-	case !answer.IsZero() && !shard.Spans(answer.Sequence):
-		return Start{}, fmt.Errorf("%w: %s is outside the shard's sequence numbers; "+
-			"correct it in the sink, which must keep one for each StreamID and ShardID", ErrMismatch, answer)
-	default: // what the lease says of idle stretches holds only after its own checkpoint
-		lease.Progress = model.Progress{Checkpoint: s.placeOf(answer)}
+	start := Start{Shard: shard}
+	var ancestry position.SinkAncestry
+	if answer.Checkpoint.IsZero() {
+		search := &ancestorSearch{Resolver: r, claimed: lease, start: &start, judged: map[string]bool{}}
+		ancestry, err = search.run(ctx, shard)
+		if err != nil {
+			return start, err
+		}
+		if !ancestry.HasPosition && !answer.FollowsTable && position.FirstStartLost(r.Stream, lease) {
+			start.Expired = append(start.Expired, lease.ShardID)
+		}
 	}
-	return Start{lease, shard, slices.Compact(s.expired)}, nil
+	start.Account = position.OfSink(r.Stream, lease, answer, ancestry, r.Entry.Source.Clock().Now())
+	return start, nil
 }
 
-// describe returns only the ID of a shard that has been unlisted for so long that it must have expired.
-func (s *Inquiry) describe(ctx context.Context, shardID string) (model.Shard, error) {
-	shard, err := s.Entry.Shard(ctx, shardID)
-	if errors.Is(err, catalog.ErrUnlisted) && time.Since(s.began) >= catalog.SettleAfter {
+// ask refuses an answer that is not of the shard.
+func (r *Resolver) ask(lease model.Lease, shard model.Shard) (position.SinkAnswer, error) {
+	offered := position.Offered(lease)
+	answer, err := r.Ask(shard, offered)
+	switch {
+	case err != nil:
+		return position.SinkAnswer{}, err
+	case answer.IsZero() && position.PassesOver(r.Stream, lease) && shard.FirstSequence != "":
+		// Zero is also what the sink was offered. Only one that goes by the table repeats another
+		// offer, and the place before the shard's first record does no harm if it is stored.
+		beforeFirst := model.Checkpoint{Sequence: shard.FirstSequence}
+		answer, err = r.Ask(shard, beforeFirst)
+		return position.SinkAnswer{FollowsTable: !answer.IsZero()}, err
+	case answer.IsZero():
+		return position.SinkAnswer{}, nil
+	case answer.Compare(offered) != 0 && !shard.Spans(answer.Sequence):
+		return position.SinkAnswer{}, fmt.Errorf("%w: %s is outside the sequence numbers of %s; "+
+			"correct it in the sink, which must keep one for each StreamID and ShardID", ErrMismatch, answer, shard.ID)
+	}
+	// Reading begins at the record itself, since an answer does not say whether its aggregate goes on.
+	answer.Partial = r.Unpack || answer.Sub > 0
+	return position.SinkAnswer{Checkpoint: answer}, nil
+}
+
+// describe returns only the ID of a shard that has expired, or has been unlisted for so long that it must have.
+func (r *Resolver) describe(ctx context.Context, shardID string) (model.Shard, error) {
+	shard, err := r.Entry.Shard(ctx, shardID)
+	if !errors.Is(err, catalog.ErrUnlisted) {
+		return shard, err
+	}
+	expired, _ := r.expired(ctx, shardID) // without an answer, the listing's error stands
+	if expired || r.settled() {
 		return model.Shard{ID: shardID}, nil
 	}
 	return shard, err
 }
 
-// placeOf has reading begin at the record itself, since an answer does not say whether its aggregate goes on.
-func (s *Inquiry) placeOf(answer model.Checkpoint) model.Checkpoint {
-	answer.Partial = !answer.IsZero() && (s.Unpack || answer.Sub > 0)
-	return answer
+func (r *Resolver) expired(ctx context.Context, shardID string) (bool, error) {
+	answer, err := r.Entry.Source.Exists(ctx, shardID)
+	if answer == source.Refused && !r.settled() {
+		return false, fmt.Errorf("%s of stream %q is refused by Kinesis, and may have expired", shardID, r.Stream.Name)
+	}
+	return answer == source.Absent || answer == source.Refused, err
 }
 
-// checkAncestors is for a shard of which the sink has nothing, so that it may have been restored to before a reshard.
-func (s *Inquiry) checkAncestors(ctx context.Context, lease model.Lease, shard model.Shard) error {
-	short, err := s.shortAncestors(ctx, lease, shard, false)
-	if err != nil {
-		return err
-	} else if len(short) == 0 {
-		s.expired = append(s.expired, slices.DeleteFunc(s.awaited, func(id string) bool { return s.visited[id] })...)
-		return nil
-	}
-	s.awaited = nil
-	start := short[0].StartIn(s.Stream)
-	for _, ancestor := range short {
-		if s.awaited = append(s.awaited, ancestor.ShardID); ancestor.StartIn(s.Stream).Before(start) {
-			start = ancestor.StartIn(s.Stream)
-		}
-	}
-	return fmt.Errorf("%w: it lacks the last records of %s, which came before this shard, as after a restore; "+
-		"stop the application's clients, run `%s`, and start them again",
-		ErrMismatch, strings.Join(s.awaited, " and "), s.Commands.Reopen(s.Entry.Ref, strings.Join(s.awaited, ","), start))
-}
-
-// shortAncestors returns the earliest finished ancestors whose last record the sink does not have.
-// Their leases say which there are, since a listing may leave one out. restored says that
-// the sink has lost records of a descendant.
-func (s *Inquiry) shortAncestors(ctx context.Context, of model.Lease, shard model.Shard, restored bool) (short []model.Lease, err error) {
-	lost, checked := !of.LastKnown().IsZero(), 0
-	owedSince := model.Later(of.StartIn(s.Stream), s.Stream.Created)
-	opened := owedSince // no record of the shard is older
-	for _, id := range shard.Parents {
-		parent, err := s.ReadLease(ctx, model.LeaseKey{StreamID: of.StreamID, ShardID: id})
-		if err != nil {
-			return nil, err
-		} else if !parent.Finished {
-			continue
-		}
-		if checked, opened = checked+1, model.Later(opened, parent.Covers()); s.visited[id] {
-			continue
-		}
-		s.visited[id] = true
-		found, err := s.shortAt(ctx, parent, restored || lost)
-		if err != nil {
-			return nil, err
-		}
-		short = append(short, found...)
-	}
-	ownMayHaveExpired := lost && s.beyondRetention(opened)
-	// What came before a shard without a parent's lease cannot be checked.
-	earlierMayHaveExpired := (restored || lost) && checked < len(shard.Parents) && s.beyondRetention(owedSince)
-	if !shard.Described() || ownMayHaveExpired || earlierMayHaveExpired {
-		s.expired = append(s.expired, of.ShardID)
-	}
-	return short, nil
-}
-
-// shortAt is shortAncestors for one finished shard and those before it.
-func (s *Inquiry) shortAt(ctx context.Context, finished model.Lease, restored bool) ([]model.Lease, error) {
-	shard, err := s.describe(ctx, finished.ShardID)
-	if err != nil {
-		return nil, err
-	}
-	answer, err := s.Ask(finished, shard)
-	if err != nil {
-		return nil, err
-	}
-	if answer.IsZero() {
-		if earlier, err := s.shortAncestors(ctx, finished, shard, restored); err != nil || len(earlier) > 0 {
-			return earlier, err
-		}
-	}
-	if s.placeOf(answer).Covers(finished.LastKnown()) && (answer.IsZero() || shard.Spans(answer.Sequence)) {
-		return nil, nil
-	} else if !shard.Described() { // reopening it would bring nothing
-		s.expired = append(s.expired, finished.ShardID)
-		return nil, nil
-	}
-	return []model.Lease{finished}, nil
-}
-
-func (s *Inquiry) beyondRetention(t time.Time) bool {
-	return source.Expired(t, s.Entry.Stream().Retention, s.Entry.Source.Clock().Now())
-}
+// settled reports whether Kinesis's odd answers about a shard have lasted long enough to be believed.
+func (r *Resolver) settled() bool { return time.Since(r.began) >= catalog.SettleAfter }

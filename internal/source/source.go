@@ -10,13 +10,15 @@ import (
 
 	"github.com/kinlease/kinlease/internal/budget"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/position"
 	"github.com/kinlease/kinlease/internal/syncx"
 )
 
 // Source is one stream. It is safe for concurrent use.
 type Source interface {
-	// Ping makes the cheapest call that shows that the stream can be listed, and sets the Clock.
-	Ping(ctx context.Context) error
+	// Ping makes the cheapest call that shows that the stream can be listed, and sets the
+	// Clock. It returns the first listed shard's [model.Shard.Mark].
+	Ping(ctx context.Context) (mark string, err error)
 	Describe(ctx context.Context) (Description, error)
 	// Prepare is called once, after the first description and before Open or Probe.
 	Prepare(ctx context.Context, streamARN string, openShards int) error
@@ -53,42 +55,16 @@ const (
 	Refused
 )
 
-// ResumeMargin is how far before the last time that a shard was found caught up its
-// reading may resume. It covers a record that shows up late, and a difference between the
-// source's clocks; neither is documented. AWS refuses calls from a clock that is 15 min off.
-const ResumeMargin = 15 * time.Minute
-
-// ResumePoint returns a time to resume at, in place of crossing a long idle stretch after
-// the checkpoint again. It is zero if that would gain nothing, or could not be checked.
-func ResumePoint(checkpoint model.Checkpoint, before, readUntil time.Time) time.Time {
-	if !readUntil.IsZero() {
-		before = model.Later(before, readUntil.Add(-ResumeMargin))
-	}
-	if !checkpoint.IsZero() && (checkpoint.Partial || checkpoint.Arrival.IsZero() || !before.After(checkpoint.Arrival)) {
-		return time.Time{}
-	}
-	return before
-}
-
-// Expired reports whether a time is beyond the retention. It is false if either is unknown.
-func Expired(t time.Time, retention time.Duration, now time.Time) bool {
-	return retention > 0 && !t.IsZero() && now.Sub(t) > retention
-}
-
 // SilenceLimit is how long a source may send nothing during a call.
 const SilenceLimit = 5 * time.Second
 
 // ReadSpec says what a Reader reads. All times are by the source's clock.
 type ReadSpec struct {
-	ShardID    string
-	Checkpoint model.Checkpoint
-	FromSink   bool      // the Checkpoint is the sink's, and not the lease's
-	ReadUntil  time.Time // what an earlier reader last noted
-	ResumeAt   time.Time // see ResumePoint
-	OwedSince  time.Time // see model.Lease.OwedSince
-	Start      time.Time // where to begin without a checkpoint; zero for the oldest record
-	Stop       time.Time // records from this time on are not read; zero for never
-	Unpack     bool      // deliver the user records of KPL aggregates
+	ShardID string
+	position.Account
+	FromSink bool      // the Checkpoint is the sink's, and not the lease's
+	Stop     time.Time // records from this time on are not read; zero for never
+	Unpack   bool      // deliver the user records of KPL aggregates
 	// Handlers is how many records are handled at once, or 0 if Hints.PerRecord says little (batches).
 	Handlers int
 	Budget   *budget.Account
@@ -98,9 +74,9 @@ type ReadSpec struct {
 // Hints are what may change while a shard is read.
 type Hints struct {
 	PerRecord time.Duration // how long a record of the last finished page took to handle; 0 if unknown
-	Retention time.Duration // the stream's; 0 if unknown
-	Closed    bool          // the shard is known to have children
-	Awaited   time.Time     // a ReadUntil that somebody waits for; zero for none
+	// Retention is zero for a reader that looks for no gaps.
+	Retention position.Retention
+	Closed    bool // the shard is known to have children
 }
 
 // Reader reads one shard. It is for one goroutine.
@@ -136,18 +112,23 @@ func (e *RecheckError) Unwrap() error { return e.Err }
 
 // GapError says that records after Since may have expired unread. The caller reports
 // it and calls Next again, which goes on and returns any page that had been fetched.
-// Since is zero if the checkpoint's own record is gone, and its time is not known to be past the retention.
 type GapError struct {
-	Since     time.Time
+	Since time.Time // zero if the checkpoint's age is unknown
+	// Retention is set if Since is beyond it. Otherwise a shorter one may have held for a while.
 	Retention time.Duration
 }
 
 // Error completes a sentence that begins with the shard's name.
 func (e *GapError) Error() string {
-	if e.Since.IsZero() {
+	since := e.Since.UTC().Format(time.RFC3339)
+	switch {
+	case e.Since.IsZero():
 		return "no longer has the record of its checkpoint, so later ones may have expired too"
+	case e.Retention == 0:
+		return fmt.Sprintf("is unread from %s on and has no record from before then, "+
+			"so later ones may have expired while its retention was shorter", since)
 	}
-	return fmt.Sprintf("was last read up to %s, beyond its retention of %s", e.Since.UTC().Format(time.RFC3339), e.Retention)
+	return fmt.Sprintf("is unread from %s on, beyond its retention of %s", since, e.Retention)
 }
 
 // Page is one reply, less what had been consumed before. Its bytes count against the budget until Done.
@@ -159,6 +140,16 @@ type Page struct {
 	Lag          time.Duration
 	// ReadUntil, if set, says that no later page holds a record that arrived before it.
 	ReadUntil time.Time
+	// Scanned, if set, is how far an empty page seems to have come. See [model.Place].
+	Scanned time.Time
+	// CheckpointArrival is set if the page has shown the record of a checkpoint whose age was unknown.
+	CheckpointArrival time.Time
+	// Unanchored marks the first page after a start by time or at the oldest record. A stream
+	// that has been recreated takes such a start too, so this page and later ones may be from that stream.
+	Unanchored bool
+	// First is the arrival of the first user record, and Last the last Kinesis record. Both are zero if there is none.
+	First time.Time
+	Last  model.Checkpoint
 	// Ended marks the last page of a closed shard, and Stopped the last before the stop position.
 	Ended, Stopped bool
 	// CaughtUp marks an empty page from the tip. NoProgress says why one from elsewhere came no closer.

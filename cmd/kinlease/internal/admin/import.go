@@ -80,7 +80,7 @@ func (p *Plan) addImportSteps(in *Import, places map[string]importer.Place, star
 		case place.Kind == importer.Finished:
 			step.set(finish, model.Progress{Finished: true})
 		case place.Kind == importer.Checkpoint:
-			step.set(resume, model.Progress{Checkpoint: place.Position})
+			step.set(resume, model.Progress{Place: model.Place{Checkpoint: place.Position}})
 		case isOurs && place.Kind == importer.Oldest:
 			step.startAt(begin, time.Time{})
 		case isOurs && in.Start.text == "":

@@ -209,9 +209,9 @@ func (a *App) CreateTables(ctx context.Context, tags map[string]string) error {
 }
 
 func (a *App) beginChange(ctx context.Context, p *Plan) error {
-	want := p.stream.identity
-	want.Began = cmp.Or(p.began, p.stream.Clock().Now())
-	stored, err := a.Store.EnsureStream(ctx, want, func() {}) // the plan has noted a recreation
+	now := p.stream.Clock().Now()
+	want := p.stream.identity.BegunAt(time.Time{}, cmp.Or(p.began, now))
+	stored, err := a.Store.EnsureStream(ctx, want, now, func() {}) // the plan has noted a recreation
 	if err == nil && stored.ID() != p.stream.identity.ID() {
 		err = fmt.Errorf("stream %q has been recreated since the plan was made", stored.Name)
 	}
@@ -219,8 +219,7 @@ func (a *App) beginChange(ctx context.Context, p *Plan) error {
 		err = a.Store.BeginChange(ctx, p.stream.Name, p.change)
 	}
 	if err == nil && p.start != nil && p.start.Before(stored.Start) {
-		stored.Start = *p.start
-		err = a.Store.SetStart(ctx, stored)
+		err = a.Store.SetStart(ctx, stored, *p.start)
 	}
 	return err
 }
@@ -228,9 +227,7 @@ func (a *App) beginChange(ctx context.Context, p *Plan) error {
 // endChange raises the start only now, when every shard that must begin earlier has its own position.
 func (a *App) endChange(ctx context.Context, p *Plan) error {
 	if p.raisesStart {
-		stream := p.stream.identity
-		stream.Start = *p.start
-		if err := a.Store.SetStart(ctx, stream); err != nil {
+		if err := a.Store.SetStart(ctx, p.stream.identity, *p.start); err != nil {
 			return err
 		}
 	}

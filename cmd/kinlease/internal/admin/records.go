@@ -10,6 +10,7 @@ import (
 	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/kinesis"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/position"
 	"github.com/kinlease/kinlease/internal/source"
 )
 
@@ -29,6 +30,11 @@ func justBefore(record model.Checkpoint) model.Checkpoint {
 	return record
 }
 
+// atRecord has reading begin with a Kinesis record.
+func atRecord(sequence string) position.Account {
+	return position.Account{Place: model.Place{Checkpoint: justBefore(model.Checkpoint{Sequence: sequence})}}
+}
+
 // rejected reports whether an error may mean that Kinesis does not know a position. Servers differ in how they say so.
 func rejected(err error) bool { return awscall.KindOf(err) == awscall.Invalid || missing(err) }
 
@@ -39,7 +45,7 @@ func (s *Stream) places(ctx context.Context, from source.ReadSpec, perCall int) 
 		reader := s.WithConfig(kinesis.Config{Interval: peekInterval, MaxRecords: perCall}).Open(from)
 		defer reader.Close()
 		for progressed, more := time.Now(), true; more; {
-			page, err := nextPage(ctx, reader, source.Hints{Retention: s.identity.Retention})
+			page, err := nextPage(ctx, reader, source.Hints{Retention: position.RetentionOf(s.identity)})
 			if err != nil {
 				more = yield(model.Checkpoint{}, err)
 				continue
@@ -70,7 +76,7 @@ func (s *Stream) next(ctx context.Context, lease model.Lease, unpack bool) (mode
 	// A reader that is refused tries earlier positions, down to the oldest record.
 	const maxRefusals = 3
 	refusals := 0
-	from := source.ReadSpec{ShardID: lease.ShardID, Checkpoint: lease.Checkpoint, Start: lease.Start, Unpack: unpack}
+	from := source.ReadSpec{ShardID: lease.ShardID, Account: position.Account{Place: lease.Place, Start: lease.Start}, Unpack: unpack}
 	for place, err := range s.places(ctx, from, fewRecords) {
 		if refusals++; err == nil || !rejected(err) || refusals > maxRefusals {
 			return place, err
@@ -98,7 +104,7 @@ func (s *Stream) locate(ctx context.Context, shardID string, record model.Checkp
 	if !s.spans(shardID, record.Sequence) {
 		return found, absent
 	}
-	from := source.ReadSpec{ShardID: shardID, Checkpoint: justBefore(model.Checkpoint{Sequence: record.Sequence}), Unpack: true}
+	from := source.ReadSpec{ShardID: shardID, Account: atRecord(record.Sequence), Unpack: true}
 	for place, err := range s.places(ctx, from, fewRecords) {
 		if err != nil && !rejected(err) {
 			return found, err
@@ -141,7 +147,7 @@ func (s *Stream) before(ctx context.Context, shardID string, record model.Checkp
 	}
 	for _, start := range starts {
 		var previous model.Checkpoint
-		for place, err := range s.places(ctx, source.ReadSpec{ShardID: shardID, Start: start, Unpack: true}, manyRecords) {
+		for place, err := range s.places(ctx, source.ReadSpec{ShardID: shardID, Account: position.Account{Start: start}, Unpack: true}, manyRecords) {
 			if err != nil && (!rejected(err) || start.IsZero()) {
 				return checkpoint, start, err
 			} else if place.Sequence == record.Sequence {
@@ -178,7 +184,7 @@ func (s *Stream) vouch(ctx context.Context, shardID, sequence string) (standing,
 		}
 		return !first.IsZero()
 	}
-	_, err := s.peek(ctx, source.ReadSpec{ShardID: shardID, Checkpoint: justBefore(model.Checkpoint{Sequence: sequence})}, source.Hints{}, noteFirst)
+	_, err := s.peek(ctx, source.ReadSpec{ShardID: shardID, Account: atRecord(sequence)}, source.Hints{}, noteFirst)
 	if first.Sequence == sequence {
 		return accepted, first.Arrival, err
 	} else if !rejected(err) {

@@ -89,7 +89,7 @@ func (p *Plan) recordStep(ctx context.Context, id string, to *When) (Step, error
 	case step.Before.Finished && to.after && !record.Partial && step.Before.Checkpoint.Sequence == record.Sequence:
 		return step, nil // it is the shard's last
 	default:
-		step.set(move, model.Progress{Checkpoint: checkpoint})
+		step.set(move, model.Progress{Place: model.Place{Checkpoint: checkpoint}})
 	}
 	step.Action = direction(step.Before, step.After)
 	return step, nil

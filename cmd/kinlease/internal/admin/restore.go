@@ -9,6 +9,7 @@ import (
 	"github.com/kinlease/kinlease/cmd/kinlease/internal/positions"
 	"github.com/kinlease/kinlease/internal/dynamo"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/position"
 )
 
 // PlanRestore plans to give a stream the positions that the named file has for it.
@@ -120,6 +121,6 @@ func (p *Plan) verifyRestored(ctx context.Context) error {
 
 // outlived reports whether records that follow a position may have expired.
 func (s *Stream) outlived(lease model.Lease) bool {
-	readUntil := lease.Covers()
+	readUntil := position.Seen(position.Current(lease))
 	return !lease.Finished && !readUntil.IsZero() && s.Clock().Now().Sub(readUntil) > s.identity.Retention
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/position"
 	"github.com/kinlease/kinlease/internal/retry"
 )
 
@@ -134,7 +135,8 @@ func (a *App) reviewSkip(ctx context.Context, p *SkipPlan) error {
 func (a *App) ApplySkip(ctx context.Context, p *SkipPlan) (holder string, err error) {
 	const patience = 30 * time.Second
 	for began := time.Now(); !p.Passed; {
-		err := patiently(ctx, func() error { return a.Store.Skip(ctx, p.lease, p.Record) })
+		skipped := position.Of(p.stored, p.lease, time.Time{}).After(position.Reading{Acknowledged: p.Record}).Store(p.stored, p.lease)
+		err := patiently(ctx, func() error { return a.Store.Skip(ctx, p.lease, skipped) })
 		switch {
 		case err == nil:
 			return a.holder(ctx, p.lease), nil

@@ -11,6 +11,7 @@ import (
 	"github.com/kinlease/kinlease/internal/health"
 	"github.com/kinlease/kinlease/internal/lineage"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/position"
 	"github.com/kinlease/kinlease/internal/source"
 )
 
@@ -242,13 +243,9 @@ func (in *Inspector) addStream(ctx context.Context, status *Status, s *Stream, r
 // lag is the age of the first record after the stored position. Only Kinesis
 // can tell a shard that is idle from one that is stuck.
 func (s *Stream) lag(ctx context.Context, r rows, shardID string, now time.Time) (*float64, error) {
-	lease := r.lease(shardID)
-	from := source.ReadSpec{ShardID: shardID, Unpack: true, Checkpoint: lease.Checkpoint, Start: lease.Start}
-	if lease.ReadUntil.After(lease.Checkpoint.Arrival) && lease.ReadUntil.After(from.Start) {
-		from = source.ReadSpec{ShardID: shardID, Unpack: true, Start: lease.ReadUntil} // saves crossing a long idle stretch
-	}
+	from := source.ReadSpec{ShardID: shardID, Unpack: true, Account: position.Of(r.stream, r.leases[shardID], time.Time{})}
 	var lag time.Duration
-	settled, err := s.peek(ctx, from, source.Hints{Retention: s.identity.Retention}, func(page *source.Page) bool {
+	settled, err := s.peek(ctx, from, source.Hints{Retention: position.RetentionOf(s.identity)}, func(page *source.Page) bool {
 		for first := range page.Records {
 			if lag = page.Lag; !first.Arrival.IsZero() {
 				lag = now.Sub(first.Arrival)

@@ -1,0 +1,90 @@
+package catalog
+
+import (
+	"context"
+	"time"
+
+	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/position"
+)
+
+// This file tells a stream from a later one of the same name. A description would do, but its
+// quota is the whole account's. So the stream's row keeps the mark of a listing, whose quota is the stream's.
+
+// Ping shows that the stream can be listed.
+func (e *Entry) Ping(ctx context.Context) error {
+	mark, err := e.Source.Ping(ctx)
+	if err == nil {
+		e.noteMark(mark)
+	}
+	return err
+}
+
+func (e *Entry) list(ctx context.Context) ([]model.Shard, error) {
+	shards, err := e.Source.List(ctx)
+	if len(shards) > 0 {
+		e.noteMark(shards[0].Mark())
+	}
+	return shards, err
+}
+
+func (e *Entry) noteMark(mark string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.lastMark = mark
+}
+
+func (e *Entry) mark() string {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.lastMark
+}
+
+// Predates reports whether a record arrived before the stream of an ID was last known to exist, and so is that stream's.
+func (e *Entry) Predates(streamID string, arrival time.Time) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if arrival.IsZero() || e.confirmedAt.IsZero() || e.stream.ID() != streamID {
+		return false
+	}
+	confirmed, _ := e.Source.Clock().At(e.confirmedAt)
+	return confirmed.Sub(arrival) > position.LateMargin
+}
+
+// Confirm makes sure that Stream is the stream that existed at the given moment, or a later one.
+// Calls that come together share their requests.
+func (e *Entry) Confirm(ctx context.Context, since time.Time) error {
+	select {
+	case e.confirming <- struct{}{}:
+		defer func() { <-e.confirming }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if e.confirmedSince(since) {
+		return nil
+	}
+	asked := time.Now()
+	mark, err := e.Source.Ping(ctx)
+	if err == nil && e.confirmBy(mark, asked) {
+		return nil
+	}
+	return e.Refresh(ctx, since)
+}
+
+func (e *Entry) confirmedSince(since time.Time) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return !e.confirmedAt.Before(since)
+}
+
+// confirmBy takes in the mark of a listing, and reports whether it is the stream's.
+func (e *Entry) confirmBy(mark string, asked time.Time) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.lastMark = mark
+	if mark == "" || mark != e.stream.Mark {
+		return false
+	}
+	e.confirmedAt = model.Later(e.confirmedAt, asked)
+	return true
+}

@@ -1,0 +1,111 @@
+package position
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/kinlease/kinlease/internal/model"
+)
+
+// Offered returns the checkpoint that a sink is told of, and answers if it goes by the table.
+func Offered(lease model.Lease) model.Checkpoint {
+	if lease.Detour != nil && lease.Detour.Rewound {
+		return lease.Detour.Checkpoint
+	}
+	return cmp.Or(lease.Last, lease.Checkpoint)
+}
+
+// PassesOver reports whether the table, having no checkpoint for a shard,
+// leaves out records that the application's first start would have read.
+func PassesOver(stream model.Stream, lease model.Lease) bool {
+	movedStart := lease.StartIn(stream).After(stream.FirstStart)
+	return Offered(lease).IsZero() && (movedStart || lease.Placed && lease.Finished)
+}
+
+// SinkAnswer is what a sink has said of a shard.
+type SinkAnswer struct {
+	// Checkpoint has no Arrival. It is zero if the sink has nothing of the shard.
+	Checkpoint model.Checkpoint
+	// FollowsTable explains a zero Checkpoint: the sink repeats whatever it is offered.
+	FollowsTable bool
+}
+
+// SinkAncestry is what a sink that has nothing of a shard has of the shard's ancestors.
+type SinkAncestry struct {
+	// HasPosition means that it has a record of one, and so is owed all of the shard.
+	HasPosition bool
+	Inheritance
+}
+
+// OfSink returns where a shard stands by its sink. What the lease knows
+// of a quiet stretch is kept only if the stretch follows the sink's position.
+func OfSink(stream model.Stream, lease model.Lease, answer SinkAnswer, ancestry SinkAncestry, now time.Time) Account {
+	byTable := Of(stream, lease, ancestry.OwedSince)
+	own := Account{Place: lease.Place, Start: lease.StartIn(stream)}
+	a := Account{Place: model.Place{Checkpoint: answer.Checkpoint}, Start: stream.FirstStart}
+	// Reading from the oldest record gains nothing once the application's own start has expired.
+	startExpired := !lease.HasStart && RetentionOf(stream).Outlived(own.Start, now)
+	switch {
+	case answer.FollowsTable:
+		a.Start = own.Start
+	case ancestry.HasPosition && !startExpired:
+		a.Start = time.Time{}
+	}
+	switch {
+	case byTable.isAt(a.Checkpoint, a.Start):
+		a = byTable
+	case own.isAt(a.Checkpoint, a.Start):
+		a = own
+	}
+	a.Floor = model.Later(owedFromStart(stream, a.Start), ancestry.OwedSince)
+	if ancestry.HasPosition && a.Start.IsZero() { // the sink may be older than the tables
+		a.Floor = model.Later(stream.Created, ancestry.OwedSince)
+	}
+	return a
+}
+
+// FirstStartLost reports whether an earlier release's reset may have
+// overwritten the application's first start, which an empty sink is owed.
+func FirstStartLost(stream model.Stream, lease model.Lease) bool {
+	if !stream.FirstStartGuessed || stream.Start.IsZero() {
+		return false
+	}
+	afterBegin := !stream.Began.IsZero() && stream.Start.After(stream.Began)
+	wasLatest := !afterBegin && !stream.Start.Before(stream.Began.Add(-time.Minute)) && !stream.Began.IsZero()
+	return !wasLatest && (lease.HasStart || afterBegin && !lease.Checkpoint.IsZero())
+}
+
+// Ancestor is what a lease says of a shard whose descendant a sink is about to be given.
+type Ancestor int
+
+// The kinds of ancestor.
+const (
+	// Unread has no record that the table knows of, but may have some that the table passed over.
+	Unread Ancestor = iota
+	// Unfinished is to be read before its descendants.
+	Unfinished
+	// Empty was read from its oldest record to its end, and had none. Its Forebears stand for it.
+	Empty
+	// Finished ends with the checkpoint of its [Current] place.
+	Finished
+)
+
+// AsAncestor sorts a lease.
+func AsAncestor(stream model.Stream, lease model.Lease) Ancestor {
+	switch {
+	case !lease.Finished && Begun(lease):
+		return Unfinished
+	case !lease.Finished:
+		return Unread
+	case !Current(lease).Checkpoint.IsZero():
+		return Finished
+	case lease.Accounted && lease.Sink && !lease.Placed && Of(stream, lease, time.Time{}).Start.IsZero():
+		return Empty
+	}
+	return Unread
+}
+
+// Begun reports whether a shard has a position of its own, which the stream's start does not decide.
+func Begun(lease model.Lease) bool {
+	return lease.HasStart || !lease.Checkpoint.IsZero() || lease.Detour != nil
+}
