@@ -58,9 +58,10 @@ func TestNoHandlerCallStartsOnceTheMembershipHasRunOut(t *testing.T) {
 					}
 					return nil
 				}
+				shard := &progress.Shard{Entry: &catalog.Entry{}, Inherited: map[string]time.Time{}}
 				d := delivery.New(deliver, delivery.Lease[*Record]{
 					Held: member.alive, Wanted: member.working, Trusted: member.trusted, Stopping: life.toldToStop,
-					App: &application{config: &shardConfig{}, shard: &progress.Shard{Entry: &catalog.Entry{}}, events: events, life: life},
+					App: &application{config: &shardConfig{}, shard: shard, events: events, life: life},
 				})
 				go d.Offer(&source.Page{Count: 2, Ended: true, Records: func(yield func(*source.Record) bool) {
 					_ = yield(&source.Record{Key: "k", Checkpoint: model.Checkpoint{Sequence: "1"}}) &&

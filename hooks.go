@@ -83,7 +83,8 @@ const (
 // longer, the call's context is cancelled and the Consumer goes on without it.
 // That, a panic or [runtime.Goexit] is reported like any other trouble.
 type Hooks struct {
-	// Acquired runs before a shard's first record. An error gives the shard back.
+	// Acquired runs before a shard's first record, once a listing has given the
+	// shard's parents and hash keys. An error gives the shard back.
 	Acquired func(context.Context, Event) error
 	// Draining runs after a shard's last handler call, at the shard's end too, but
 	// not if the lease was lost: flush and acknowledge here. An error ends the

@@ -128,7 +128,11 @@ func WithStartPosition(p Position) Option {
 }
 
 // WithStopPosition makes Run return nil once the fleet has acknowledged every
-// record before p, on every shard. Later records are not delivered.
+// record before p, on every shard. Later records are not delivered. A run that
+// ends sooner returns [ErrIncomplete].
+//
+// An application name serves one backfill. Run refuses an [AtTime] start
+// other than the first run's, unless `kinlease reset` has moved the stream there.
 func WithStopPosition(p Position) Option {
 	return option(func(c *config) {
 		c.require(p.position.Kind != catalog.Oldest, "WithStopPosition: must be Latest() or AtTime(t), since nothing comes before Oldest()")
@@ -206,11 +210,14 @@ func WithParking() Option {
 //     position for some records.
 //   - Any other place, to begin just after it. Only acknowledgements move the lease table, and
 //     never back. A place that Kinesis does not have stalls the shard, or is reported with [ErrPossibleGap].
-//   - Zero, for the shard's start position. First it is asked about the shard's finished parents,
-//     with [ReasonShardEnded] and LeaseEpoch 0, and about theirs if it answers zero. If the sink lacks a
-//     parent's last record, the shard stalls, with the command that reopens the parent.
+//   - Zero, if the sink has nothing of the shard. Reading begins at the application's first start.
 //
-// Under [WithoutDeaggregation], index 0 means the whole record. A stop position is refused.
+// After a zero, kinlease checks that the sink has all of the shard's parents. It calls the function
+// for each of them, with [ReasonShardEnded] and LeaseEpoch 0. A parent that the sink is short of is
+// read again first. If the sink is still short afterwards, the shard stalls.
+//
+// The function may be called twice for one shard, with different Checkpoints. Under
+// [WithoutDeaggregation], index 0 means the whole record. A stop position and [WithKeyConcurrency] are refused.
 func WithSinkCheckpoints(position func(context.Context, Event) (Checkpoint, error)) Option {
 	return option(func(c *config) {
 		c.require(position != nil, "WithSinkCheckpoints: the function must not be nil")

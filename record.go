@@ -47,8 +47,8 @@ type Record struct {
 	ArrivalTime time.Time
 	// MillisBehindLatest is how far the reply that held this record was from the shard's tip.
 	MillisBehindLatest int64
-	// LeaseEpoch rises each time the shard is claimed, which makes it a fencing
-	// token. Epochs and positions compare only within one StreamID and ShardID.
+	// LeaseEpoch rises each time the shard is claimed, which makes it a fencing token. It may
+	// jump, and needs 64 bits. Epochs and positions compare only within one StreamID and ShardID.
 	LeaseEpoch int64
 
 	ticket ticket

@@ -108,7 +108,8 @@ func (m *naive) decide(t *rapid.T) {
 }
 
 func (m *naive) note(*rapid.T) {
-	m.Note(time.Unix(int64(len(m.notes)), 0))
+	at := time.Unix(int64(len(m.notes)), 0)
+	m.Note(at, at)
 	m.notes = append(m.notes, len(m.states))
 }
 
@@ -122,6 +123,10 @@ func (m *naive) check(t *rapid.T) {
 	}
 	require.Equal(t, positionOf(prefix-1), got.Checkpoint)
 	require.EqualValues(t, prefix, got.Records)
+	require.Equal(t, got.ReadUntil, got.Scanned)
+	if got.Outstanding {
+		require.Equal(t, positionOf(prefix), got.Next)
+	}
 	if !got.ReadUntil.IsZero() {
 		require.LessOrEqual(t, m.notes[got.ReadUntil.Unix()], prefix, "a note passed an unacknowledged record")
 	}

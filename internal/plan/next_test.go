@@ -12,7 +12,9 @@ import (
 
 var (
 	now    = time.Unix(1_700_000_000, 0)
-	orders = model.Stream{Name: "orders", ARN: "arn:orders", Created: now.Add(-100 * time.Hour), Retention: 24 * time.Hour}
+	orders = model.Stream{
+		Name: "orders", ARN: "arn:orders", Created: now.Add(-100 * time.Hour), Retention: 24 * time.Hour,
+	}.BegunAt(time.Time{}, now)
 )
 
 const halfOfKeys, lastKey = "170141183460469231731687303715884105728", "340282366920938463463374607431768211455"
@@ -177,6 +179,13 @@ func TestWhichLeasesAreDeletedAndWhichAreGaps(t *testing.T) {
 		}, 1, 0},
 		"the start has expired": {func(s *Snapshot) {
 			s.editListing(func(l *model.Listing) { l.Stream.Start = now.Add(-25 * time.Hour) })
+		}, 0, 2},
+		"the start has expired, and one holder reports that itself": {func(s *Snapshot) {
+			s.editListing(func(l *model.Listing) { l.Stream.Start = now.Add(-25 * time.Hour) })
+			s.Clients[0].Revision = model.Revision
+		}, 0, 1},
+		"the first read is late": {func(s *Snapshot) {
+			s.editListing(func(l *model.Listing) { l.At = now.Add(time.Hour) })
 		}, 0, 2},
 	} {
 		s := settled()

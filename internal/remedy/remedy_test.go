@@ -31,7 +31,8 @@ func TestCommandsNameWhatIsNotTheDefault(t *testing.T) {
 	orders := model.StreamRef{Name: "orders"}
 	assert.Equal(t, "kinlease skip --app 'my app' --leases-table shared --stream orders --shard s1 --record 49/2 --yes",
 		App{Name: "my app", LeaseTable: "shared"}.Skip(orders, "s1", model.Checkpoint{Sequence: "49", Sub: 2}))
-	assert.Equal(t, "kinlease reset --app a --stream orders --shard s1 --to oldest --yes", App{Name: "a"}.Reopen(orders, "s1", time.Time{}))
-	assert.Equal(t, "kinlease reset --app a --stream orders --shard s1 --to 1970-01-01T00:00:01.5Z --yes",
-		App{Name: "a"}.Reopen(orders, "s1", time.UnixMilli(1500)))
+	assert.Equal(t, "kinlease reset --app a --stream orders --shard s1 --to oldest --table-only --yes",
+		App{Name: "a"}.Reopen(orders, "s1"))
+	assert.Equal(t, "kinlease reset --app a --stream orders --to 1970-01-01T00:00:01.5Z --yes",
+		App{Name: "a"}.Reset(orders, time.UnixMilli(1500)))
 }
