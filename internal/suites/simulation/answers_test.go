@@ -86,7 +86,7 @@ func (s *scenario) drawAnswers(d *dice) {
 func (s *scenario) rules() rules {
 	k := s.aws.Kinesis
 	return rules{
-		climate: s.climate, retention: k.Retention,
+		climate: s.climate, retention: k.Retention, bounded: s.stopAfter > 0,
 		delays:   k.LateBy + k.FirstByteDelay + k.ConsumerCreation + s.aws.Dynamo.ItemDelay,
 		mayStick: k.RefuseTrimmed || k.StarveTrimmed || k.ClosedContinuation != kinesis.ContinuationResumes,
 	}

@@ -22,6 +22,7 @@ type violation struct {
 type rules struct {
 	climate   climate
 	retention time.Duration
+	bounded   bool // by a stop position
 	// delays is the sum of those in AWS's answers, which no client can shorten.
 	delays time.Duration
 	// mayStick says that an answer can stop a shard for good. A report of that will do.
@@ -266,10 +267,7 @@ func (c *checker) applyToClient(e *event) {
 		c.noteEnd(state)
 	case exited:
 		c.noteEnd(state)
-		mayTimeOut := e.client.impatient || state.cutOffUntil > 0 || c.hinderedUntil > 0
-		if e.err != nil && !state.mayFail && (!errors.Is(e.err, kinlease.ErrDrainTimeout) || !mayTimeOut) {
-			c.blame("unexpected error", "", "Run of %s returned: %v", e.client.name, e.err)
-		}
+		c.checkResult(state, e.err)
 	case cutOff:
 		state.cutOffUntil = max(state.cutOffUntil, e.at+e.lasts)
 		c.loseWitness(state)
@@ -283,6 +281,22 @@ func (c *checker) applyToClient(e *event) {
 		c.noteStreams(state, e)
 	case paused, resumed:
 		state.paused, state.pausedAt = e.kind == paused, e.at
+	}
+}
+
+// checkResult judges what Run returned. With a stop position, nil says that the fleet has reached it.
+func (c *checker) checkResult(state *clientState, err error) {
+	mayTimeOut := state.impatient || state.cutOffUntil > 0 || c.hinderedUntil > 0
+	switch {
+	case err == nil && c.bounded:
+		if r := c.firstUnaccounted(); r != nil {
+			c.blame("stop position", r.shard, "Run of %s returned nil without record %d", state.name, r.id)
+		}
+	case err == nil, state.mayFail:
+	case errors.Is(err, kinlease.ErrIncomplete) && c.bounded && state.stopping:
+	case errors.Is(err, kinlease.ErrDrainTimeout) && mayTimeOut:
+	default:
+		c.blame("unexpected error", "", "Run of %s returned: %v", state.name, err)
 	}
 }
 

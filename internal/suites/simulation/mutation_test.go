@@ -70,7 +70,7 @@ var mutations = []mutation{
 		name:     "gap reports",
 		removes:  "the reader's comparison of its position with the retention",
 		verdicts: []string{"unreported loss"},
-		edits:    []edit{{"internal/kinesis/gaps.go", "if source.Expired(since, retention, now) &&", "if false && source.Expired(since, retention, now) &&"}},
+		edits:    []edit{{"internal/kinesis/gaps.go", "retention.Risk(g.owedSince, now)", "position.Safe"}},
 	},
 	{
 		name:     "stall reports",
@@ -88,7 +88,7 @@ var mutations = []mutation{
 		name:     "restored sink",
 		removes:  "the questions about the parents of a shard of which the sink has nothing",
 		verdicts: []string{"unreported loss", "key order"},
-		edits:    []edit{{"internal/sink/sink.go", "err = s.checkAncestors(ctx, lease, shard)", "_ = s.checkAncestors"}},
+		edits:    []edit{{"internal/sink/sink.go", "ancestry, err = search.run(ctx, shard)", "_ = search"}},
 	},
 	{
 		name:     "notice of a drain",
