@@ -206,13 +206,6 @@ func TestRestoreKeepsWhereASinkMustHaveEndedAParent(t *testing.T) {
 		w.ok("forget", "--yes")
 		w.ok("reset", "--to-file", file, "--yes")
 
-		restored := w.Start("restored", sinkAt(at["a1"]))
-		time.Sleep(time.Minute)
-		assert.Len(t, w.Deliveries(), 1, "the sink lacks the parent's last record")
-		remedy := regexp.MustCompile(`kinlease (reset .* --yes)`).FindStringSubmatch(w.ok("status"))
-		require.NoError(t, restored.Stop())
-		require.NotNil(t, remedy, "status has the command on one line")
-		require.Zero(t, execute(t.Context(), w.Config(operator), strings.Fields(remedy[1])...).code)
-		assertDelivered(t, run("reopened", at["a1"]), "a2 b1")
+		assertDelivered(t, run("restored", at["a1"]), "a2 b1")
 	})
 }

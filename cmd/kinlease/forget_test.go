@@ -69,7 +69,7 @@ func TestForgetOfAStreamMakesTheNextStartAFirstOne(t *testing.T) {
 
 		start := w.startingNow()
 		w.put(0, "a3")
-		assertDelivered(t, w.consume(both, start), "a3")
+		assertDelivered(t, w.runFor(10*time.Second, both, start), "a3")
 	})
 }
 
@@ -107,7 +107,7 @@ func TestForgetSurvivesBeingKilledAtEveryWrite(t *testing.T) {
 					assert.Contains(t, unwrapped(w.ok("status")), "`kinlease forget --stream orders` on")
 				}
 				if clientRuns && len(w.rowsWith("stream#")) > 0 {
-					assert.Contains(t, w.consume(w.startingNow()), "b1", "after %d writes", writes)
+					assert.Contains(t, w.runFor(10*time.Second, w.startingNow()), "b1", "after %d writes", writes)
 				}
 				w.ok("forget", "--yes")
 				assert.Empty(t, w.rowsWith("orders"), "after %d writes", writes)

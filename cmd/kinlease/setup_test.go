@@ -142,6 +142,17 @@ func (w *world) consume(options ...kinlease.Option) []string {
 	return w.deliveredSince(from)
 }
 
+// runFor runs a Consumer that has no stop position, and returns what it delivered.
+func (w *world) runFor(d time.Duration, options ...kinlease.Option) []string {
+	w.T.Helper()
+	w.consumers++
+	from := len(w.Deliveries())
+	client := w.Start(fmt.Sprint("consumer-", w.consumers), options...)
+	time.Sleep(d)
+	require.NoError(w.T, client.Stop())
+	return w.deliveredSince(from)
+}
+
 func (w *world) deliveredSince(from int) []string {
 	var data []string
 	for _, d := range w.Deliveries()[from:] {
