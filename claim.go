@@ -34,7 +34,8 @@ func (c *shardConsumer) describe(wanted context.Context, shard *progress.Shard) 
 			return listed, wanted.Err()
 		}
 		settled := time.Since(began) >= catalog.SettleAfter
-		if settled && errors.Is(err, catalog.ErrUnlisted) && shard.Hints().Closed {
+		expired := shard.Entry.HasExpired(shard.Key.ShardID) || settled && shard.Hints().Closed
+		if expired && errors.Is(err, catalog.ErrUnlisted) {
 			c.events.monitor.Report("a shard could not be described", shard.Describe(),
 				fmt.Errorf("the Acquired hook of %s gets no parents or hash keys: %w", shard, err))
 			return model.Shard{}, nil

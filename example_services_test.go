@@ -88,8 +88,10 @@ func ExampleWithParking() {
 		panic(err)
 	}
 
+	attempts := 0
 	err = c.Run(context.Background(), func(ctx context.Context, r *kinlease.Record) error {
-		if r.LeaseEpoch == 1 {
+		attempts++
+		if attempts == 1 {
 			return errors.New("the customer is unknown")
 		}
 		fmt.Printf("handled %s\n", r.Data)

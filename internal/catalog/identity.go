@@ -11,6 +11,9 @@ import (
 // This file tells a stream from a later one of the same name. A description would do, but its
 // quota is the whole account's. So the stream's row keeps the mark of a listing, whose quota is the stream's.
 
+// confirmByListingWithin is short because records wait meanwhile, and a description will do too.
+const confirmByListingWithin = time.Second
+
 // Ping shows that the stream can be listed.
 func (e *Entry) Ping(ctx context.Context) error {
 	mark, err := e.Source.Ping(ctx)
@@ -64,7 +67,9 @@ func (e *Entry) Confirm(ctx context.Context, since time.Time) error {
 		return nil
 	}
 	asked := time.Now()
-	mark, err := e.Source.Ping(ctx)
+	briefly, cancel := context.WithTimeout(ctx, confirmByListingWithin)
+	defer cancel()
+	mark, err := e.Source.Ping(briefly)
 	if err == nil && e.confirmBy(mark, asked) {
 		return nil
 	}

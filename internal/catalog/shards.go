@@ -27,6 +27,8 @@ type shardCache struct {
 
 	mu     sync.Mutex
 	shards map[string]model.Shard
+	// unlistedSince is when a shard was first named as a parent, if no listing has had it.
+	unlistedSince map[string]time.Time
 	// streamID is whose they are. It is empty if they were listed before the first description.
 	streamID string
 }
@@ -36,13 +38,38 @@ func (c *shardCache) add(streamID string, shards []model.Shard) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.shards == nil || c.streamID != streamID {
-		c.streamID, c.shards = streamID, make(map[string]model.Shard, len(shards))
+		c.streamID = streamID
+		c.shards = make(map[string]model.Shard, len(shards))
+		c.unlistedSince = map[string]time.Time{}
 	}
 	for _, shard := range shards {
 		if len(shard.Parents) >= len(c.shards[shard.ID].Parents) {
 			c.shards[shard.ID] = shard
 		}
 	}
+}
+
+// noteUnlisted is for a whole listing that has been added.
+func (c *shardCache) noteUnlisted(listed []model.Shard) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	since := map[string]time.Time{}
+	for _, shard := range listed {
+		for _, parent := range shard.Parents {
+			if !c.shards[parent].Described() {
+				since[parent] = cmp.Or(c.unlistedSince[parent], time.Now())
+			}
+		}
+	}
+	c.unlistedSince = since
+}
+
+// HasExpired reports whether listings have had a shard's children without the shard for too long to be merely odd.
+func (e *Entry) HasExpired(shardID string) bool {
+	e.shards.mu.Lock()
+	defer e.shards.mu.Unlock()
+	since, unlisted := e.shards.unlistedSince[shardID]
+	return unlisted && time.Since(since) >= SettleAfter
 }
 
 func (c *shardCache) trim(planned map[string]string) {
@@ -89,6 +116,7 @@ func (e *Entry) ListShards(ctx context.Context) error {
 	listed, err := e.list(ctx)
 	if err == nil {
 		e.shards.add(streamID, listed)
+		e.shards.noteUnlisted(listed)
 	}
 	return err
 }

@@ -34,9 +34,8 @@ func (e *expression) raiseEpoch(seen model.Lease, epoch int64, replaced ...strin
 
 func (e *expression) setProgress(l model.Lease) {
 	row := placeAttributes(l.Place)
-	resumes := !l.ResumeAt.IsZero()
-	row["resume_epoch"] = optional(resumes, number(l.Epoch))
-	row["resume_after"] = optional(resumes && !l.Checkpoint.IsZero(), text(l.Checkpoint.Sequence))
+	row["resume_epoch"] = optional(!l.ResumeAt.IsZero(), number(l.Epoch))
+	row["resume_after"] = optional(!l.Checkpoint.IsZero(), text(l.Checkpoint.Sequence))
 	row["account_epoch"] = number(l.Epoch)
 	row["finished"] = optional(l.Finished, flag(true))
 	row["last"] = optional(l.Finished && !l.Last.IsZero(), text(l.Last.String()))
@@ -64,8 +63,11 @@ func (s *Store) decodeLease(row item) (model.Lease, error) {
 		Reopened:  f.has("reopened_at"), ReopenedAt: f.checkpoint("reopened_at"),
 		Progress: model.Progress{Place: decodePlace(f), Finished: f.flag("finished"), Load: f.number("load")},
 	}
-	// An earlier release, or an operator, may move the checkpoint back and leave the resume point as it is.
-	if f.number("resume_epoch") != lease.Epoch || f.text("resume_after") != lease.Checkpoint.Sequence {
+	// An earlier release, or an operator, may move the checkpoint back and leave the times as they are.
+	if f.text("resume_after") != lease.Checkpoint.Sequence {
+		lease.Place = model.Place{Checkpoint: lease.Checkpoint, ReadUntil: lease.ReadUntil}
+	}
+	if f.number("resume_epoch") != lease.Epoch {
 		lease.ResumeAt = time.Time{}
 	}
 	if lease.Accounted {

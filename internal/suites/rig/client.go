@@ -18,6 +18,7 @@ type Client struct {
 	*kinlease.Consumer
 	Name string
 
+	app    string
 	rig    *Rig
 	cancel context.CancelFunc
 	ended  chan struct{}
@@ -40,11 +41,15 @@ func (r *Rig) NewOf(app, stream, name string, options ...kinlease.Option) *Clien
 
 func (r *Rig) newClient(app, stream, name string, options []kinlease.Option) *Client {
 	r.T.Helper()
-	c := &Client{Name: name, rig: r, ended: make(chan struct{})}
+	c := &Client{Name: name, app: app, rig: r, ended: make(chan struct{})}
+	hooks := recordingHooks(&c.events)
+	if r.WithoutAcquired {
+		hooks.Acquired = nil
+	}
 	var err error
 	c.Consumer, err = kinlease.New(app, stream, append([]kinlease.Option{
 		kinlease.WithAWSConfig(r.Config(name)), kinlease.WithClientName(name), kinlease.WithLogger(r.Logger),
-		kinlease.WithHooks(recordingHooks(&c.events)),
+		kinlease.WithHooks(hooks),
 	}, options...)...)
 	require.NoError(r.T, err)
 	r.clients.Add(c)
@@ -98,7 +103,7 @@ func (c *Client) record(records ...*kinlease.Record) bool {
 	c.rig.mu.Lock()
 	defer c.rig.mu.Unlock()
 	for _, record := range records {
-		c.rig.deliveries = append(c.rig.deliveries, Delivery{record, c.Name, time.Now()})
+		c.rig.deliveries = append(c.rig.deliveries, Delivery{record, c.Name, time.Now(), c.app})
 	}
 	return true
 }

@@ -13,6 +13,7 @@ type Delivery struct {
 	*kinlease.Record
 	Client string
 	At     time.Time
+	app    string
 }
 
 // ID returns the number of a record that Put wrote, or -1.

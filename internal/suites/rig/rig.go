@@ -36,6 +36,8 @@ type Rig struct {
 	Logger *slog.Logger
 	// Options are given to every client made from now on. A client's own override them.
 	Options []kinlease.Option
+	// WithoutAcquired spares the clients made from now on the wait for a listing, which that hook needs.
+	WithoutAcquired bool
 
 	ctx        context.Context // ends with the test
 	background sync.WaitGroup

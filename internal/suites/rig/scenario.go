@@ -31,7 +31,7 @@ func Scenario(t *testing.T, shards int, test func(*testing.T, *Rig), tweaks ...f
 		test(t, r)
 		epochs := map[string]int64{}
 		for _, d := range r.Deliveries() {
-			shard := d.StreamID + d.ShardID
+			shard := d.app + d.StreamID + d.ShardID
 			require.GreaterOrEqual(t, d.LeaseEpoch, epochs[shard], "%s delivered from %s after its new owner", d.Client, d.ShardID)
 			epochs[shard] = d.LeaseEpoch
 		}

@@ -38,7 +38,7 @@ func TestFanOutWithBatchesAggregatesAndAStopPosition(t *testing.T) {
 		r.AwaitDeliveries(1, 30*time.Second)
 		b := r.New("b", opts...).GoBatch(handle)
 		r.AwaitDeliveries(30, 30*time.Second)
-		a.MustShutdown()
+		require.ErrorIs(t, a.ShutdownAndWait(), kinlease.ErrIncomplete)
 		require.NoError(t, b.Wait(time.Minute))
 		assert.ElementsMatch(t, rig.Span(0, 80), r.IDs())
 		assert.Equal(t, 3, slices.Max(got.sizes()))

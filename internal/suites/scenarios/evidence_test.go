@@ -80,8 +80,9 @@ func TestAParentThatTheFirstListingsHideIsReadAndReported(t *testing.T) {
 		r.Start("a")
 		time.Sleep(3 * time.Second)
 		r.Kinesis.AlterListings(nil)
-		r.AwaitDeliveries(20, 10*time.Second)
-		assert.NotEmpty(t, r.ErrorsContaining("its records come late or again"))
+		r.AwaitDeliveries(30, 10*time.Second)
+		assert.ElementsMatch(t, rig.Span(10, 20), r.IDs()[20:], "the children are read again, after their parent")
+		assert.NotEmpty(t, r.ErrorsContaining("although its descendants have been read"))
 	})
 }
 
@@ -216,7 +217,7 @@ func TestAShardThatWasNeverReadAndHasLostRecordsIsAGap(t *testing.T) {
 		time.Sleep(25 * time.Hour)
 		r.Start("b")
 		time.Sleep(2 * time.Second)
-		assert.Contains(t, strings.Join(r.Gaps(), "\n"), rig.Shard1+` of stream "orders" has never been read`)
+		assert.Contains(t, strings.Join(r.Gaps(), "\n"), rig.Shard1+` of stream "orders" is unread from 2000-01-01T00:00:00Z on`)
 	})
 }
 

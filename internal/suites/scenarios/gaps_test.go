@@ -69,7 +69,7 @@ func TestRecordsThatExpiredUnreadAreAGap(t *testing.T) {
 }
 
 func TestAnIdleShardsOldCheckpointIsNoGap(t *testing.T) {
-	const period, retention = 10 * time.Minute, 2 * time.Hour
+	const period, retention = 10 * time.Minute, 3 * time.Hour
 	rig.Each(t, map[string]func(*rig.Client){
 		"stop":  func(c *rig.Client) { assert.NoError(t, c.Stop()) },
 		"crash": (*rig.Client).Kill,

@@ -124,7 +124,7 @@ func TestAShardIsNotTakenAgainWhileItsOldCallRuns(t *testing.T) {
 		causes := make(chan error, 1)
 		blocked, unblock := r.Blocking(rig.AnyRecord)
 		a := r.New("a").Go(func(ctx context.Context, record *kinlease.Record) error {
-			if record.ShardID == rig.Shard0 && record.LeaseEpoch == 1 {
+			if record.ShardID == rig.Shard0 && len(r.DeliveredFrom(rig.Shard0)) == 1 {
 				_ = blocked(ctx, record)
 				causes <- context.Cause(ctx)
 			}

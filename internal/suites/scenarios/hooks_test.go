@@ -54,7 +54,7 @@ func TestHooksRunInOrderFromAcquiredToReleased(t *testing.T) {
 				}
 				assert.Equal(t, rig.Stream, e.Stream)
 				assert.Equal(t, r.Deliveries()[0].StreamID, e.StreamID)
-				assert.EqualValues(t, 1, e.LeaseEpoch)
+				assert.Equal(t, r.Lease(rig.Shard0).Int("epoch"), e.LeaseEpoch)
 				if records[e.Hook] += e.Records; e.Hook == "Fetched" {
 					size += e.Bytes
 				} else {

@@ -79,6 +79,7 @@ func TestOddListingsStopNothingAndKeepOrder(t *testing.T) {
 		rig.Each(t, map[string]bool{"same leader": false, "new leader": true}, func(t *testing.T, restart bool) {
 			rig.Scenario(t, 2, func(t *testing.T, r *rig.Rig) {
 				r.Options = []kinlease.Option{kinlease.WithScanInterval(rig.Check)}
+				r.WithoutAcquired = true
 				stop := r.Produce(10, 100*time.Millisecond)
 				defer stop()
 				slowParent, unblock := r.Blocking(rig.OnShard(rig.Shard0))

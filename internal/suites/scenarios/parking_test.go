@@ -76,7 +76,7 @@ func TestAParkedShardIsClaimedAgainAfterADoublingWait(t *testing.T) {
 		for i, seconds := range []time.Duration{1, 2, 4, 8, 16, 30, 30} {
 			claim := c.Events("Acquired")[i+1]
 			assert.InDelta(t, seconds*time.Second, claim.At.Sub(parkings(r)[i].At), float64(50*time.Millisecond))
-			assert.EqualValues(t, i+2, claim.LeaseEpoch)
+			assert.Greater(t, claim.LeaseEpoch, c.Events("Acquired")[i].LeaseEpoch)
 		}
 		var hooks []string
 		for _, e := range withReason(events.All(), kinlease.ReasonParked)[:3] {

@@ -136,7 +136,7 @@ func TestAtScaleIdleShardsCostUnder120WriteUnitsAMinute(t *testing.T) {
 	rig.SkipUnderRaceDetector(t)
 	rig.Scenario(t, shards, func(t *testing.T, r *rig.Rig) {
 		for _, name := range []string{"a", "b", "c", "d"} {
-			r.NewOf(rig.App, rig.Stream, name, kinlease.WithScanInterval(24*time.Hour),
+			r.NewOf(rig.App, rig.Stream, name, kinlease.WithScanInterval(35*time.Minute),
 				kinlease.WithShardCheckFrequency(5*time.Minute), kinlease.WithCommitFrequency(time.Minute)).Go(nil)
 		}
 		time.Sleep(10 * time.Minute)

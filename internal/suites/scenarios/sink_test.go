@@ -186,32 +186,51 @@ func TestWhatTheSinkHasLostAndKinesisHasTooIsAGap(t *testing.T) {
 	})
 }
 
-func TestASinkThatIsShortOfAnAncestorStallsItsDescendants(t *testing.T) {
-	rig.Each(t, map[string]func(*rig.Rig) *sink{
-		"part of it": func(r *rig.Rig) *sink { return sinkAt(r, rig.Shard0, 1, 0) }, "none of it": func(*rig.Rig) *sink { return &sink{} },
-	}, func(t *testing.T, backup func(*rig.Rig) *sink) {
+func TestASinkThatIsShortOfAnAncestorIsGivenThatFirst(t *testing.T) {
+	type backup struct {
+		sink func(*rig.Rig) *sink
+		has  int
+	}
+	rig.Each(t, map[string]backup{
+		"part of it": {func(r *rig.Rig) *sink { return sinkAt(r, rig.Shard0, 1, 0) }, 2},
+		"none of it": {func(*rig.Rig) *sink { return &sink{} }, 0},
+	}, func(t *testing.T, b backup) {
 		rig.ScenarioPerTransport(t, 1, func(t *testing.T, r *rig.Rig) {
 			r.Put(3)
-			leaf := r.Merge(r.Split(rig.Shard0)) // with empty shards between
+			r.Merge(r.Split(rig.Shard0)) // with empty shards between
 			r.Put(3)
 			require.Len(t, runWith(r, &sink{}), 6)
 
-			restored := backup(r)
+			restored := b.sink(r)
 			c := r.New("restored", restored.option()).Go(restored.handle)
-			stall := awaitStall(r)
-			assert.Equal(t, leaf, stall.ShardID)
-			assert.ErrorContains(t, stall.Err, "`kinlease reset --app app --stream orders --shard "+rig.Shard0+" --to oldest --yes`")
-			assert.Empty(t, r.DeliveredTo(c.Name))
-			assert.Empty(t, c.Events("Acquired"))
-			assert.Len(t, withReason(c.Events("Error"), kinlease.ReasonOther), 1, "and once, at once")
+			time.Sleep(stallAfter + 5*time.Second)
+			assert.Equal(t, rig.Span(b.has, 6), r.DeliveredTo(c.Name))
+			assert.Empty(t, c.Events("Error"))
 			for _, e := range restored.asked.All() {
-				assert.Equal(t, e.ShardID != leaf, e.Reason == kinlease.ReasonShardEnded && e.LeaseEpoch == 0, e.ShardID)
+				assert.Equal(t, e.Reason == kinlease.ReasonShardEnded, e.LeaseEpoch == 0, e.ShardID)
 			}
-
-			restored.positions.Store(rig.Shard0, (&kinlease.Record{SequenceNumber: r.Records(rig.Shard0)[2].Sequence}).Checkpoint())
-			awaitNoTrouble(r, 20*time.Second)
-			assert.Equal(t, rig.Span(3, 6), r.DeliveredTo(c.Name))
 		})
+	})
+}
+
+func TestASinkThatStaysShortOfAnAncestorStallsItsDescendants(t *testing.T) {
+	rig.ScenarioPerTransport(t, 1, func(t *testing.T, r *rig.Rig) {
+		r.Put(3)
+		leaf := r.Merge(r.Split(rig.Shard0))
+		r.Put(3)
+		require.Len(t, runWith(r, &sink{}), 6)
+
+		restored := sinkAt(r, rig.Shard0, 1, 0)
+		c := r.Start("stores nothing", restored.option())
+		r.Until(2*stallAfter, "a stall is reported", func() bool { return len(stalls(r)) > 0 })
+		assert.ErrorContains(t, stalls(r)[0].Err,
+			"`kinlease reset --app app --stream orders --shard "+rig.Shard0+" --to oldest --table-only --yes`")
+		assert.Equal(t, []int{2}, r.DeliveredTo(c.Name), "the parent is read again only once")
+
+		last := &kinlease.Record{SequenceNumber: r.Records(rig.Shard0)[2].Sequence}
+		restored.positions.Store(rig.Shard0, last.Checkpoint())
+		r.Until(time.Minute, "the descendant is read", func() bool { return len(r.DeliveredFrom(leaf)) == 6 })
+		awaitNoTrouble(r, 20*time.Second)
 	})
 }
 
@@ -224,8 +243,7 @@ func TestAParentThatWasFinishedFromALaterSinkKeepsItsLastRecord(t *testing.T) {
 		assert.Empty(t, runWith(r, sinkAt(r, rig.Shard0, 2, 0)))
 		require.Empty(t, r.Events("Error"))
 		r.Put(3)
-		assert.Empty(t, runWith(r, sinkAt(r, rig.Shard0, 1, 0)))
-		assert.NotEmpty(t, r.ErrorsContaining("kinlease reset"))
+		assert.ElementsMatch(t, rig.Span(2, 6), runWith(r, sinkAt(r, rig.Shard0, 1, 0)))
 	})
 }
 
@@ -259,7 +277,7 @@ func TestARestoreToAnAncestorThatHasExpiredIsAGap(t *testing.T) {
 			time.Sleep(40 * time.Minute)
 			runWith(r, current)
 			require.Empty(t, r.Gaps())
-			assert.Equal(t, between > 0, len(runWith(r, restored)) == 0)
+			assert.ElementsMatch(t, rig.Span(2, 3+between), runWith(r, restored), "all that is retained")
 			assert.NotEmpty(t, r.Gaps())
 		}, func(o *fake.Options) { o.Kinesis.Retention = time.Hour })
 	})
@@ -269,7 +287,9 @@ func TestEventsTellAShardsParentsKeysAndCheckpoint(t *testing.T) {
 	rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
 		var events rig.List[rig.Event]
 		fleet := r.StartFleet(2, 1, nil, tracing(&events))
-		listings := r.Calls(func(c fake.Result) bool { return c.Operation == "ListShards" && c.Caller == "b" })
+		listings := r.CallsMatching(func(c fake.Call) bool { // one of a single shard only shows whose stream it is
+			return c.Operation == "ListShards" && c.Caller == "b" && !rig.Mentions(c, `"MaxResults":1,`)
+		})
 		r.Put(20)
 		low, high := r.Split(rig.Shard0)
 		r.Put(20)
@@ -283,12 +303,14 @@ func TestEventsTellAShardsParentsKeysAndCheckpoint(t *testing.T) {
 		require.NoError(t, fleet[1].Stop())
 
 		parents := map[string][2]string{rig.Shard0: {}, low: {rig.Shard0}, high: {rig.Shard0}, merged: {low, high}}
+		acquiredBefore := map[string]bool{}
 		for _, e := range events.All() {
 			records := r.Records(e.ShardID)
 			switch last := records[len(records)-1].Sequence; e.Hook {
 			case "Acquired":
 				assert.Equal(t, parents[e.ShardID], [2]string{e.ParentShardID, e.AdjacentParentShardID})
-				assert.Equal(t, e.LeaseEpoch > 1, e.Checkpoint.String() == last)
+				assert.Equal(t, acquiredBefore[e.ShardID], e.Checkpoint.String() == last)
+				acquiredBefore[e.ShardID] = true
 				for _, d := range r.Deliveries()[20:40] {
 					assert.Equal(t, d.ShardID == e.ShardID || e.ShardID == rig.Shard0 || e.ShardID == merged, e.HashKeys.Contains(d.PartitionKey))
 				}
@@ -299,13 +321,44 @@ func TestEventsTellAShardsParentsKeysAndCheckpoint(t *testing.T) {
 	})
 }
 
-func TestAShardThatCannotBeListedIsReadWithoutItsKeys(t *testing.T) {
-	rig.Scenario(t, 2, func(t *testing.T, r *rig.Rig) {
-		r.AwaitHolding(r.Start("a"), 2)
-		r.Kinesis.AlterListings(without(kinesis.ShardID(0), kinesis.ShardID(1)))
-		b := r.Start("b")
-		r.AwaitHolding(b, 1)
-		assert.Zero(t, b.Events("Acquired")[0].HashKeys)
-		assert.Len(t, r.ErrorsContaining("gets no parents or hash keys"), 1)
+func TestAcquiredWaitsForAShardsParentsAndKeys(t *testing.T) {
+	rig.Each(t, map[string]func(*rig.Rig) (heal func()){
+		"listings are throttled": func(r *rig.Rig) func() {
+			return r.Break(rig.Refusal("LimitExceededException"), func(c fake.Call) bool {
+				return c.Caller == "b" && c.Operation == "ListShards"
+			})
+		},
+		"listings leave the shards out": func(r *rig.Rig) func() {
+			r.Kinesis.AlterListings(without(kinesis.ShardID(1), kinesis.ShardID(2)))
+			return func() { r.Kinesis.AlterListings(nil) }
+		},
+	}, func(t *testing.T, hide func(*rig.Rig) func()) {
+		rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
+			a := r.Start("a")
+			r.AwaitHolding(a, 1)
+			b := r.Start("b", kinlease.WithMaxShards(1))
+			time.Sleep(time.Second)
+			resume := r.Break(rig.Reset, rig.Between("b", fake.DynamoDB)) // so that no plan describes the children to b
+			r.Split(rig.Shard0)
+			r.AwaitHolding(a, 2)
+			heal := hide(r)
+			r.Start("c", kinlease.WithMaxShards(1)).Pause() // a later plan no longer describes them
+			time.Sleep(rig.Takeover)
+			require.NoError(t, r.Clients()[2].Stop())
+			resume()
+			r.Put(20)
+			r.AwaitAll(time.Minute)
+			r.Until(time.Minute, "b says what it waits for", func() bool {
+				return len(r.ErrorsContaining("waits for the shard's parents and hash keys")) > 0
+			})
+			assert.Empty(t, b.Events("Acquired"))
+
+			heal()
+			r.Until(2*time.Minute, "b holds a shard", func() bool { return b.Holds() == 1 })
+			time.Sleep(time.Second)
+			acquired := b.Events("Acquired")[0]
+			assert.Equal(t, rig.Shard0, acquired.ParentShardID)
+			assert.NotZero(t, acquired.HashKeys)
+		})
 	})
 }

@@ -261,7 +261,7 @@ func TestALapsedClientThatCannotReleaseJoinsAgain(t *testing.T) {
 	})
 }
 
-func TestALeaseThatItsOwnerWillNeverReleaseIsAStall(t *testing.T) {
+func TestALeaseRestoredToAClientThatDroppedItsStreamIsReadAgainUnaided(t *testing.T) {
 	rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
 		a := r.Start("a")
 		r.AwaitHolding(a, 1)
@@ -269,9 +269,10 @@ func TestALeaseThatItsOwnerWillNeverReleaseIsAStall(t *testing.T) {
 		require.NoError(t, a.RemoveStream(t.Context(), rig.Stream))
 		r.DB.Restore(backup)
 		r.Start("b")
-		assert.ErrorContains(t, awaitStall(r).Err, `client "a", or restart it`)
-		require.NoError(t, a.Stop())
-		awaitNoTrouble(r, 10*time.Second)
+		r.Put(3)
+		r.AwaitExactlyOnce(stallAfter)
+		assert.True(t, a.Status().Joined)
+		assert.Empty(t, stalls(r))
 	})
 }
 

@@ -18,6 +18,9 @@ import (
 
 func stopAt(t time.Time) kinlease.Option { return kinlease.WithStopPosition(kinlease.AtTime(t)) }
 
+// lateMargin is how long an idle shard is read past a stop position, for records that show up late.
+const lateMargin = 10 * time.Second
+
 var stopAtLatest = kinlease.WithStopPosition(kinlease.Latest())
 
 // writeWithReshards writes 20 records a minute for five minutes, and reshards after each 20.
@@ -84,7 +87,7 @@ func TestAStopPositionIsReachedOnShardsWithoutRecords(t *testing.T) {
 		c := r.Start("a", stopAt(end))
 		time.Sleep(4*time.Second - time.Millisecond)
 		r.Put(1)
-		require.NoError(t, c.Wait(15*time.Second))
+		require.NoError(t, c.Wait(lateMargin+12*time.Second), "the margin, and two events of an idle subscription")
 		assert.Equal(t, []int{0}, r.IDs())
 	})
 }
@@ -94,7 +97,7 @@ func TestEmptyRepliesAreNotTheStopPosition(t *testing.T) {
 		time.Sleep(time.Hour)
 		r.Put(3)
 		require.NoError(t, r.Kinesis.SetEmptyReplies(rig.Stream, rig.Shard0, 10))
-		require.NoError(t, r.Start("a", stopAtLatest).Wait(10*time.Second))
+		require.NoError(t, r.Start("a", stopAtLatest).Wait(lateMargin+7*time.Second))
 		assert.Equal(t, rig.Span(0, 3), r.IDs())
 	})
 }
@@ -104,7 +107,7 @@ func TestEveryClientWaitsForTheLastAck(t *testing.T) {
 		r.Put(1)
 		opts := []kinlease.Option{rig.Manual, stopAtLatest, kinlease.WithDrainTimeout(time.Second)}
 		a, b := r.Start("a", opts...), r.Start("b", opts...)
-		time.Sleep(6 * time.Second)
+		time.Sleep(lateMargin + 3*time.Second)
 		require.True(t, a.Running() && b.Running())
 		r.Deliveries()[0].Ack()
 		assert.NoError(t, errors.Join(a.Wait(3*time.Second), b.Wait(3*time.Second)))
@@ -153,7 +156,7 @@ func TestAnEmptyWindowEndsRunAtOnce(t *testing.T) {
 		rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
 			r.Put(3)
 			time.Sleep(time.Minute)
-			require.NoError(t, r.Start("a", window(time.Now())...).Wait(10*time.Second))
+			require.NoError(t, r.Start("a", window(time.Now())...).Wait(lateMargin+7*time.Second))
 			assert.Empty(t, r.IDs())
 		})
 	})
@@ -180,7 +183,7 @@ func TestDrainingRunsAtTheStopPosition(t *testing.T) {
 			}
 			return nil
 		}}))
-		require.NoError(t, c.Wait(5*time.Second))
+		require.NoError(t, c.Wait(lateMargin+2*time.Second))
 		assert.Equal(t, rig.Span(0, 3), r.IDs())
 		assert.Empty(t, r.RunSuccessor())
 	})
@@ -190,7 +193,7 @@ func TestAFailedRecordKeepsABackfillFromSucceeding(t *testing.T) {
 	rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
 		r.Put(3)
 		require.ErrorIs(t, r.New("a", stopAtLatest).Go(rig.Failing(2)).Wait(5*time.Second), rig.ErrBoom)
-		require.NoError(t, r.Start("b", stopAtLatest).Wait(5*time.Second))
+		require.NoError(t, r.Start("b", stopAtLatest).Wait(lateMargin+2*time.Second))
 		assert.Equal(t, []int{0, 1, 2, 2}, r.IDs())
 	})
 }

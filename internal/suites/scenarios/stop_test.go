@@ -41,6 +41,7 @@ func TestAStopIsPromptInEveryState(t *testing.T) {
 		opts    []kinlease.Option
 		handler kinlease.Handler
 		paused  bool
+		result  error
 	}
 	breaking := func(f fake.Fault, ops ...string) func(*rig.Rig) {
 		return func(r *rig.Rig) { r.Break(f, rig.Calling(ops...)) }
@@ -51,7 +52,7 @@ func TestAStopIsPromptInEveryState(t *testing.T) {
 		"subscribed":            {opts: []kinlease.Option{rig.FanOut}},
 		"paused and subscribed": {opts: []kinlease.Option{rig.FanOut}, paused: true},
 		"in a retry's backoff":  {opts: []kinlease.Option{kinlease.WithRetries(3, time.Minute)}, handler: rig.Failing(1)},
-		"before a stop time":    {opts: []kinlease.Option{kinlease.WithStopPosition(kinlease.AtTime(time.Now().Add(time.Hour)))}},
+		"before a stop time":    {opts: []kinlease.Option{stopAt(time.Now().Add(time.Hour))}, result: kinlease.ErrIncomplete},
 		"short of memory":       {opts: []kinlease.Option{kinlease.WithMaxBufferedBytes(1)}, handler: rig.Taking(100 * time.Millisecond)},
 		"Kinesis silent":        {arrange: func(r *rig.Rig) { r.Break(rig.Silence, rig.To(fake.Kinesis)) }},
 		"describe silent":       {arrange: breaking(rig.Silence, "DescribeTable")},
@@ -78,7 +79,7 @@ func TestAStopIsPromptInEveryState(t *testing.T) {
 				c.Go(s.handler)
 				time.Sleep(1300 * time.Millisecond)
 				began := time.Now()
-				require.NoError(t, stop(c))
+				require.ErrorIs(t, stop(c), s.result)
 				assert.Less(t, time.Since(began), 300*time.Millisecond)
 				assert.Equal(t, kinlease.Status{Stopping: true, Streams: []string{rig.Stream}}, c.Status())
 			})
