@@ -145,3 +145,13 @@ func TestTheRecordThatStopsAShardIsKeptAndItsRemedyNamed(t *testing.T) {
 		r.Until(5*time.Second, "it clears", func() bool { return len(storedFailure(r, rig.Shard0)) == 0 })
 	})
 }
+
+func TestNoSkipIsOfferedForABatchThatFailedAsAWhole(t *testing.T) {
+	rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
+		r.Put(3)
+		err := r.New("a").GoBatch(func(context.Context, []*kinlease.Record) error { return rig.ErrBoom }).Wait(time.Minute)
+		require.ErrorContains(t, err, "have the handler call Fail on it alone")
+		assert.NotContains(t, err.Error(), "kinlease skip")
+		assert.True(t, storedFailure(r, rig.Shard0).Bool("batch"))
+	})
+}

@@ -1,10 +1,12 @@
 package scenarios
 
 import (
+	"context"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/kinlease/kinlease"
 	"github.com/kinlease/kinlease/internal/suites/rig"
@@ -58,5 +60,27 @@ func TestLagGrowsWhileACallHangsOnASkippedRecord(t *testing.T) {
 			Go(blocked)
 		time.Sleep(10 * time.Second)
 		assert.Greater(t, a.Status().Shards[0].Lag, 9*time.Second)
+	})
+}
+
+func TestLagCountsRecordsThatAreFetchedAndNotYetHandled(t *testing.T) {
+	rig.ScenarioPerTransport(t, 1, func(t *testing.T, r *rig.Rig) {
+		r.Put(3)
+		time.Sleep(time.Hour)
+		var lags rig.List[time.Duration]
+		var c *rig.Client
+		c = r.New("a", kinlease.WithHooks(kinlease.Hooks{Fetched: func(_ context.Context, e kinlease.Event) {
+			if e.Records > 0 {
+				lags.Add(e.Lag, c.Status().Shards[0].Lag)
+			}
+		}}))
+		c.Go(nil)
+		r.AwaitAll(5 * time.Second)
+		require.NotEmpty(t, lags.All())
+		for _, lag := range lags.All() {
+			assert.InDelta(t, time.Hour, lag, float64(5*time.Second))
+		}
+		time.Sleep(time.Second)
+		assert.Less(t, c.Status().Shards[0].Lag, time.Second, "once nothing waits")
 	})
 }

@@ -1,0 +1,94 @@
+package scenarios
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/kinlease/kinlease"
+	"github.com/kinlease/kinlease/internal/suites/rig"
+)
+
+// leaseDamages take a backup of the leases, and return the function that does the damage.
+var leaseDamages = map[string]func(*rig.Rig) (damage func()){
+	"deleted": func(r *rig.Rig) func() {
+		return func() { require.True(r.T, r.DB.DeleteRow(rig.LeasesTable, rig.App, r.Lease(rig.Shard0).String("id"))) }
+	},
+	"restored": func(r *rig.Rig) func() {
+		backup := r.DB.Snapshot(rig.LeasesTable)
+		return func() { r.DB.Restore(backup) }
+	},
+}
+
+func TestLeaseEpochRisesAfterARowIsLost(t *testing.T) {
+	rig.Each(t, leaseDamages, func(t *testing.T, prepare func(*rig.Rig) func()) {
+		t.Parallel()
+		rig.Run(t, 1, func(t *testing.T, r *rig.Rig) {
+			runFor(r, 2*time.Second)
+			damage := prepare(r)
+			runFor(r, 2*time.Second)
+			runFor(r, 2*time.Second)
+			damage()
+			runFor(r, 2*time.Second)
+			claims := r.Events("Acquired")
+			require.Len(t, claims, 4)
+			for i, claim := range claims[1:] {
+				assert.Greater(t, claim.LeaseEpoch, claims[i].LeaseEpoch)
+			}
+		})
+	})
+}
+
+func TestAKeysLatestRecordComesLastAfterItsParentsRowIsLost(t *testing.T) {
+	rig.Each(t, leaseDamages, func(t *testing.T, prepare func(*rig.Rig) func()) {
+		rig.Each(t, map[string]bool{"running": false, "stopped": true}, func(t *testing.T, stopped bool) {
+			t.Parallel()
+			rig.Run(t, 1, func(t *testing.T, r *rig.Rig) {
+				r.Options = []kinlease.Option{kinlease.WithDrainTimeout(time.Second)}
+				a := r.Start("a")
+				r.AwaitHolding(a, 1)
+				damage := prepare(r)
+				r.PutKeyed(rig.Stream, rig.FixedKey, 0)
+				low, high := r.Split(rig.Shard0)
+				r.PutKeyed(rig.Stream, rig.FixedKey, 1)
+				r.Merge(low, high)
+				r.PutKeyed(rig.Stream, rig.FixedKey, 2)
+				time.Sleep(5 * time.Second)
+				require.Equal(t, []int{0, 1, 2}, r.IDs())
+				if stopped {
+					require.NoError(t, a.Stop())
+				}
+				damage()
+				r.Start("b")
+				time.Sleep(stallAfter + 5*time.Second)
+				assert.Equal(t, []int{0, 1, 2, 0, 1, 2}, r.IDs())
+				assert.Empty(t, stalls(r))
+			})
+		})
+	})
+}
+
+func TestARecreatedStreamsRecordsComeOnceUnderItsOwnID(t *testing.T) {
+	rig.ScenarioPerTransport(t, 2, func(t *testing.T, r *rig.Rig) {
+		fleet := []*rig.Client{r.New("a", rig.SlowScans()...), r.New("b", rig.SlowScans()...)}
+		for _, c := range fleet {
+			c.Pause()
+			c.Go(nil)
+		}
+		r.Settle(2)
+		old := r.Events("Acquired")[0].StreamID
+		require.NoError(t, r.Kinesis.DeleteStream(rig.Stream))
+		require.NoError(t, r.Kinesis.CreateStream(rig.Stream, 2))
+		r.Put(10)
+		for _, c := range fleet {
+			c.Resume()
+		}
+		time.Sleep(2 * time.Minute)
+		r.AwaitExactlyOnce(time.Second)
+		for _, d := range r.Deliveries() {
+			assert.NotEqual(t, old, d.StreamID)
+		}
+	})
+}
