@@ -15,6 +15,9 @@ const whenHelp = `WHEN is oldest, latest, a time with its zone (2026-03-01T14:00
 const recordHelp = `With one --shard it may be at:SEQUENCE or after:SEQUENCE. /INDEX after the
 number names a record inside a KPL aggregate; without it, that is the first.`
 
+const sinkHelp = `An application with a sink (WithSinkCheckpoints) resumes where the sink says, so
+it is refused. --table-only changes the table all the same.`
+
 // change is what reset and import share: show a plan, and apply it if told to.
 type change struct {
 	app   *admin.App
@@ -83,11 +86,12 @@ func (c *cli) carryOut(ctx context.Context, ch change) error {
 }
 
 func place(lease model.Lease) string {
-	switch at := lease.Checkpoint; {
+	standing := admin.Standing(lease)
+	switch at := standing.Checkpoint; {
 	case lease.Finished:
 		return "finished"
 	case at.IsZero():
-		return admin.Stamp(lease.Start)
+		return admin.Stamp(standing.Start)
 	case at.Arrival.IsZero():
 		return shorten(at.Sequence, 20)
 	default:

@@ -33,7 +33,7 @@ A shard that has a position in kinlease keeps it, and the plan shows whether
 that is ahead of the old one or behind. If records in between would never be
 read, --yes needs --overwrite or --accept-gap.
 
-` + whenHelp,
+` + sinkHelp + "\n\n" + whenHelp,
 		Example: `  kinlease import --app billing --stream orders --from kcl --old-app Billing
   kinlease import --app billing --stream orders --from kinsumer \
     --start oldest --yes`,
@@ -46,6 +46,7 @@ read, --yes needs --overwrite or --accept-gap.
 	flags.BoolVar(&stopped, "old-app-stopped", false, "harlow: your word that it has stopped")
 	flags.BoolVar(&in.Overwrite, "overwrite", false, "replace the positions that kinlease has")
 	flags.BoolVar(&in.AcceptGaps, "accept-gap", false, "keep them, though records are never read")
+	flags.BoolVar(&in.TableOnly, "table-only", false, "go on although the application has a sink")
 	flags.BoolVar(&yes, "yes", false, "apply the plan")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {

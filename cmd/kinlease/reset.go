@@ -14,9 +14,9 @@ import (
 
 func (c *cli) reset() *cobra.Command {
 	var (
-		to     admin.When
+		reset  admin.Reset
+		to     = &reset.To
 		toFile string
-		shards []string
 		yes    bool
 	)
 	cmd := &cobra.Command{
@@ -31,15 +31,16 @@ Finished shards are reopened as needed, and read before their children. With
 
 --to-file restores what export printed, and creates the tables if need be.
 
-` + whenHelp + "\n" + recordHelp,
+` + sinkHelp + "\n\n" + whenHelp + "\n" + recordHelp,
 		Example: `  kinlease reset --app billing --stream orders --to "2h ago"
   kinlease reset --app billing --stream orders --to at:$SEQUENCE --shard 3 --yes
   kinlease reset --app billing --stream orders --to-file before.json --yes`,
 	}
 	flags := cmd.Flags()
-	flags.Var(&to, "to", "the new position")
+	flags.Var(to, "to", "the new position")
 	flags.StringVar(&toFile, "to-file", "", "the `FILE` that export printed; - for stdin")
-	flags.StringSliceVar(&shards, "shard", nil, "only these shards, by `ID` or number")
+	flags.StringSliceVar(&reset.Shards, "shard", nil, "only these shards, by `ID` or number")
+	flags.BoolVar(&reset.TableOnly, "table-only", false, "go on although the application has a sink")
 	flags.BoolVar(&yes, "yes", false, "apply the plan")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
@@ -48,13 +49,13 @@ Finished shards are reopened as needed, and read before their children. With
 		case toFile != "" && (flags.Changed("to") || flags.Changed("shard")):
 			return usage("--to-file restores every shard of a stream, so it goes with neither --to nor --shard")
 		case toFile != "":
-			return c.restore(ctx, toFile, yes)
+			return c.restore(ctx, toFile, reset.TableOnly, yes)
 		case to.String() == "":
 			return usage("--to is required, or --to-file")
-		case flags.Changed("shard") && len(shards) == 0: // an unset variable must not mean every shard
+		case flags.Changed("shard") && len(reset.Shards) == 0: // an unset variable must not mean every shard
 			return errNoShard
 		}
-		if shards, err = chooseShards(shards, &to); err != nil {
+		if reset.Shards, err = chooseShards(reset.Shards, to); err != nil {
 			return err
 		}
 		app, stream, err := c.openWithStream(ctx)
@@ -62,14 +63,14 @@ Finished shards are reopened as needed, and read before their children. With
 			return err
 		}
 		return c.carryOut(ctx, change{
-			app: app, yes: yes, title: fmt.Sprintf("Reset application %s on stream %s to %s", app.Name, stream.Name, &to),
-			plan: func() (*admin.Plan, error) { return app.PlanReset(ctx, stream, &to, shards) },
+			app: app, yes: yes, title: fmt.Sprintf("Reset application %s on stream %s to %s", app.Name, stream.Name, to),
+			plan: func() (*admin.Plan, error) { return app.PlanReset(ctx, stream, &reset) },
 		})
 	}
 	return cmd
 }
 
-func (c *cli) restore(ctx context.Context, path string, yes bool) error {
+func (c *cli) restore(ctx context.Context, path string, tableOnly, yes bool) error {
 	if _, _, err := c.tables(); err != nil {
 		return err
 	}
@@ -86,9 +87,10 @@ func (c *cli) restore(ctx context.Context, path string, yes bool) error {
 	if err != nil {
 		return err
 	}
+	restore := admin.Restore{FileName: path, File: file, TableOnly: tableOnly}
 	return c.carryOut(ctx, change{
 		app: app, yes: yes, title: fmt.Sprintf("Reset application %s on stream %s to the positions in %s", app.Name, stream.Name, path),
-		plan: func() (*admin.Plan, error) { return app.PlanRestore(ctx, stream, path, file) },
+		plan: func() (*admin.Plan, error) { return app.PlanRestore(ctx, stream, restore) },
 	})
 }
 

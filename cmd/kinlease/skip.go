@@ -24,6 +24,7 @@ Without --yes it only shows the plan. It refuses unless that record is the next
 after the stored checkpoint, so no other is lost. Running it again does no harm.
 
 The clients may be stopped, crashing or running. No other shard pauses.
+An application with a sink is refused, since the sink keeps its positions.
 
 PLACE is a sequence number. /INDEX after it names a record inside a KPL
 aggregate; without it, that is the first. An application that runs
@@ -60,12 +61,14 @@ store its failure, add --whole.`,
 		out.paragraph("", fmt.Sprintf("Skip record %s of %s for application %s on stream %s", plan.Record, plan.ShardID, app.Name, stream.Name))
 		out.list("* ", plan.Notes)
 		switch {
+		case plan.Expired:
+			out.list("", []string{"The record has expired, so it no longer stops the shard. There is nothing to change."})
 		case plan.Passed:
 			out.list("", []string{"The shard is already past this record. There is nothing to change."})
 		case !yes:
 			out.list("", []string{"Nothing was changed. To apply this, add --yes."})
 		}
-		if _, err := out.WriteTo(c.stdout); err != nil || plan.Passed || !yes {
+		if _, err := out.WriteTo(c.stdout); err != nil || plan.Expired || plan.Passed || !yes {
 			return err
 		}
 		holder, err := app.ApplySkip(ctx, plan)

@@ -31,10 +31,10 @@ nothing. Without --stream it shows every stream that the application has read.
 
 CHECKPOINT is the age of the last record whose checkpoint is stored. LAG is the
 age of the record after it, so an idle shard has none. Finding that record takes
-one to four GetRecords calls from each shard's read quota; --no-lag makes none.
+calls from each shard's read quota, more on a quiet one; --no-lag makes none.
 
-With --check it exits with 3 if there is trouble. In --json, each of "problems"
-has a stable code.`,
+With --check it exits with 3 if there is trouble, or a lag could not be
+measured. In --json, each of "problems" has a stable code.`,
 		Example: `  kinlease status --app billing
   kinlease status --app billing --stream orders --json --check | jq .problems`,
 	}

@@ -35,7 +35,7 @@ func TestStatusOfAnIdleFleetIsQuickFrugalAndCalm(t *testing.T) {
 
 		calls, began := w.Calls(func(r fake.Result) bool { return r.Caller == operator }), time.Now()
 		status := w.status()
-		assert.Less(t, time.Since(began), rig.MaxAge/2)
+		assert.Less(t, time.Since(began), rig.MaxAge*2/3)
 		assert.Empty(t, status.Trouble)
 		require.Len(t, status.Clients, 2)
 		assert.Equal(t, admin.ClientStatus{ID: status.Clients[0].ID, Name: "one", State: admin.Live, Leader: true, Shards: 2}, status.Clients[0])
@@ -54,7 +54,7 @@ func TestStatusOfAnIdleFleetIsQuickFrugalAndCalm(t *testing.T) {
 				fetches++
 			}
 		}
-		assert.Equal(t, 3, fetches)
+		assert.Equal(t, 2*3, fetches, "it takes two empty replies to prove the tip")
 	})
 }
 
@@ -76,8 +76,8 @@ shardId-000000000000  unowned   -      13h00m      13h00m  !
 shardId-000000000001  finished  -      13h00m      -
 shardId-000000000002  unowned   -      -           0s      !
 shardId-000000000003  unowned   -      -           0s      !
-shardId-000000000004  waiting   -      -           -
-shardId-000000000005  waiting   -      -           -
+shardId-000000000004  waiting   -      -           0s
+shardId-000000000005  waiting   -      -           0s
 
 ! No client is running.
 ! Nobody is reading: shardId-000000000000 and 2 more of stream "orders".

@@ -2,6 +2,8 @@ package dynamo
 
 import (
 	"context"
+	"reflect"
+	"slices"
 	"strings"
 	"time"
 
@@ -87,6 +89,28 @@ func (s *Store) SetStart(ctx context.Context, stored model.Stream, to time.Time)
 	return s.updateStream(ctx, stored, &e)
 }
 
+// historyAttributes say where an application began in a stream, and what the stream may have lost since.
+var historyAttributes = []string{
+	"start", "first_start", "began", "oldest_at_begin", "retention_ms", "expired_before", "asked_start", "reset_to",
+}
+
+// RestoreStream gives a stream's row the start positions and the history of an export.
+func (s *Store) RestoreStream(ctx context.Context, stream model.Stream) error {
+	var e expression
+	attributes := streamAttributes(stream)
+	for _, name := range historyAttributes {
+		e.setIf(attributes[name] != nil, name, attributes[name])
+	}
+	return s.updateStream(ctx, stream, &e)
+}
+
+// SameHistory reports whether RestoreStream would store the same for two rows of a stream.
+func SameHistory(stream, other model.Stream) bool {
+	ours, theirs := streamAttributes(stream), streamAttributes(other)
+	differs := func(name string) bool { return !reflect.DeepEqual(ours[name], theirs[name]) }
+	return !slices.ContainsFunc(historyAttributes, differs)
+}
+
 // NoteReset records that a whole stream has been reset to a time, so that a backfill may begin there.
 func (s *Store) NoteReset(ctx context.Context, stream model.Stream, to time.Time) error {
 	var e expression
@@ -94,7 +118,7 @@ func (s *Store) NoteReset(ctx context.Context, stream model.Stream, to time.Time
 	return s.updateStream(ctx, stream, &e)
 }
 
-// Reposition gives a lease the start, progress and epoch of next, and frees it. That
+// Reposition gives a lease the start, progress, mark of a sink and epoch of next, and frees it. That
 // epoch must be higher, so that no earlier owner can write again. It returns ErrFenced if
 // the epoch is no longer the one seen or, unless overwrite is set, if the lease has progress.
 func (s *Store) Reposition(ctx context.Context, seenEpoch int64, next model.Lease, overwrite bool) error {
@@ -103,6 +127,7 @@ func (s *Store) Reposition(ctx context.Context, seenEpoch int64, next model.Leas
 	e.set("epoch", number(next.Epoch))
 	e.remove("owner", "writes", "reopened_at")
 	e.setIf(next.HasStart, "start", start(next.Start))
+	e.setIf(next.Sink, "sink", flag(true))
 	e.setProgress(next)
 	e.requireCounter("epoch", seenEpoch)
 	if !overwrite {
@@ -122,8 +147,20 @@ func (s *Store) Reposition(ctx context.Context, seenEpoch int64, next model.Leas
 
 // SamePlace reports whether two leases of a shard store the same position.
 func SamePlace(l, other model.Lease) bool {
-	return l.HasStart == other.HasStart && (!l.HasStart || l.Start.Equal(other.Start)) && l.Finished == other.Finished &&
-		l.Checkpoint.Compare(other.Checkpoint) == 0 && l.Checkpoint.Partial == other.Checkpoint.Partial
+	sameStart := l.HasStart == other.HasStart && (!l.HasStart || l.Start.Equal(other.Start))
+	return sameStart && l.Finished == other.Finished && sameCheckpoint(l.Checkpoint, other.Checkpoint) &&
+		sameCheckpoint(l.Last, other.Last) && sameDetour(l.Detour, other.Detour)
+}
+
+func sameCheckpoint(c, other model.Checkpoint) bool {
+	return c.Compare(other) == 0 && c.Partial == other.Partial
+}
+
+func sameDetour(d, other *model.Detour) bool {
+	if d == nil || other == nil {
+		return d == other
+	}
+	return d.Rewound == other.Rewound && d.Start.Equal(other.Start) && sameCheckpoint(d.Checkpoint, other.Checkpoint)
 }
 
 // Skip moves a lease's checkpoint forward and drops its failure, or returns ErrFenced if

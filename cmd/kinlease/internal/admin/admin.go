@@ -16,6 +16,9 @@ import (
 	"github.com/kinlease/kinlease/internal/retry"
 )
 
+// explainAfter is how long a wait may go unexplained. Healthy clients with the default settings have all beaten by then.
+const explainAfter = 3 * time.Second
+
 // App is one application's tables.
 type App struct {
 	Name  string
@@ -25,53 +28,6 @@ type App struct {
 	AWSFlags string
 	// Progress is told of each wait.
 	Progress func(string)
-}
-
-// rows is what the tables hold about one stream.
-type rows struct {
-	// stream is zero if the application has never read a stream of this name.
-	stream model.Stream
-	leases map[string]model.Lease // by shard, for every listed one and any other with a row
-	change dynamo.Change
-	held   map[string]int // leases in every stream, by owner
-}
-
-func (a *App) read(ctx context.Context, s *Stream) (rows, error) {
-	r := rows{leases: map[string]model.Lease{}}
-	id := s.identity.ID()
-	for shardID := range s.shards {
-		r.leases[shardID] = model.Lease{LeaseKey: model.LeaseKey{StreamID: id, ShardID: shardID}}
-	}
-	err := patiently(ctx, func() error {
-		leases, err := a.Store.Leases(ctx)
-		if err != nil {
-			return err
-		}
-		r.held = map[string]int{}
-		for key, lease := range leases {
-			if r.held[lease.Owner]++; key.StreamID == id {
-				r.leases[key.ShardID] = lease
-			}
-		}
-		if r.stream, _, err = a.Store.Stream(ctx, s.Name); err == nil {
-			r.change, err = a.Store.Change(ctx, s.Name)
-		}
-		return err
-	})
-	if r.stream.ARN != "" && r.stream.ARN != s.identity.ARN {
-		return r, a.otherStream(r.stream.ARN, s.identity.ARN)
-	}
-	if r.stream.ID() != id {
-		r.stream.Start = time.Time{} // a recreated stream is read from its oldest record
-	}
-	return r, err
-}
-
-// lease returns a shard's, with Start set to where it begins without a checkpoint.
-func (r rows) lease(shardID string) model.Lease {
-	lease := r.leases[shardID]
-	lease.Start = lease.StartIn(r.stream)
-	return lease
 }
 
 func (a *App) otherStream(stored, given string) error {
@@ -119,10 +75,14 @@ const parallelCalls = 16
 
 // inParallel visits every item, and stops at the first error.
 func inParallel[T any](ctx context.Context, items []T, visit func(context.Context, T) error) error {
+	return inParallelUpTo(ctx, parallelCalls, items, visit)
+}
+
+func inParallelUpTo[T any](ctx context.Context, limit int, items []T, visit func(context.Context, T) error) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	var running sync.WaitGroup
-	slots := make(chan struct{}, parallelCalls)
+	slots := make(chan struct{}, limit)
 	for _, item := range items {
 		if slots <- struct{}{}; ctx.Err() != nil {
 			break

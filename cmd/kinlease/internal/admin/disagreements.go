@@ -31,22 +31,23 @@ func passed(lease model.Lease, record model.Checkpoint) bool {
 		return false
 	case lease.Finished:
 		return true
-	case lease.Checkpoint.IsZero():
+	case Standing(lease).Checkpoint.IsZero():
 		return beganAfter(lease, record)
 	}
-	return lease.Checkpoint.Covers(record)
+	return Standing(lease).Checkpoint.Covers(record)
 }
 
 func beganAfter(lease model.Lease, record model.Checkpoint) bool {
-	return !record.Arrival.IsZero() && record.Arrival.Before(lease.Start)
+	return !record.Arrival.IsZero() && record.Arrival.Before(Standing(lease).Start)
 }
 
 // compare asks Kinesis what each side would read next, since a time and a checkpoint cannot be compared otherwise.
-func (s *Stream) compare(ctx context.Context, d *Disagreement) error {
-	if ours, theirs := d.Ours.Checkpoint, d.Theirs.Checkpoint; !ours.IsZero() && ours == theirs && !d.Ours.Finished {
+func (p *Plan) compare(ctx context.Context, d *Disagreement) error {
+	ours, theirs := Standing(d.Ours).Checkpoint, d.Theirs.Checkpoint
+	if !ours.IsZero() && !ours.Behind(theirs) && !theirs.Behind(ours) && !d.Ours.Finished {
 		return nil
 	}
-	unread, err := s.next(ctx, d.Theirs, true)
+	unread, err := p.nextOf(ctx, d.Theirs)
 	if err != nil {
 		return err
 	}
@@ -56,11 +57,20 @@ func (s *Stream) compare(ctx context.Context, d *Disagreement) error {
 		}
 		return nil
 	}
-	next, err := s.next(ctx, d.Ours, true)
+	next, err := p.nextOf(ctx, d.Ours)
 	if passed(d.Theirs, next) {
 		d.Lead = behind
 	}
 	return err
+}
+
+// nextOf returns the record that a lease's reader would be given first, or zero if there is none.
+func (p *Plan) nextOf(ctx context.Context, lease model.Lease) (model.Checkpoint, error) {
+	if lease.Finished {
+		return model.Checkpoint{}, nil
+	}
+	found, err := p.stream.next(ctx, p.lookout(lease))
+	return found.record, err
 }
 
 // settleDisagreements decides the steps of the shards that have a position in kinlease.
@@ -72,7 +82,7 @@ func (p *Plan) settleDisagreements(ctx context.Context, in *Import) error {
 			all = append(all, contested[step])
 		}
 	}
-	if err := inParallel(ctx, all, p.stream.compare); err != nil {
+	if err := inParallel(ctx, all, p.compare); err != nil {
 		return err
 	}
 	for step, d := range contested {

@@ -85,11 +85,7 @@ func (w *fleetWatch) find(life Life) int {
 
 // settle reads until every client is judged, or enough returns true.
 func (w *fleetWatch) settle(ctx context.Context, enough func() bool) error {
-	const (
-		period = 500 * time.Millisecond
-		// Healthy clients with the default settings have all beaten by then.
-		explainAfter = 3 * time.Second
-	)
+	const period = 500 * time.Millisecond
 	for began, explained := time.Now(), false; ; {
 		if err := w.read(ctx); err != nil || w.find(Unknown) < 0 || enough() {
 			return err

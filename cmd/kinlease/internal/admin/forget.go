@@ -8,9 +8,11 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/kinlease/kinlease/internal/dynamo"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/retry"
 )
 
 // Forgetting is the rows that a forget would delete.
@@ -129,6 +131,9 @@ func (a *App) deleteRows(ctx context.Context, only []model.StreamRef) error {
 	if err := eachStream(func(ctx context.Context, name string) error { return a.Store.BeginChange(ctx, name, f.change(name)) }); err != nil {
 		return err
 	}
+	if err := outlastEpochs(ctx, f); err != nil {
+		return err
+	}
 	if err := a.deleteLeases(ctx, f); err != nil {
 		return err
 	}
@@ -151,6 +156,16 @@ func (a *App) findUnused(ctx context.Context, only []model.StreamRef) (*Forgetti
 		return nil, fmt.Errorf("client %q has started meanwhile, and must be stopped", f.clients[i].Name)
 	}
 	return f, nil
+}
+
+// outlastEpochs keeps LeaseEpoch from falling. A claim on a shard without a row takes its
+// epoch from Kinesis's clock, which a client that has just started knows only to the second.
+func outlastEpochs(ctx context.Context, f *Forgetting) error {
+	const clockError = 2 * time.Second
+	if len(f.allLeases()) == 0 {
+		return nil
+	}
+	return retry.Sleep(ctx, clockError)
 }
 
 func (a *App) deleteLeases(ctx context.Context, f *Forgetting) error {

@@ -20,6 +20,8 @@ type Import struct {
 	Start When
 	// Overwrite replaces positions that kinlease has. AcceptGaps keeps them although they leave records unread.
 	Overwrite, AcceptGaps bool
+	// TableOnly lets the table of an application with a sink be changed.
+	TableOnly bool
 }
 
 const overwriteFlag = " --overwrite"
@@ -39,10 +41,12 @@ func (a *App) PlanImport(ctx context.Context, s *Stream, in *Import) (*Plan, err
 	if in.Start.text != "" {
 		command += fmt.Sprintf(" --start %q", in.Start.text)
 	}
-	if in.Overwrite {
-		command += overwriteFlag
+	command = withFlag(command, tableOnlyFlag, in.TableOnly)
+	at, err := p.aim(withFlag(command, overwriteFlag, in.Overwrite), &in.Start)
+	if err != nil {
+		return nil, err
 	}
-	at, err := p.aim(command, &in.Start)
+	err = a.checkSink(ctx, p, in.TableOnly)
 	if err != nil {
 		return nil, err
 	}
@@ -61,7 +65,18 @@ func (a *App) PlanImport(ctx context.Context, s *Stream, in *Import) (*Plan, err
 	if err := p.verifyCheckpoints(ctx); err != nil {
 		return nil, err
 	}
-	return p, p.settleDisagreements(ctx, in)
+	err = p.settleDisagreements(ctx, in)
+	if err != nil {
+		return nil, err
+	}
+	p.oweFromNow()
+	for i, step := range p.Steps {
+		// Where the checkpoint's record is gone, the first client must find that and report it.
+		if step.Action != Keep && !step.After.Checkpoint.Arrival.IsZero() {
+			p.surveyed = append(p.surveyed, &p.Steps[i])
+		}
+	}
+	return p, nil
 }
 
 // addImportSteps moves every shard whose old position is known, even if it has one in kinlease.
@@ -113,10 +128,6 @@ func (p *Plan) addImportSteps(in *Import, places map[string]importer.Place, star
 func needsStart(shardIDs []string) error {
 	return fmt.Errorf("the old table has no position for %s: give the old application's start position as --start; "+
 		"if that was the tip, give a time before it was stopped", some(shardIDs))
-}
-
-func placed(lease model.Lease) bool {
-	return lease.HasStart || lease.Finished || !lease.Checkpoint.IsZero()
 }
 
 // some names a few shards.

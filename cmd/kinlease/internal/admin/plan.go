@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/kinlease/kinlease/internal/dynamo"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/position"
 )
 
 // Action says in a word what a Step does.
@@ -37,8 +37,9 @@ type Step struct {
 }
 
 // write returns the lease to store. Its epoch is above any that the shard has had.
-func (s Step) write() model.Lease {
+func (s Step) write(hasSink bool) model.Lease {
 	s.After.Epoch = max(s.Before.Epoch, s.After.Epoch) + 1
+	s.After.Sink = hasSink
 	return s.After
 }
 
@@ -54,11 +55,16 @@ type Plan struct {
 	stream *Stream
 	rows   rows
 	change dynamo.Change
-	// start, if set, becomes the stream's start position. One that is later does so only with raisesStart.
-	start       *time.Time
-	raisesStart bool
-	// began is for a stream that is new to the tables; zero for now.
-	began time.Time
+	// start, if set, becomes the stream's start position, unless that is earlier.
+	start *time.Time
+	// resetsAll says that every shard is moved to start, so that a backfill may begin there.
+	resetsAll bool
+	// restored, if set, becomes the stream's row.
+	restored *model.Stream
+	// hasSink is the mark that every lease is written with.
+	hasSink bool
+	// surveyed are the Steps whose position is stored with the quiet stretch that follows it.
+	surveyed []*Step
 	// keepsProgress makes the write of a lease fail if a client has stored a checkpoint in it.
 	keepsProgress bool
 	createsTables bool
@@ -92,7 +98,7 @@ func (p *Plan) aim(command string, w *When) (time.Time, error) {
 	case last.Command != "" && last.Command != command:
 		p.note("This replaces an interrupted `kinlease %s`.", last.Command)
 	}
-	if !at.IsZero() && p.stream.Clock().Now().Sub(at) > p.stream.identity.Retention {
+	if position.RetentionOf(p.rows.current).Outlived(at, p.stream.Clock().Now()) {
 		p.note("%s is beyond the stream's retention, so its oldest record is used.", Stamp(at))
 		at = time.Time{}
 	}
@@ -120,19 +126,20 @@ func (s *Step) startAt(action Action, at time.Time) {
 }
 
 // direction names the way from one position to another, as far as their rows tell.
-func direction(from, to model.Lease) Action {
-	moment := func(l model.Lease) time.Time {
-		if l.Checkpoint.IsZero() {
-			return l.Start
+func direction(before, after model.Lease) Action {
+	moment := func(a position.Account) time.Time {
+		if a.Checkpoint.IsZero() {
+			return a.Start
 		}
-		return l.Checkpoint.Arrival
+		return a.Checkpoint.Arrival
 	}
-	undated := func(l model.Lease) bool { return !l.Checkpoint.IsZero() && l.Checkpoint.Arrival.IsZero() }
+	undated := func(a position.Account) bool { return !a.Checkpoint.IsZero() && a.Checkpoint.Arrival.IsZero() }
+	from, to := Standing(before), Standing(after)
 	var forward bool
 	switch {
-	case to.Finished:
+	case after.Finished:
 		return finish
-	case from.Finished:
+	case before.Finished:
 		return reopen
 	case !from.Checkpoint.IsZero() && !to.Checkpoint.IsZero():
 		forward = !from.Checkpoint.Covers(to.Checkpoint)
@@ -165,8 +172,13 @@ func (p *Plan) Moves() (n int) {
 
 // Empty reports whether there is nothing to apply, not even an interrupted run to close.
 func (p *Plan) Empty() bool {
-	startStands := !p.raisesStart || p.rows.stream.ID() == p.stream.identity.ID() && p.start.Equal(p.rows.stream.Start)
-	return p.Moves() == 0 && p.rows.change.Command != p.change.Command && startStands
+	rowStands := !p.resetsAll && (p.restored == nil || dynamo.SameHistory(*p.restored, p.rows.current) && p.isKnown())
+	return p.Moves() == 0 && p.rows.change.Command != p.change.Command && rowStands
+}
+
+// isKnown reports whether the tables have a row for this stream, and not just for an earlier one of its name.
+func (p *Plan) isKnown() bool {
+	return p.rows.stream.ID() == p.stream.identity.ID()
 }
 
 // Apply carries the plan out, given what AwaitSilence returned. Wherever it is
@@ -177,6 +189,7 @@ func (a *App) Apply(ctx context.Context, p *Plan, silent []model.Client) error {
 			return err
 		}
 	}
+	a.survey(ctx, p)
 	verb, _, _ := strings.Cut(p.change.Command, " ")
 	begun := false
 	err := a.asLeader(ctx, verb, silent, func(ctx context.Context) error {
@@ -186,7 +199,9 @@ func (a *App) Apply(ctx context.Context, p *Plan, silent []model.Client) error {
 		}
 		for _, generation := range p.generations() {
 			if err := inParallel(ctx, generation, func(ctx context.Context, step Step) error {
-				err := patiently(ctx, func() error { return a.Store.Reposition(ctx, step.Before.Epoch, step.write(), !p.keepsProgress) })
+				err := patiently(ctx, func() error {
+					return a.Store.Reposition(ctx, step.Before.Epoch, step.write(p.hasSink), !p.keepsProgress)
+				})
 				if errors.Is(err, model.ErrFenced) {
 					return fmt.Errorf("a client has used %s since the plan was made", step.Before.ShardID)
 				}
@@ -210,26 +225,42 @@ func (a *App) CreateTables(ctx context.Context, tags map[string]string) error {
 
 func (a *App) beginChange(ctx context.Context, p *Plan) error {
 	now := p.stream.Clock().Now()
-	want := p.stream.identity.BegunAt(time.Time{}, cmp.Or(p.began, now))
+	want := p.stream.identity.BegunAt(time.Time{}, now)
+	if p.restored != nil { // a rerun takes this row for the application's own
+		want.Began, want.OldestAtBegin = p.restored.Began, p.restored.OldestAtBegin
+		want.FirstStartGuessed = true
+	}
 	stored, err := a.Store.EnsureStream(ctx, want, now, func() {}) // the plan has noted a recreation
-	if err == nil && stored.ID() != p.stream.identity.ID() {
-		err = fmt.Errorf("stream %q has been recreated since the plan was made", stored.Name)
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		err = a.Store.BeginChange(ctx, p.stream.Name, p.change)
+	if stored.ID() != p.stream.identity.ID() {
+		return fmt.Errorf("stream %q has been recreated since the plan was made", stored.Name)
 	}
-	if err == nil && p.start != nil && p.start.Before(stored.Start) {
-		err = a.Store.SetStart(ctx, stored, *p.start)
+	err = a.Store.BeginChange(ctx, p.stream.Name, p.change)
+	switch {
+	case err != nil:
+		return err
+	case p.restored != nil:
+		// The start is raised only at the end, when every shard that must begin earlier has its own position.
+		early := *p.restored
+		early.Start = model.Earlier(early.Start, stored.Start)
+		return a.Store.RestoreStream(ctx, early)
+	case p.start != nil && p.start.Before(stored.Start):
+		return a.Store.SetStart(ctx, stored, *p.start)
 	}
-	return err
+	return nil
 }
 
-// endChange raises the start only now, when every shard that must begin earlier has its own position.
-func (a *App) endChange(ctx context.Context, p *Plan) error {
-	if p.raisesStart {
-		if err := a.Store.SetStart(ctx, p.stream.identity, *p.start); err != nil {
-			return err
-		}
+func (a *App) endChange(ctx context.Context, p *Plan) (err error) {
+	switch {
+	case p.restored != nil:
+		err = a.Store.RestoreStream(ctx, *p.restored)
+	case p.resetsAll:
+		err = a.Store.NoteReset(ctx, p.rows.current, *p.start)
+	}
+	if err != nil {
+		return err
 	}
 	return a.Store.EndChange(ctx, p.stream.Name)
 }

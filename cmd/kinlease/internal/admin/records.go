@@ -7,10 +7,10 @@ import (
 	"iter"
 	"time"
 
-	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/kinesis"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/position"
+	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/source"
 )
 
@@ -35,9 +35,6 @@ func atRecord(sequence string) position.Account {
 	return position.Account{Place: model.Place{Checkpoint: justBefore(model.Checkpoint{Sequence: sequence})}}
 }
 
-// rejected reports whether an error may mean that Kinesis does not know a position. Servers differ in how they say so.
-func rejected(err error) bool { return awscall.KindOf(err) == awscall.Invalid || missing(err) }
-
 // places yields the place of each record from a position to the shard's tip. It may go on after an error.
 func (s *Stream) places(ctx context.Context, from source.ReadSpec, perCall int) iter.Seq2[model.Checkpoint, error] {
 	return func(yield func(model.Checkpoint, error) bool) {
@@ -45,7 +42,7 @@ func (s *Stream) places(ctx context.Context, from source.ReadSpec, perCall int) 
 		reader := s.WithConfig(kinesis.Config{Interval: peekInterval, MaxRecords: perCall}).Open(from)
 		defer reader.Close()
 		for progressed, more := time.Now(), true; more; {
-			page, err := nextPage(ctx, reader, source.Hints{Retention: position.RetentionOf(s.identity)})
+			page, err := nextPage(ctx, reader, source.Hints{})
 			if err != nil {
 				more = yield(model.Checkpoint{}, err)
 				continue
@@ -60,29 +57,26 @@ func (s *Stream) places(ctx context.Context, from source.ReadSpec, perCall int) 
 			if page.NoProgress == nil {
 				progressed = time.Now()
 			} else if more && time.Since(progressed) > stuckAfter {
-				more = yield(model.Checkpoint{}, fmt.Errorf("every reply for %s of stream %q has been empty for %s: run the command again",
-					from.ShardID, s.Name, stuckAfter))
+				more = yield(model.Checkpoint{}, s.stuck(from.ShardID))
 			}
 		}
 	}
 }
 
-// next returns the record that a client would be given first, or zero at the
-// shard's tip. The lease's Start must be set even without HasStart.
-func (s *Stream) next(ctx context.Context, lease model.Lease, unpack bool) (model.Checkpoint, error) {
-	if lease.Finished {
-		return model.Checkpoint{}, nil
-	}
-	// A reader that is refused tries earlier positions, down to the oldest record.
-	const maxRefusals = 3
-	refusals := 0
-	from := source.ReadSpec{ShardID: lease.ShardID, Account: position.Account{Place: lease.Place, Start: lease.Start}, Unpack: unpack}
-	for place, err := range s.places(ctx, from, fewRecords) {
-		if refusals++; err == nil || !rejected(err) || refusals > maxRefusals {
-			return place, err
+// insist repeats a question whose answer is in doubt, so that one odd reply does not condemn a position.
+func insist(ctx context.Context, ask func() (doubtful bool, err error)) error {
+	const patience, pause = 3 * time.Second, time.Second
+	began := time.Now()
+	for {
+		doubtful, err := ask()
+		if err != nil || !doubtful || time.Since(began) >= patience {
+			return err
+		}
+		err = retry.Sleep(ctx, pause)
+		if err != nil {
+			return err
 		}
 	}
-	return model.Checkpoint{}, nil
 }
 
 // located is a record that Kinesis has shown.
@@ -97,41 +91,47 @@ func (l located) last() model.Checkpoint {
 	return model.Checkpoint{Sequence: l.Sequence, Sub: l.siblings - 1, Arrival: l.Arrival}
 }
 
-// locate fails unless the shard holds the record.
+var errAbsent = errors.New("it is from another shard or stream, is mistyped, or has expired")
+
+// locate fails unless the shard holds the record. If it lacks the Kinesis record, the error is errAbsent.
 func (s *Stream) locate(ctx context.Context, shardID string, record model.Checkpoint) (found located, err error) {
-	absent := fmt.Errorf("record %s is not in %s of stream %q: it is from another shard or stream, is mistyped, or has expired",
-		record.Sequence, shardID, s.Name)
-	if !s.spans(shardID, record.Sequence) {
-		return found, absent
+	if s.shards[shardID].Spans(record.Sequence) {
+		err = insist(ctx, func() (doubtful bool, err error) {
+			found, err = s.readAt(ctx, shardID, record)
+			return found.siblings == 0, err
+		})
 	}
+	switch {
+	case err != nil:
+		return found, err
+	case found.siblings == 0:
+		return found, fmt.Errorf("record %s is not in %s of stream %q: %w", record.Sequence, shardID, s.Name, errAbsent)
+	case found.IsZero():
+		return found, fmt.Errorf("there is no record %s: the last index in that Kinesis record is %d",
+			record, found.siblings-1)
+	}
+	return found, nil
+}
+
+// readAt makes one attempt to find a record and its siblings.
+func (s *Stream) readAt(ctx context.Context, shardID string, record model.Checkpoint) (found located, err error) {
 	from := source.ReadSpec{ShardID: shardID, Account: atRecord(record.Sequence), Unpack: true}
 	for place, err := range s.places(ctx, from, fewRecords) {
 		if err != nil && !rejected(err) {
 			return found, err
-		} else if place.Sequence != record.Sequence {
+		}
+		if place.Sequence != record.Sequence {
 			break
 		}
-		if found.siblings++; place.Sub == record.Sub {
+		found.siblings++
+		if place.Sub == record.Sub {
 			found.Checkpoint = place
 		}
 		if !place.Partial {
 			break
 		}
 	}
-	switch {
-	case found.siblings == 0:
-		return found, absent
-	case found.IsZero():
-		return found, fmt.Errorf("there is no record %s: the last index in that Kinesis record is %d", record, found.siblings-1)
-	}
 	return found, nil
-}
-
-// spans reports whether a sequence number is within a shard's range. Those of other shards may be too.
-func (s *Stream) spans(shardID, sequence string) bool {
-	shard := s.shards[shardID]
-	return model.CompareSequences(sequence, shard.FirstSequence) >= 0 &&
-		(shard.LastSequence == "" || model.CompareSequences(sequence, shard.LastSequence) <= 0)
 }
 
 // before returns a position from which the record is read first: a checkpoint,
@@ -173,7 +173,7 @@ const (
 
 // vouch also returns the time of the checkpoint's record, if it finds that.
 func (s *Stream) vouch(ctx context.Context, shardID, sequence string) (standing, time.Time, error) {
-	if !s.spans(shardID, sequence) {
+	if !s.shards[shardID].Spans(sequence) {
 		return foreign, time.Time{}, nil
 	}
 	var first model.Checkpoint
@@ -184,10 +184,19 @@ func (s *Stream) vouch(ctx context.Context, shardID, sequence string) (standing,
 		}
 		return !first.IsZero()
 	}
-	_, err := s.peek(ctx, source.ReadSpec{ShardID: shardID, Account: atRecord(sequence)}, source.Hints{}, noteFirst)
-	if first.Sequence == sequence {
+	refused := false
+	err := insist(ctx, func() (doubtful bool, err error) {
+		_, err = s.peek(ctx, source.ReadSpec{ShardID: shardID, Account: atRecord(sequence)}, source.Hints{}, noteFirst)
+		refused = rejected(err)
+		if refused {
+			return true, nil
+		}
+		return first.IsZero(), err
+	})
+	switch {
+	case first.Sequence == sequence:
 		return accepted, first.Arrival, err
-	} else if !rejected(err) {
+	case err != nil || !refused:
 		return accepted, time.Time{}, err
 	}
 	// Kinesis may also refuse a number whose record has expired. No record precedes such a one.
@@ -225,13 +234,8 @@ func (s *Stream) peek(ctx context.Context, from source.ReadSpec, hints source.Hi
 	return false, nil
 }
 
-// nextPage ignores gaps and routine rechecks: a command keeps no position that they could spoil.
-func nextPage(ctx context.Context, reader source.Reader, hints source.Hints) (page *source.Page, err error) {
-	for {
-		err = patiently(ctx, func() error { page, err = reader.Next(ctx, hints); return err })
-		_, gap := errors.AsType[*source.GapError](err)
-		if recheck, ok := errors.AsType[*source.RecheckError](err); !gap && (!ok || recheck.Rejected) {
-			return page, err
-		}
-	}
+// nextPage is for a reader that looks for no gaps.
+func nextPage(ctx context.Context, reader source.Reader, hints source.Hints) (*source.Page, error) {
+	page, _, err := nextPageOrGap(ctx, reader, hints)
+	return page, err
 }

@@ -7,10 +7,21 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/position"
 )
 
-// PlanReset plans to move the given shards, or all of them, to a position. One that is a record takes one shard.
-func (a *App) PlanReset(ctx context.Context, s *Stream, to *When, shards []string) (*Plan, error) {
+// Reset says what PlanReset moves.
+type Reset struct {
+	// To takes one shard if it is a record.
+	To     When
+	Shards []string // none for the whole stream
+	// TableOnly lets the table of an application with a sink be changed.
+	TableOnly bool
+}
+
+// PlanReset plans to move shards to a position.
+func (a *App) PlanReset(ctx context.Context, s *Stream, reset *Reset) (*Plan, error) {
+	to, shards := &reset.To, reset.Shards
 	p, err := a.newPlan(ctx, s, false)
 	if err != nil {
 		return nil, err
@@ -26,12 +37,17 @@ func (a *App) PlanReset(ctx context.Context, s *Stream, to *When, shards []strin
 	if len(shards) > 0 {
 		command += " --shard " + strings.Join(chosen, ",")
 	}
-	at, err := p.aim(command, to)
+	at, err := p.aim(withFlag(command, tableOnlyFlag, reset.TableOnly), to)
+	if err != nil {
+		return nil, err
+	}
+	err = a.checkSink(ctx, p, reset.TableOnly)
 	if err != nil {
 		return nil, err
 	}
 	if len(shards) == 0 {
 		p.start = &at
+		p.resetsAll = true
 	}
 
 	steps := map[string]Step{}
@@ -65,6 +81,7 @@ func (a *App) PlanReset(ctx context.Context, s *Stream, to *When, shards []strin
 			"if it has read past this position, so that every key is repeated in order. None skips ahead.")
 	}
 	p.noteSkips()
+	p.oweFromNow()
 	return p, nil
 }
 
@@ -86,7 +103,7 @@ func (p *Plan) recordStep(ctx context.Context, id string, to *When) (Step, error
 	switch {
 	case checkpoint.IsZero():
 		step.startAt(move, start)
-	case step.Before.Finished && to.after && !record.Partial && step.Before.Checkpoint.Sequence == record.Sequence:
+	case step.Before.Finished && to.after && !record.Partial && Standing(step.Before).Checkpoint.Sequence == record.Sequence:
 		return step, nil // it is the shard's last
 	default:
 		step.set(move, model.Progress{Place: model.Place{Checkpoint: checkpoint}})
@@ -97,16 +114,17 @@ func (p *Plan) recordStep(ctx context.Context, id string, to *When) (Step, error
 
 func (p *Plan) resetStep(id string, at time.Time, latest bool) Step {
 	step := p.step(id)
-	lease := step.Before
-	arrival := lease.Checkpoint.Arrival
+	now := Standing(step.Before)
+	arrival := now.Checkpoint.Arrival
+	// A finished shard's checkpoint is its last record, though one before it may have a later time.
+	endedBefore := !arrival.IsZero() && arrival.Add(position.LateMargin).Before(at)
 	switch {
-	// A finished shard's checkpoint is its last record. Arrival times are approximate.
-	case lease.Finished && (latest || !arrival.IsZero() && arrival.Add(time.Second).Before(at)):
-	case lease.Finished:
+	case step.Before.Finished && (latest || endedBefore):
+	case step.Before.Finished:
 		step.startAt(reopen, at)
-	case lease.Checkpoint.IsZero() && lease.Start.Before(at), !arrival.IsZero() && arrival.Before(at):
+	case now.Checkpoint.IsZero() && now.Start.Before(at), !arrival.IsZero() && arrival.Before(at):
 		step.startAt(skip, at)
-	case !lease.Checkpoint.IsZero() && arrival.IsZero() && !at.IsZero():
+	case !now.Checkpoint.IsZero() && arrival.IsZero() && !at.IsZero():
 		step.startAt(move, at)
 	default:
 		step.startAt(rewind, at)

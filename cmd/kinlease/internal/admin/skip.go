@@ -8,6 +8,7 @@ import (
 
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/position"
+	"github.com/kinlease/kinlease/internal/remedy"
 	"github.com/kinlease/kinlease/internal/retry"
 )
 
@@ -26,12 +27,16 @@ type SkipPlan struct {
 	Record model.Checkpoint
 	// Passed says that the shard is past the record already.
 	Passed bool
-	Notes  []string
+	// Expired says that the record had stopped the shard, and is gone. Reading goes on without a skip.
+	Expired bool
+	Notes   []string
 
 	stream *Stream
 	skip   Skip
 	stored model.Stream
 	lease  model.Lease
+	from   position.Account // where the lease stands
+	gap    bool             // records before this one may have expired
 }
 
 // PlanSkip fails unless the record is the shard's next, or is behind its position.
@@ -52,14 +57,25 @@ func (a *App) PlanSkip(ctx context.Context, s *Stream, skip Skip) (*SkipPlan, er
 	} else if p.stored.ID() != s.identity.ID() {
 		return nil, a.neverRead(s.Name)
 	}
-	lease, err := a.readLease(ctx, p)
+	p.stored = s.asFound(p.stored)
+	lease, err := a.readLease(ctx, p, p.ShardID)
 	if err != nil {
 		return nil, err
 	}
-	if failure := lease.Failure; failure.Whole && failure.Record.Compare(skip.Record) == 0 {
+	err = a.checkSkipsSink(ctx, p, lease)
+	if err != nil {
+		return nil, err
+	}
+	failed := !lease.Failure.Record.IsZero() && lease.Failure.Record.Compare(skip.Record) == 0
+	if failed && lease.Failure.Whole {
 		p.skip.Whole = true
 	}
 	record, err := s.locate(ctx, p.ShardID, skip.Record)
+	if errors.Is(err, errAbsent) && failed && p.mayHaveExpired(lease.Failure) {
+		p.Record = skip.Record
+		p.Expired = true
+		return p, nil
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -75,20 +91,58 @@ func (a *App) PlanSkip(ctx context.Context, s *Stream, skip Skip) (*SkipPlan, er
 	if err := a.reviewSkip(ctx, p); err != nil {
 		return nil, err
 	}
-	if failure := p.lease.Failure; !p.Passed && !failure.Record.IsZero() && failure.Record.Compare(p.Record) == 0 {
-		p.note("It failed at %s: %s", Stamp(failure.At), failure.Text)
-	} else if !p.Passed {
-		p.note("The lease has no failure of this record, as after a crash or under an earlier release.")
+	if !p.Passed {
+		p.noteFailure()
 	}
 	return p, nil
+}
+
+func (p *SkipPlan) mayHaveExpired(failure model.Failure) bool {
+	risk := position.RetentionOf(p.stored).Risk(position.FailedAt(failure), p.stream.Clock().Now())
+	return risk != position.Safe
+}
+
+func (p *SkipPlan) noteFailure() {
+	failure := p.lease.Failure
+	switch {
+	case failure.Record.IsZero() || failure.Record.Compare(p.Record) != 0:
+		p.note("The lease has no failure of this record, as after a crash or under an earlier release.")
+	case failure.Batch:
+		p.note("The record may be sound: %s.", remedy.SingleOut)
+		p.note("They failed at %s: %s", Stamp(failure.At), failure.Text)
+	default:
+		p.note("It failed at %s: %s", Stamp(failure.At), failure.Text)
+	}
+	if p.gap {
+		p.note("Records before this one may have expired unread. After the skip, no client will report that.")
+	}
+}
+
+// checkSkipsSink refuses a skip that would have no effect. A shard that no client has claimed goes by its ancestors.
+func (a *App) checkSkipsSink(ctx context.Context, p *SkipPlan, lease model.Lease) error {
+	leases := []model.Lease{lease}
+	if lease.Epoch == 0 {
+		for id := range p.stream.ancestors(p.ShardID) {
+			ancestor, err := a.readLease(ctx, p, id)
+			if err != nil {
+				return err
+			}
+			leases = append(leases, ancestor)
+		}
+	}
+	if !position.HasSink(leases) {
+		return nil
+	}
+	return fmt.Errorf("the application's sink keeps the position of %s (WithSinkCheckpoints), so a skip would have "+
+		"no effect: `kinlease status` says what to store in the sink, if a record has stopped the shard", p.ShardID)
 }
 
 func (p *SkipPlan) note(format string, args ...any) {
 	p.Notes = append(p.Notes, fmt.Sprintf(format, args...))
 }
 
-func (a *App) readLease(ctx context.Context, p *SkipPlan) (lease model.Lease, err error) {
-	key := model.LeaseKey{StreamID: p.stored.ID(), ShardID: p.ShardID}
+func (a *App) readLease(ctx context.Context, p *SkipPlan, shardID string) (lease model.Lease, err error) {
+	key := model.LeaseKey{StreamID: p.stored.ID(), ShardID: shardID}
 	err = patiently(ctx, func() (err error) { lease, err = a.Store.Lease(ctx, key); return err })
 	return lease, err
 }
@@ -96,26 +150,32 @@ func (a *App) readLease(ctx context.Context, p *SkipPlan) (lease model.Lease, er
 // reviewSkip reads the lease, and judges the skip by it. Kinesis is asked only if the
 // position is new, so that a write can follow the read closely.
 func (a *App) reviewSkip(ctx context.Context, p *SkipPlan) error {
-	lease, err := a.readLease(ctx, p)
+	lease, err := a.readLease(ctx, p, p.ShardID)
 	if err != nil {
 		return err
 	}
-	lease.Start = lease.StartIn(p.stored)
-	judged := p.lease.LeaseKey == lease.LeaseKey && p.lease.Checkpoint == lease.Checkpoint && p.lease.Start.Equal(lease.Start)
+	if position.KeptBySink(lease) { // a client with a sink has claimed it meanwhile
+		return a.checkSkipsSink(ctx, p, lease)
+	}
+	from := position.Of(p.stored, lease, time.Time{})
+	judged := p.lease.LeaseKey == lease.LeaseKey && p.from.Checkpoint == from.Checkpoint && p.from.Start.Equal(from.Start)
 	p.lease = lease
-	switch failed := lease.Failure.Record; {
-	case lease.Failure.Sink:
-		return fmt.Errorf("the application's sink keeps the position of %s (WithSinkCheckpoints), so a skip would have no effect: "+
-			"store %s as the shard's position in the sink", p.ShardID, p.Record)
-	case p.skip.Whole && failed.Sequence == p.Record.Sequence && failed.Sub > 0:
-		return fmt.Errorf("the application unpacks aggregates, since record %s has failed: name that one, without --whole", failed)
+	p.from = from
+	if failed := lease.Failure.Record; p.skip.Whole && failed.Sequence == p.Record.Sequence && failed.Sub > 0 {
+		return fmt.Errorf("the application unpacks aggregates, since record %s has failed: "+
+			"name that one, without --whole", failed)
 	}
 	// Half of an aggregate does not cover all of it.
-	at := lease.Checkpoint
-	if p.Passed = lease.Finished || at.Covers(p.Record) && (!p.skip.Whole || at.Sequence != p.Record.Sequence || !at.Partial); p.Passed || judged {
+	at := from.Checkpoint
+	p.Passed = lease.Finished || at.Covers(p.Record) && (!p.skip.Whole || at.Sequence != p.Record.Sequence || !at.Partial)
+	if p.Passed || judged {
 		return nil
 	}
-	next, err := p.stream.next(ctx, lease, !p.skip.Whole)
+	found, err := p.stream.next(ctx, lookout{
+		shardID: p.ShardID, Account: from, retention: position.RetentionOf(p.stored), whole: p.skip.Whole,
+	})
+	next := found.record
+	p.gap = found.gap && !at.IsZero() // without a checkpoint, only the ancestors say what is owed
 	switch order := next.Compare(p.Record); {
 	case err != nil || order == 0:
 		return err
@@ -135,7 +195,7 @@ func (a *App) reviewSkip(ctx context.Context, p *SkipPlan) error {
 func (a *App) ApplySkip(ctx context.Context, p *SkipPlan) (holder string, err error) {
 	const patience = 30 * time.Second
 	for began := time.Now(); !p.Passed; {
-		skipped := position.Of(p.stored, p.lease, time.Time{}).After(position.Reading{Acknowledged: p.Record}).Store(p.stored, p.lease)
+		skipped := p.from.After(position.Reading{Acknowledged: p.Record}).Store(p.stored, p.lease)
 		err := patiently(ctx, func() error { return a.Store.Skip(ctx, p.lease, skipped) })
 		switch {
 		case err == nil:

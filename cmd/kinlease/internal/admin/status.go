@@ -12,7 +12,6 @@ import (
 	"github.com/kinlease/kinlease/internal/lineage"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/position"
-	"github.com/kinlease/kinlease/internal/source"
 )
 
 // Status is an application at one moment. Its JSON is what `status --json` prints.
@@ -98,6 +97,7 @@ type Inspector struct {
 	MaxLag  time.Duration
 
 	fleet *fleetWatch
+	plan  model.Plan
 }
 
 // Inspect returns a Status even with an error, if the error spoils only part of it.
@@ -121,6 +121,7 @@ func (in *Inspector) Inspect(ctx context.Context) (*Status, error) {
 			failures, causes[s] = append(failures, err), err
 		}
 	}
+	in.plan, _ = in.App.Store.Plan(ctx) // without it, quiet shards only take longer to measure
 	// Only in this order: an owner that is absent after its lease was read is gone.
 	if err := in.fleet.read(ctx); err != nil {
 		return nil, err
@@ -181,16 +182,16 @@ func (in *Inspector) addStream(ctx context.Context, status *Status, s *Stream, r
 	// A shard that closed before the start position never gets a lease.
 	skipped := map[string]bool{}
 	for id, lease := range r.leases {
-		if !untouched(lease) && !r.stream.Start.IsZero() && !skipped[id] {
+		if !untouched(lease) && !r.current.Start.IsZero() && !skipped[id] {
 			maps.Copy(skipped, s.ancestors(id))
 		}
 	}
 	isFinished := func(id string) bool { return r.leases[id].Finished || untouched(r.leases[id]) && skipped[id] }
 	readable := lineage.Readable(s.lineage(func(shard model.Shard) bool { return isFinished(shard.ID) }))
-	var active []*ShardStatus
+	var open []*openShard
 	for i, id := range s.shardIDs() {
 		lease, shard := r.leases[id], &stream.Shards[i]
-		at := lease.Checkpoint
+		at := position.Current(lease).Checkpoint
 		*shard = ShardStatus{ID: id, State: unowned, Parents: s.shards[id].Parents, Epoch: lease.Epoch, Sequence: at.Sequence, Sub: at.Sub}
 		shard.Trouble = status.stalled[model.DeclinedName(s.Name, id)]
 		if !at.Arrival.IsZero() {
@@ -211,53 +212,18 @@ func (in *Inspector) addStream(ctx context.Context, status *Status, s *Stream, r
 		case !isReadable:
 			shard.State = waiting
 		}
-		if f := lease.Failure; !f.Record.IsZero() {
-			shard.Failure = &FailureStatus{f.Record.String(), f.Record.Sequence, f.Record.Sub, f.At.UTC(), f.Text, f.Sink}
-			in.addFailure(status, s, shard, f)
-		}
-		if shard.State != finished && shard.State != waiting {
-			active = append(active, shard)
+		if shard.State != finished {
+			open = append(open, in.open(r, shard))
 		}
 	}
 	var err error
 	if !in.SkipLag {
-		peeking, cancel := context.WithTimeout(ctx, in.Wait)
-		defer cancel()
-		err = inParallel(peeking, active, func(ctx context.Context, shard *ShardStatus) (err error) {
-			shard.Lag, err = s.lag(ctx, r, shard.ID, now)
-			return err
-		})
-		if peeking.Err() != nil && ctx.Err() == nil {
-			status.add(Problem{Code: lagUnknown, Stream: s.Name},
-				"Not every lag of stream %q was measured within %s: Kinesis is slow, or its read quota is used up.", s.Name, in.Wait)
-			err = nil
-		} else if err != nil {
-			status.add(Problem{Code: Code(health.ReasonOf(err)), Stream: s.Name}, "Stream %q could not be read, so not every lag was measured.", s.Name)
-		}
+		err = in.measure(ctx, status, s, open)
 	}
-	in.addShardTrouble(status, s, r, active)
+	for _, shard := range open {
+		in.addFailure(status, s, shard, now)
+	}
+	in.addShardTrouble(status, s, r, open)
 	status.Streams = append(status.Streams, stream)
 	return err
 }
-
-// lag is the age of the first record after the stored position. Only Kinesis
-// can tell a shard that is idle from one that is stuck.
-func (s *Stream) lag(ctx context.Context, r rows, shardID string, now time.Time) (*float64, error) {
-	from := source.ReadSpec{ShardID: shardID, Unpack: true, Account: position.Of(r.stream, r.leases[shardID], time.Time{})}
-	var lag time.Duration
-	settled, err := s.peek(ctx, from, source.Hints{Retention: position.RetentionOf(s.identity)}, func(page *source.Page) bool {
-		for first := range page.Records {
-			if lag = page.Lag; !first.Arrival.IsZero() {
-				lag = now.Sub(first.Arrival)
-			}
-			return true
-		}
-		return false
-	})
-	if !settled {
-		return nil, err
-	}
-	return seconds(lag), nil
-}
-
-func seconds(d time.Duration) *float64 { return new(max(d, 0).Round(time.Millisecond).Seconds()) }

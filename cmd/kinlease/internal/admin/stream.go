@@ -27,11 +27,15 @@ type Stream struct {
 	identity model.Stream // without a start position
 	shards   map[string]model.Shard
 	budget   *budget.Budget
+	crossed  *crossings
 }
 
 // NewStream returns a Stream. It does no I/O.
 func NewStream(client *sdk.Client, ref model.StreamRef) *Stream {
-	return &Stream{api: client, Source: kinesis.New(client, ref, tailPolling), StreamRef: ref, budget: budget.New(readBudget)}
+	return &Stream{
+		api: client, Source: kinesis.New(client, ref, tailPolling), StreamRef: ref,
+		budget: budget.New(readBudget), crossed: new(crossings),
+	}
 }
 
 // refresh describes and lists the stream.

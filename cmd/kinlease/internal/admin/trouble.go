@@ -9,6 +9,8 @@ import (
 
 	"github.com/kinlease/kinlease/internal/health"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/position"
+	"github.com/kinlease/kinlease/internal/remedy"
 )
 
 // Code names a kind of trouble, and never changes. Where a Reason of the library fits, it is that.
@@ -111,36 +113,65 @@ func (s *Status) addStreamTrouble(stream *Stream, r rows) {
 	}
 }
 
-func (in *Inspector) addFailure(status *Status, s *Stream, shard *ShardStatus, failure model.Failure) {
+func (in *Inspector) addFailure(status *Status, s *Stream, shard *openShard, now time.Time) {
+	failure, doubtful := shard.failure(now)
+	record := failure.Record
+	if record.IsZero() {
+		return
+	}
+	shard.Trouble = true
+	shard.Failure = &FailureStatus{
+		Record: record.String(), Sequence: record.Sequence, Sub: record.Sub,
+		Time: failure.At.UTC(), Error: failure.Text, Sink: failure.Sink,
+	}
 	p, verb := Problem{Code: recordFailed, Stream: s.Name, Shards: []string{shard.ID}, Quoted: failure.Text}, "stopped"
 	if shard.State == parked {
 		p.Code, verb = parkedCode, "parked"
 	}
-	advice := fmt.Sprintf("The application's sink keeps the position: to pass over the record, store %s there.", failure.Record)
-	if !failure.Sink {
-		p.Command, advice = in.App.Remedy.Skip(s.StreamRef, shard.ID, failure.Record)+in.App.AWSFlags, "Mend the handler, or skip the record."
+	// A way past the record is offered only if that record is at fault, and no other would go with it.
+	var advice string
+	switch {
+	case failure.Batch:
+		advice = "Mend the handler. The record may be sound: " + remedy.SingleOut + "."
+	case failure.Preceded:
+		advice = "Earlier records are not acknowledged yet, so it cannot be passed over before a client has handled those."
+	case doubtful:
+		advice = "It may have expired while the retention was shorter; with its lag measured, status can tell."
+	case position.KeptBySink(shard.lease):
+		advice = fmt.Sprintf("The application's sink keeps the position: to pass over the record, store %s there.", record)
+	default:
+		advice = "Mend the handler, or skip the record."
+		p.Command = in.App.Remedy.Skip(s.StreamRef, shard.ID, record) + in.App.AWSFlags
 	}
-	shard.Trouble = true
-	status.add(p, "Record %s %s %s of stream %q at %s. %s The error: ", failure.Record, verb, shard.ID, s.Name, Stamp(failure.At), advice)
+	status.add(p, "Record %s %s %s of stream %q at %s. %s The error: ",
+		record, verb, shard.ID, s.Name, Stamp(failure.At), advice)
 }
 
-func (in *Inspector) addShardTrouble(status *Status, s *Stream, r rows, shards []*ShardStatus) {
-	report := func(code Code, what string, applies func(*ShardStatus) bool) {
-		var ids []string
-		for _, shard := range shards {
-			if applies(shard) {
-				shard.Trouble, ids = true, append(ids, shard.ID)
-			}
+// markTrouble marks the shards that a trouble applies to, and returns their IDs.
+func markTrouble(shards []*openShard, applies func(*openShard) bool) (ids []string) {
+	for _, shard := range shards {
+		if applies(shard) {
+			shard.Trouble = true
+			ids = append(ids, shard.ID)
 		}
+	}
+	return ids
+}
+
+func (in *Inspector) addShardTrouble(status *Status, s *Stream, r rows, shards []*openShard) {
+	report := func(code Code, what string, applies func(*openShard) bool) {
+		ids := markTrouble(shards, applies)
 		if len(ids) > 0 {
 			status.add(Problem{Code: code, Stream: s.Name, Shards: ids}, "%s: %s of stream %q.", what, some(ids), s.Name)
 		}
 	}
-	behind := func(limit time.Duration) func(*ShardStatus) bool {
-		return func(shard *ShardStatus) bool { return shard.Lag != nil && *shard.Lag > limit.Seconds() }
+	behind := func(limit time.Duration) func(*openShard) bool {
+		return func(shard *openShard) bool { return shard.Lag != nil && *shard.Lag > limit.Seconds() }
 	}
-	isUnowned := func(shard *ShardStatus) bool { return shard.State == unowned }
-	report(parkedCode, "Parked until its client tries it again", func(shard *ShardStatus) bool { return shard.State == parked && shard.Failure == nil })
+	isUnowned := func(shard *openShard) bool { return shard.State == unowned }
+	report(parkedCode, "Parked until its client tries it again", func(shard *openShard) bool {
+		return shard.State == parked && shard.Failure == nil
+	})
 	if in.fleetIsFull(s, r) {
 		report(noRoom, "WithMaxShards leaves no client with room", isUnowned)
 	} else {
@@ -148,17 +179,16 @@ func (in *Inspector) addShardTrouble(status *Status, s *Stream, r rows, shards [
 	}
 	report(lagging, "More than "+in.MaxLag.String()+" behind", behind(in.MaxLag))
 	report(nearRetention, "Unread records have used over half of their retention", behind(s.identity.Retention/2))
-	// The position of a shard that is being read is stored only now and then while it is idle.
-	report(possibleGap, "Last read longer ago than the retention, so records may have expired unread", func(shard *ShardStatus) bool {
-		return shard.State != reading && s.outlived(r.leases[shard.ID])
-	})
+	now := s.Clock().Now()
+	report(possibleGap, "Unread for longer than the retention is or was, so records may have expired unread",
+		func(shard *openShard) bool { return shard.mayHaveGap(now) })
 }
 
 // fleetIsFull reports whether the stream has clients, and each has as many shards as it may.
 func (in *Inspector) fleetIsFull(s *Stream, r rows) (full bool) {
 	for _, c := range in.fleet.clients {
 		if in.fleet.life[c.ID] != Silent && !c.Leaving && c.Reads(s.Name) {
-			if c.MaxShards == 0 || r.held[c.ID] < c.MaxShards {
+			if c.MaxShards == 0 || r.held(c.ID) < c.MaxShards {
 				return false
 			}
 			full = true

@@ -2,10 +2,12 @@ package positions
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -22,6 +24,8 @@ const (
 	maxBytes = 64 << 20
 	// maxEpoch is exact in every JSON tool, and leaves room to count on.
 	maxEpoch = 1 << 53
+	// maxRetention is ten times the longest that Kinesis allows.
+	maxRetention = 10 * 365 * 24 * time.Hour
 )
 
 // Read takes UTF-8, and UTF-16 as PowerShell saves it. It refuses a field that it
@@ -87,11 +91,14 @@ func (d Document) file() (File, error) {
 	return f, nil
 }
 
+// startFields may say "oldest".
+var startFields = []string{"start", "first_start", "reset_to"}
+
 // times reads the times of one object, and keeps the first error.
 type times struct{ err error }
 
 func (t *times) read(field, text string) time.Time {
-	if text = typed.Clean(text); text == "" || field == "start" && typed.Word(text) == oldest {
+	if text = typed.Clean(text); text == "" || slices.Contains(startFields, field) && typed.Word(text) == oldest {
 		return time.Time{}
 	}
 	at, err := typed.Time(text)
@@ -108,13 +115,24 @@ func (d streamDocument) stream() (Stream, error) {
 	} else if typed.Clean(d.Created) == "" || typed.Clean(d.Start) == "" || d.Shards == nil {
 		return Stream{}, errors.New(`it needs "created", "start" and "shards"`)
 	}
+	if d.RetentionMS < 0 || d.RetentionMS > maxRetention.Milliseconds() {
+		return Stream{}, errors.New(`"retention_ms" is out of range`)
+	}
 	var t times
 	s := Stream{Stream: model.Stream{
-		Name: ref.Name, ARN: ref.ARN, Created: t.read("created", d.Created), Start: t.read("start", d.Start), Began: t.read("began", d.Began),
+		Name: ref.Name, ARN: ref.ARN, Created: t.read("created", d.Created), Start: t.read("start", d.Start),
+		FirstStart: t.read("first_start", d.FirstStart), FirstStartGuessed: typed.Clean(d.FirstStart) == "",
+		Began: t.read("began", d.Began), OldestAtBegin: t.read("oldest_at_begin", d.OldestAtBegin),
+		Retention:     time.Duration(d.RetentionMS) * time.Millisecond,
+		ExpiredBefore: t.read("expired_before", d.ExpiredBefore), AskedStart: t.read("asked_start", d.AskedStart),
+		ResetTo: t.read("reset_to", d.ResetTo), WasReset: typed.Clean(d.ResetTo) != "",
 	}}
+	if s.FirstStartGuessed {
+		s.FirstStart = s.Start
+	}
 	seen := map[string]bool{}
 	for _, shard := range d.Shards {
-		lease, err := shard.lease()
+		lease, err := shard.lease(s.Stream)
 		if err == nil && seen[lease.ShardID] {
 			err = errors.New("it is in the file twice")
 		}
@@ -126,28 +144,85 @@ func (d streamDocument) stream() (Stream, error) {
 	return s, t.err
 }
 
-func (d shardDocument) lease() (lease model.Lease, err error) {
-	lease.ShardID, lease.Epoch, lease.Finished = typed.Shard(typed.Clean(d.ID)), d.Epoch, d.Finished
-	if typed.Clean(d.Sequence) != "" {
-		if lease.Checkpoint, err = typed.Record(d.Sequence); err != nil {
-			return lease, fmt.Errorf(`"sequence_number": %w`, err)
-		}
-	}
-	if lease.Last, err = model.ParseCheckpoint(d.Last); err != nil {
-		return lease, fmt.Errorf(`"last": %w`, err)
+func (d shardDocument) lease(stream model.Stream) (model.Lease, error) {
+	var t times
+	lease := model.Lease{
+		LeaseKey: model.LeaseKey{ShardID: typed.Shard(typed.Clean(d.ID))}, Epoch: d.Epoch, Sink: d.Sink,
+		Start: t.read("start", d.Start), HasStart: typed.Clean(d.Start) != "",
+		Progress: model.Progress{Finished: d.Finished},
 	}
 	switch {
+	case t.err != nil:
+		return lease, t.err
 	case !strings.HasPrefix(lease.ShardID, "shardId-"):
 		return lease, errors.New(`"id" is not a shard's id`)
-	case d.Epoch < 0 || d.Epoch > maxEpoch || d.Sub < 0:
-		return lease, errors.New(`"epoch" or "sub_sequence_number" is out of range`)
-	case lease.Checkpoint.Sub > 0:
-		return lease, errors.New(`"sequence_number" has an index: put that in "sub_sequence_number", and set "inside_aggregate"`)
-	case lease.Checkpoint.IsZero() && (d.Sub > 0 || d.Partial || d.Arrival != ""):
-		return lease, errors.New(`it describes a record and has no "sequence_number"`)
+	case d.Epoch < 0 || d.Epoch > maxEpoch:
+		return lease, errors.New(`"epoch" is out of range`)
+	}
+	own := detourDocument{
+		Sequence: d.Sequence, Sub: d.Sub, Partial: d.Partial, Arrival: d.Arrival, ReadUntil: d.ReadUntil, Quiet: d.Quiet,
+	}
+	var err error
+	lease.Place, err = own.place(lease.StartIn(stream))
+	if err != nil {
+		return lease, err
+	}
+	lease.Last, err = model.ParseCheckpoint(d.Last)
+	if err != nil {
+		return lease, fmt.Errorf(`"last": %w`, err)
+	}
+	lease.Detour, err = d.Detour.detour()
+	if err != nil {
+		return lease, fmt.Errorf(`"detour": %w`, err)
+	}
+	for _, id := range slices.Sorted(maps.Keys(d.Forebears)) {
+		last, err := model.ParseCheckpoint(d.Forebears[id])
+		if err != nil || last.IsZero() || !strings.HasPrefix(id, "shardId-") {
+			return lease, fmt.Errorf(`"forebears": %.128q is not a shard with the place of its last record`, id)
+		}
+		lease.Forebears = append(lease.Forebears, model.Forebear{ShardID: id, Last: last})
+	}
+	return lease, nil
+}
+
+// detour returns nil for nil.
+func (d *detourDocument) detour() (*model.Detour, error) {
+	if d == nil {
+		return nil, nil
 	}
 	var t times
-	lease.Checkpoint.Sub, lease.Checkpoint.Partial, lease.Checkpoint.Arrival = int(d.Sub), d.Partial, t.read("arrival", d.Arrival)
-	lease.Start, lease.HasStart, lease.ReadUntil = t.read("start", d.Start), typed.Clean(d.Start) != "", t.read("read_until", d.ReadUntil)
-	return lease, t.err
+	from := t.read("start", d.Start)
+	place, err := d.place(from)
+	return &model.Detour{Place: place, Start: from, Rewound: d.Rewound}, cmp.Or(t.err, err)
+}
+
+// place leaves out what is known of the time after a position, if that position has been edited.
+func (d *detourDocument) place(from time.Time) (p model.Place, err error) {
+	if typed.Clean(d.Sequence) != "" {
+		p.Checkpoint, err = typed.Record(d.Sequence)
+	}
+	switch {
+	case err != nil:
+		return p, fmt.Errorf(`"sequence_number": %w`, err)
+	case d.Sub < 0:
+		return p, errors.New(`"sub_sequence_number" is out of range`)
+	case p.Checkpoint.Sub > 0:
+		return p, errors.New(`"sequence_number" has an index: put that in "sub_sequence_number", and set "inside_aggregate"`)
+	case p.Checkpoint.IsZero() && (d.Sub > 0 || d.Partial || d.Arrival != ""):
+		return p, errors.New(`it describes a record and has no "sequence_number"`)
+	}
+	var t times
+	p.Checkpoint.Sub = int(d.Sub)
+	p.Checkpoint.Partial = d.Partial
+	p.Checkpoint.Arrival = t.read("arrival", d.Arrival)
+	if d.Quiet != nil && d.Quiet.Follows != name(p.Checkpoint, from) {
+		return p, t.err
+	}
+	p.ReadUntil = t.read("read_until", d.ReadUntil)
+	if d.Quiet != nil {
+		p.ConsumedUntil = t.read("consumed_until", d.Quiet.ConsumedUntil)
+		p.Scanned = t.read("scanned", d.Quiet.Scanned)
+		p.ResumeAt = t.read("resume_at", d.Quiet.ResumeAt)
+	}
+	return p, t.err
 }
