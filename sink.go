@@ -25,9 +25,7 @@ func (a *application) Prepare(held, wanted context.Context) bool {
 		}
 		a.listed = start.Shard
 		origin = progress.Origin{Account: start.Account, Forebears: start.Forebears}
-		if start.Checkpoint.Compare(position.Offered(a.lease)) != 0 && start.Checkpoint.Compare(a.lease.Checkpoint) < 0 {
-			origin.LostUntil = position.ConsumedUntil(a.lease.Place)
-		}
+		origin.Lost = position.LostBySink(a.lease, start.Checkpoint, a.shard.Entry.Source.Clock().Now())
 	}
 	a.shard.SetCause(progress.Cause{})
 	a.shard.StartAt(origin)

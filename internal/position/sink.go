@@ -2,6 +2,7 @@ package position
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/model"
@@ -62,6 +63,22 @@ func OfSink(stream model.Stream, lease model.Lease, answer SinkAnswer, ancestry 
 		a.Floor = model.Later(stream.Created, ancestry.OwedSince)
 	}
 	return a
+}
+
+// LostBySink returns the furthest record that a sink once had, if its answer is short of that
+// record, as after a restore. Otherwise it returns zero. A record of unknown age is dated now.
+func LostBySink(lease model.Lease, answer model.Checkpoint, now time.Time) model.Checkpoint {
+	had := slices.MaxFunc([]model.Checkpoint{lease.Checkpoint, Current(lease).Checkpoint}, model.Checkpoint.Compare)
+	if answer.Compare(Offered(lease)) == 0 || answer.Compare(had) >= 0 {
+		return model.Checkpoint{}
+	}
+	had.Arrival = cmp.Or(had.Arrival, now)
+	return had
+}
+
+// Lacks reports whether reading has yet to get past a record, which may have expired on the way.
+func Lacks(p model.Place, record model.Checkpoint) bool {
+	return p.Checkpoint.Compare(record) < 0 && !ConsumedUntil(p).After(record.Arrival)
 }
 
 // FirstStartLost reports whether an earlier release's reset may have

@@ -14,8 +14,7 @@ import (
 type Origin struct {
 	position.Account
 	Forebears []model.Forebear // for a sink
-	// LostUntil is set if a sink is behind the table: it has lost records that were acknowledged up to then.
-	LostUntil time.Time
+	Lost      model.Checkpoint // see [position.LostBySink]
 }
 
 // StartAt notes where reading begins, which a sink may have chosen.
@@ -47,8 +46,7 @@ func (s *Shard) Watermark() model.Watermark {
 	if now == nil {
 		return model.Watermark{}
 	}
-	until := position.ConsumedUntil(now.Place)
-	return model.Watermark{Time: until, Rewound: until.Before(now.LostUntil)}
+	return model.Watermark{Time: position.ConsumedUntil(now.Place), Rewound: position.Lacks(now.Place, now.Lost)}
 }
 
 // backlog is the records that have been fetched since all were last acknowledged.
