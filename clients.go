@@ -263,10 +263,16 @@ func (m *membership) publish(state model.ClientState, consumed func() map[string
 	}
 }
 
-// publishWatermarks is for the leader, whose row every follower reads.
+// publishWatermarks is for the leader, whose row every follower reads. The watermark of
+// a stream that nobody reads any more is withdrawn at once, since the stream may now be reset.
 func (m *membership) publishWatermarks(marks map[string]model.Watermark) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	for name := range m.watermarks {
+		if _, kept := marks[name]; !kept {
+			m.beatNow.Notify()
+		}
+	}
 	m.watermarks = marks
 }
 

@@ -152,7 +152,7 @@ func (c *coordinator) shareWatermarks(fleet fleetView) {
 func (c *coordinator) learnWatermarks(said map[string]model.Watermark) {
 	reads := map[string]bool{}
 	for _, entry := range c.shards.streams.Entries() {
-		reads[entry.Ref.Name] = true
+		reads[entry.Ref.Name] = !entry.Leaving()
 	}
 	c.marks.learn(said, reads)
 }

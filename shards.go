@@ -124,7 +124,7 @@ func (s *shardSet) follow(ctx context.Context, p model.Plan) {
 func (s *shardSet) consumed(p model.Plan) func() map[string]model.Watermark {
 	given := map[string][]*progress.Shard{} // nil for a shard that has not had a goroutine lately
 	for name, planned := range p.Streams {
-		id := planned.ID()
+		id, entry := planned.ID(), s.streams.Find(name)
 		for shardID, holder := range planned.Shards {
 			if holder != s.member.id {
 				continue
@@ -133,6 +133,9 @@ func (s *shardSet) consumed(p model.Plan) func() map[string]model.Watermark {
 			shard := s.history.Last(key)
 			if running := s.running[key]; running != nil {
 				shard = running.status
+			}
+			if shard != nil && shard.Entry != entry { // the stream has been removed since, and may have been reset
+				shard = nil
 			}
 			given[name] = append(given[name], shard)
 		}

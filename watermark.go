@@ -18,7 +18,7 @@ import (
 //
 // At the defaults, a fleet that is caught up has a watermark at most 30 s old, of which 10 s allow for
 // records that show up late. A shard that is unowned, paused, parked or stalled holds it back. It
-// never moves back, unless a sink has been restored. A crash may still repeat records from before it.
+// never moves back, except after a reset or a sink's restore. A crash may still repeat records from before it.
 func (c *Consumer) Watermark(stream string) time.Time {
 	name := model.StreamName(stream)
 	if !slices.Contains(c.streams.Names(), name) {
