@@ -7,9 +7,8 @@ import (
 	"github.com/kinlease/kinlease/internal/fake/kinesis"
 )
 
-// stopMargin bounds lateness and skew together in a scenario with a stop position.
-// An idle shard gives no proof that it has reached a time, so some bound must be assumed.
-const stopMargin = 900 * ms
+// doubt bounds how late a record is readable, and the skew of Date. The library assumes under 10 s for both together.
+const doubt = 4 * time.Second
 
 // drawAnswers chooses among the answers that AWS might give. A third of the seeds keep the defaults.
 func (s *scenario) drawAnswers(d *dice) {
@@ -23,10 +22,7 @@ func (s *scenario) drawAnswers(d *dice) {
 		}
 		return drawn
 	}
-	k, doubt := &s.aws.Kinesis, 4*time.Second
-	if s.stopAfter > 0 {
-		doubt = stopMargin / 2
-	}
+	k := &s.aws.Kinesis
 	if draw(15, "records readable late") {
 		k.LateBy = d.between(ms, doubt)
 	}
@@ -39,7 +35,7 @@ func (s *scenario) drawAnswers(d *dice) {
 	if draw(25, "slow empty stretches") {
 		// More than any scan interval, or a reader would never catch up.
 		if k.EmptySpan = d.between(2*time.Second, 5*time.Second); s.long {
-			k.EmptySpan = max(d.between(2*time.Minute, 4*time.Minute), min(s.absence, k.Retention)/time.Duration(2+d.below(8)))
+			k.EmptySpan = max(d.between(2*time.Minute, 4*time.Minute), s.longestGap()/time.Duration(2+d.below(8)))
 		}
 	}
 	k.NoChildren, k.EarlyChildren = draw(12, "no children at the end"), draw(12, "children named early")
@@ -86,8 +82,8 @@ func (s *scenario) drawAnswers(d *dice) {
 func (s *scenario) rules() rules {
 	k := s.aws.Kinesis
 	return rules{
-		climate: s.climate, retention: k.Retention, bounded: s.stopAfter > 0,
-		delays:   k.LateBy + k.FirstByteDelay + k.ConsumerCreation + s.aws.Dynamo.ItemDelay,
-		mayStick: k.RefuseTrimmed || k.StarveTrimmed || k.ClosedContinuation != kinesis.ContinuationResumes,
+		climate: s.climate, bounded: s.stopAfter > 0, hasSink: s.hasSink,
+		retentions: []retention{{0, k.Retention}},
+		delays:     k.LateBy + k.FirstByteDelay + k.ConsumerCreation + s.aws.Dynamo.ItemDelay,
 	}
 }

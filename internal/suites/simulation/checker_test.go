@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"strings"
 	"time"
 
 	"github.com/kinlease/kinlease"
@@ -20,13 +19,13 @@ type violation struct {
 
 // rules is what the checker is told of a scenario.
 type rules struct {
-	climate   climate
-	retention time.Duration
-	bounded   bool // by a stop position
+	climate climate
+	bounded bool // by a stop position
+	hasSink bool
+	// retentions are those that the streams have had so far.
+	retentions []retention
 	// delays is the sum of those in AWS's answers, which no client can shorten.
 	delays time.Duration
-	// mayStick says that an answer can stop a shard for good. A report of that will do.
-	mayStick bool
 }
 
 // checker replays a history. It may rely on the order of events, but never on
@@ -40,18 +39,20 @@ type checker struct {
 
 	records   []*fate
 	lastOfKey map[string]*fate
+	// lastGiven is, by key, what the application was given last, but for what it can fence by its epoch.
+	lastGiven map[string]*fate
 	shards    map[shardName]*shardState
 	members   map[string]string // client row id -> name
 	clients   map[string]*clientState
 	repeats   []repeat
 	coverage  time.Duration // how long a readable shard may go unowned; zero while that is not judged
 
-	longest    profile                  // the longest of each period, over all clients
-	firstClaim map[string]time.Duration // by incarnation
-	// tampered ends the verdicts on owners and repeats, which rest on the tables. Those on loss go on.
+	longest profile                  // the longest of each period, over all clients
+	metAt   map[string]time.Duration // when the application first recorded each incarnation
+	// tampered ends the verdicts on owners and repeats, which rest on the tables. Those on loss and epochs go on.
 	tampered                     bool
 	hinderedUntil, troubledUntil time.Duration
-	stuck                        bool // the run ended with a reported stall that it was allowed
+	wasReset, sinkRestored       bool
 }
 
 // fate is what has become of a record.
@@ -64,6 +65,7 @@ type fate struct {
 	maySkip            bool // it has failed at a client that skips failures
 	skipReported       bool
 	gapReported        bool
+	waived             bool    // by a reset
 	inSink, lostBySink bool    // the second since a restore
 	tenure             *tenure // that last delivered it
 }
@@ -88,6 +90,8 @@ type shardState struct {
 	stored       int  // how many records the checkpoint covers
 	inSink       int  // how many the sink's position covers
 	tenures      map[int64]*tenure
+	claims       map[int64]string // the owner of every epoch that was ever claimed
+	fence        int64            // the highest epoch that has delivered
 	lastHolder   string
 	unowned      bool
 	unownedSince time.Duration
@@ -96,9 +100,12 @@ type shardState struct {
 
 type clientState struct {
 	*profile
-	streams                 []string      // that it reads now
-	without                 string        // a stream that it has removed
-	addedAt                 time.Duration // when it last added one
+	streams                 []string             // that it reads now
+	without                 string               // a stream that it has removed
+	forgets                 string               // a stream that it has begun to remove, whose watermark has yet to go
+	watermarks              map[string]time.Time // by stream
+	completed               bool                 // it has reached the stop position
+	addedAt                 time.Duration        // when it last added one
 	stopping, gone, crashed bool
 	mayFail                 bool // its Run may return any error
 	paused                  bool
@@ -111,7 +118,8 @@ type clientState struct {
 func newChecker(r rules, counts map[string]int) *checker {
 	return &checker{
 		rules: r, counts: counts, lastOfKey: map[string]*fate{}, shards: map[shardName]*shardState{},
-		members: map[string]string{}, clients: map[string]*clientState{}, firstClaim: map[string]time.Duration{},
+		members: map[string]string{}, clients: map[string]*clientState{}, metAt: map[string]time.Duration{},
+		lastGiven: map[string]*fate{},
 	}
 }
 
@@ -138,10 +146,6 @@ func (c *checker) read(events []*event) {
 	for _, e := range events {
 		c.advance(e.at)
 		c.seen++
-		if c.isMislabelled(e) {
-			c.counts["deliveries under a deleted stream's id"]++
-			continue
-		}
 		if e.shard != "" && e.kind != created && c.shards[e.shard] == nil {
 			if e.kind == called {
 				c.blame("stray record", e.shard, "there is no such shard")
@@ -153,16 +157,6 @@ func (c *checker) read(events []*event) {
 			c.checkCoverage(e.at)
 		}
 	}
-}
-
-// isMislabelled is true of a recreated stream's records that come before the client has learned of
-// that, as docs/guarantees.md allows. They count for nothing, and so must come again.
-func (c *checker) isMislabelled(e *event) bool {
-	if len(e.ids) == 0 || c.record(e.ids[0]) == nil {
-		return false
-	}
-	from, claimed := c.record(e.ids[0]).shard.incarnation(), e.shard.incarnation()
-	return from != claimed && strings.HasPrefix(from, claimed)
 }
 
 // advance judges the time that has passed since the last event.
@@ -182,7 +176,7 @@ func (c *checker) apply(e *event) {
 	case created:
 		c.shards[e.shard] = &shardState{
 			name: e.shard, parents: e.parents, tenures: map[int64]*tenure{}, unanswered: map[delivery]time.Duration{},
-			watch: watch{waitingSince: e.at, wellAt: e.at},
+			claims: map[int64]string{}, watch: watch{waitingSince: e.at, wellAt: e.at},
 		}
 		for _, parent := range e.parents {
 			c.shards[parent].closed, c.shards[parent].closedAt = true, e.at
@@ -198,6 +192,10 @@ func (c *checker) apply(e *event) {
 		r := &fate{record: e.record, at: e.at, index: len(s.records), previous: c.lastOfKey[e.record.key]}
 		c.records, s.records, c.lastOfKey[r.key] = append(c.records, r), append(s.records, r), r
 		c.counts["records"]++
+	case retained:
+		c.retentions = append(c.retentions, retention{e.at, e.lasts})
+	case met:
+		c.metAt[e.stream] = cmp.Or(c.metAt[e.stream], e.at)
 	case joined:
 		c.members[e.member] = e.text
 		state := c.client(e.text)
@@ -253,7 +251,7 @@ func (c *checker) applyToClient(e *event) {
 	switch e.kind {
 	case started:
 		p, l := e.client, &c.longest
-		c.clients[p.name] = &clientState{profile: p, streams: p.streams}
+		c.clients[p.name] = &clientState{profile: p, streams: p.streams, watermarks: map[string]time.Time{}}
 		l.maxAge, l.check, l.scan, l.batchWait = max(l.maxAge, p.maxAge), max(l.check, p.check), max(l.scan, p.scan), max(l.batchWait, p.batchWait)
 		if p.maxShards > 0 && p.slow {
 			l.maxShards, l.ackTime = p.maxShards, p.ackTime+p.callTime
@@ -279,6 +277,8 @@ func (c *checker) applyToClient(e *event) {
 		state.mayFail = true
 	case adding, added, removing, removed:
 		c.noteStreams(state, e)
+	case marked:
+		c.checkWatermark(state, e)
 	case paused, resumed:
 		state.paused, state.pausedAt = e.kind == paused, e.at
 	}
@@ -289,6 +289,7 @@ func (c *checker) checkResult(state *clientState, err error) {
 	mayTimeOut := state.impatient || state.cutOffUntil > 0 || c.hinderedUntil > 0
 	switch {
 	case err == nil && c.bounded:
+		state.completed = true
 		if r := c.firstUnaccounted(); r != nil {
 			c.blame("stop position", r.shard, "Run of %s returned nil without record %d", state.name, r.id)
 		}
@@ -308,29 +309,15 @@ func (c *checker) noteEnd(state *clientState) {
 	}
 }
 
-// noteTampering lets the fleet say what is wrong instead of recovering: by a stall, or by an error from Run.
+// noteTampering restarts the waits, since the fleet may have to begin anew.
 func (c *checker) noteTampering(withOwnership bool) {
-	c.mayStick, c.tampered = true, c.tampered || withOwnership
-	for _, state := range c.clients {
-		state.mayFail = true
-	}
+	c.tampered = c.tampered || withOwnership
 	for _, s := range c.shards {
 		s.watch.waitingSince = c.now
 		for _, t := range s.tenures {
 			t.cutShort = t.cutShort || withOwnership && !t.released
 		}
 	}
-}
-
-// goneAt returns when Kinesis ceases to hold a record.
-func (c *checker) goneAt(r *fate) time.Duration {
-	return cmp.Or(c.shards[r.shard].deletedAt, r.at+c.retention)
-}
-
-func (c *checker) isGone(r *fate) bool { return c.now >= c.goneAt(r) }
-
-func (c *checker) isShardGone(s *shardState) bool {
-	return s.deletedAt > 0 || s.closed && c.now >= s.closedAt+c.retention
 }
 
 // isOver reports whether nothing more is to be read from a shard.

@@ -38,10 +38,11 @@ type client struct {
 	// For the schedule's goroutine.
 	leaving, isPaused        bool
 	readsAll, changedStreams bool
+	watermarks               map[string]time.Time // as last seen, by stream
 }
 
 func (w *world) start(p *profile) {
-	c := &client{profile: p, world: w, readsAll: len(p.streams) == len(w.streams)}
+	c := &client{profile: p, world: w, readsAll: len(p.streams) == len(w.streams), watermarks: map[string]time.Time{}}
 	options := slices.Concat(p.options(), w.connect(p.name), []kinlease.Option{kinlease.WithHooks(c.hooks())})
 	if p.deadLetters {
 		options = append(options, kinlease.WithFailureHandler(func(context.Context, *kinlease.Record, error) error {
@@ -86,7 +87,7 @@ func (w *world) start(p *profile) {
 // pull is Run, by way of a Reader.
 func (c *client) pull() error {
 	reader, err := c.Start(c.running)
-	if errors.Is(err, context.Canceled) {
+	if errors.Is(err, context.Canceled) && !errors.Is(err, kinlease.ErrIncomplete) {
 		return nil
 	} else if err != nil {
 		return err

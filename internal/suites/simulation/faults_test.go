@@ -83,7 +83,7 @@ func crashLoop(w *world, c *client, lasts time.Duration) {
 	for i := range time.Duration(rounds) {
 		life := w.plot.between(0, min(period, 4*c.check))
 		w.after((i+1)*period-life, func() {
-			if w.away || len(w.clients) >= mostStarts/2 {
+			if w.away > 0 || len(w.clients) >= mostStarts/2 {
 				return
 			}
 			w.start(w.newProfile(len(w.clients)))
@@ -123,6 +123,8 @@ func restore(w *world, _ *client, lasts time.Duration) {
 	w.after(lasts, func() {
 		synctest.Wait()
 		w.add(event{kind: tampered, text: strings.Join(tables, " and ")})
+		w.restoring.Store(true)
+		defer w.restoring.Store(false)
 		for _, snapshot := range snapshots {
 			w.server.DB.Restore(snapshot)
 		}
@@ -146,23 +148,28 @@ func recreate(w *world, _ *client, _ time.Duration) {
 // left unread, and starts another when they are about to expire or have.
 func (w *world) arrangeAbsence() {
 	half := w.length / 2
-	w.after(half-w.plot.between(ms, half/2), func() {
-		w.away = true
-		for _, c := range w.staying() {
-			if w.plot.percent(30) {
-				crash(w, c, 0)
-			} else {
-				c.stop()
-			}
-		}
-	})
+	w.after(half-w.plot.between(ms, half/2), w.takeDown)
 	for range w.plot.below(3) {
 		w.after(half+pick(w.plot, -ms, w.absence/2), func() { pick(w.plot, split, merge)(w, nil, 0) })
 	}
-	w.after(half+w.absence-ms, func() {
-		w.away = false
-		for range w.founders {
-			w.join()
+	w.after(half+w.absence-ms, w.bringBack)
+}
+
+// takeDown stops every client, and lets none start until bringBack.
+func (w *world) takeDown() {
+	w.away++
+	for _, c := range w.staying() {
+		if w.climate >= hostile && w.plot.percent(30) {
+			crash(w, c, 0)
+		} else {
+			c.stop()
 		}
-	})
+	}
+}
+
+func (w *world) bringBack() {
+	w.away--
+	for range w.founders {
+		w.join()
+	}
 }

@@ -31,6 +31,7 @@ type record struct {
 	shard    shardName
 	sequence string
 	sub      int
+	arrival  time.Time // by Kinesis's clock
 	// beyondStop says that it arrived after the stop position.
 	beyondStop bool
 }
@@ -40,6 +41,14 @@ type leaseRow struct {
 	owner, sequence           string
 	epoch, sub                int64
 	insideAggregate, finished bool
+	start                     time.Time // that a reset gave it
+	// placed says that a reset wrote the row, and claimed that this write is a claim.
+	placed, claimed bool
+}
+
+func (l leaseRow) String() string {
+	return fmt.Sprintf("{owner %q, epoch %d, at %s/%d, finished %t, start %s}",
+		l.owner, l.epoch, l.sequence, l.sub, l.finished, stamp(l.start))
 }
 
 type kind string
@@ -87,6 +96,10 @@ const (
 	added    kind = "AddStream returned"
 	removing kind = "RemoveStream called"
 	removed  kind = "RemoveStream returned"
+
+	met      kind = "stream row written"
+	retained kind = "retention changed"
+	marked   kind = "watermark"
 )
 
 // event is one thing that happened. Which fields are set depends on its kind.
@@ -110,6 +123,7 @@ type event struct {
 	reason                         kinlease.Reason
 	lag                            time.Duration // of an answer
 	empty                          bool          // the answer had no records
+	mark, clock                    time.Time     // a watermark, and Kinesis's time as it was read
 	fault                          bool          // the step is no planned change
 }
 
@@ -127,7 +141,8 @@ func (e *event) String() string {
 	add(e.epoch > 0, "epoch %d", e.epoch)
 	add(len(e.ids) > 0, "%v", e.ids)
 	add(e.kind == restored, "to %v", e.kept)
-	add(e.kind == wrote, "%+v", e.lease)
+	add(e.kind == wrote, "%s", e.lease)
+	add(e.kind == marked, "%s", stamp(e.mark))
 	add(e.kind == put, "%+v", e.record)
 	add(e.shard == "", "%s", e.stream)
 	add(e.kind == answered && e.empty, "%s", "with no records")
@@ -169,11 +184,11 @@ func (h *history) since(n int) []*event {
 // the last events of the shard concerned.
 func (h *history) timeline(v violation, shardEvents int) string {
 	var lines []string
-	fleetReports := 5
+	fleetReports := 8
 	for _, e := range slices.Backward(h.since(0)[:v.after]) {
 		switch {
 		case e.kind == put || e.kind == inspected || e.kind == answered || e.reason == kinlease.ReasonAWS:
-		case e.kind == reported && e.shard == "":
+		case e.kind == marked, e.kind == reported && e.shard == "":
 			if fleetReports--; fleetReports >= 0 {
 				lines = append(lines, e.String())
 			}

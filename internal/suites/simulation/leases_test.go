@@ -8,17 +8,30 @@ import (
 
 func compareDecimals(a, b string) int { return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b)) }
 
-func (c *checker) checkWrite(e *event) {
-	s, row := c.shards[e.shard], e.lease
-	covered := 0
+// covered counts the records that a row puts behind it. A sink does not go by the row's start.
+func (c *checker) covered(s *shardState, row leaseRow) (n int) {
 	for _, r := range s.records {
 		order := compareDecimals(r.sequence, row.sequence)
-		if order < 0 || order == 0 && (!row.insideAggregate || int64(r.sub) <= row.sub) {
-			covered++
+		checkpointed := order < 0 || order == 0 && (!row.insideAggregate || int64(r.sub) <= row.sub)
+		if checkpointed || !c.hasSink && r.arrival.Before(row.start) {
+			n++
 		}
 	}
-	if !c.tampered && (covered < s.stored || row.epoch < s.lease.epoch || s.lease.finished && !row.finished) {
-		c.blame("checkpoint backwards", e.shard, "from %d records at epoch %d to %d at epoch %d", s.stored, s.lease.epoch, covered, row.epoch)
+	return n
+}
+
+func (c *checker) checkWrite(e *event) {
+	s, row := c.shards[e.shard], e.lease
+	if row.placed {
+		c.notePlaced(s, row)
+		return
+	}
+	covered := c.covered(s, row)
+	// A shard is reopened for a sink that has gone back, or that a reset has left behind.
+	mayReopen := c.sinkRestored || c.hasSink && c.wasReset
+	reopened := s.lease.finished && !row.finished
+	if !c.tampered && (covered < s.stored || row.epoch < s.lease.epoch || reopened && !mayReopen) {
+		c.blame("checkpoint backwards", e.shard, "from %s to %s", s.lease, row)
 	}
 	due := s.records[:covered]
 	if row.finished {
@@ -26,16 +39,16 @@ func (c *checker) checkWrite(e *event) {
 			c.blame("checkpoint ahead", e.shard, "an open shard is marked finished")
 		}
 	}
-	if i := slices.IndexFunc(due, func(r *fate) bool { return !r.acked && !r.maySkip && !c.isGone(r) }); i >= 0 {
+	if i := slices.IndexFunc(due, func(r *fate) bool { return !r.acked && !r.maySkip && !r.waived && !c.isGone(r) }); i >= 0 {
 		c.blame("checkpoint ahead", e.shard, "it passes record %d, which is not acknowledged", due[i].id)
 	}
-	if row.epoch > s.lease.epoch {
+	if row.claimed {
+		c.checkEpoch(s, row)
 		s.tenures[row.epoch] = &tenure{
 			epoch: row.epoch, client: c.members[row.owner], claimedAt: e.at, from: covered,
 			running: map[string]int{}, highest: map[string]int{},
 		}
 		s.lastHolder, s.watch.toldAt = c.members[row.owner], s.watch.wellAt
-		c.firstClaim[e.shard.incarnation()] = cmp.Or(c.firstClaim[e.shard.incarnation()], e.at)
 		c.counts["leases claimed"]++
 	}
 	if row.insideAggregate {
@@ -45,6 +58,19 @@ func (c *checker) checkWrite(e *event) {
 		c.noteCheckpoint(s)
 	}
 	s.lease, s.stored = row, covered
+}
+
+// checkEpoch requires a claim to be above every earlier one, whatever has become of the row.
+func (c *checker) checkEpoch(s *shardState, claim leaseRow) {
+	if s.claims[claim.epoch] == claim.owner { // the same write has landed again
+		return
+	}
+	for epoch := range s.claims {
+		if epoch >= claim.epoch {
+			c.blame("epoch", s.name, "it was claimed at epoch %d, after a claim at %d", claim.epoch, epoch)
+		}
+	}
+	s.claims[claim.epoch] = claim.owner
 }
 
 func (c *checker) checkDrop(e *event) {
@@ -81,9 +107,7 @@ func (c *checker) checkCoverage(now time.Duration) {
 	}
 	for name, s := range c.shards {
 		if s.unowned && now-s.unownedSince > c.coverage {
-			if !c.mayStayStalled(s) {
-				c.blame("unowned", name, "it has had no owner since %s, and the bound is %s", s.unownedSince, c.coverage)
-			}
+			c.blame("unowned", name, "it has had no owner since %s, and the bound is %s", s.unownedSince, c.coverage)
 			s.unowned = false
 		}
 		owner, member := c.members[s.lease.owner]
@@ -101,7 +125,19 @@ func (c *checker) caughtUp() bool {
 			return false
 		}
 	}
-	return true
+	return c.firstOutdated() == nil
+}
+
+// firstOutdated returns a key's latest record, if the application has been given an earlier one since.
+func (c *checker) firstOutdated() *fate {
+	for key, given := range c.lastGiven {
+		for r := c.lastOfKey[key]; r != given; r = r.previous {
+			if r.delivered && !r.waived && !c.isGone(r) {
+				return r
+			}
+		}
+	}
+	return nil
 }
 
 // conclude judges what should have been done by the time the fleet is stopped.
@@ -109,15 +145,13 @@ func (c *checker) conclude(now time.Duration) {
 	c.advance(now)
 	c.checkCoverage(now)
 	c.checkLoss()
+	if r := c.firstOutdated(); r != nil {
+		c.blame("outdated key", r.shard, "record %d came last, after %d", c.lastGiven[r.key].id, r.id)
+	}
 	for name, s := range c.shards {
-		if c.mayStayStalled(s) {
-			c.stuck = true
-		} else if c.coverage > 0 && s.closed && c.readable(s) && !c.tampered { // the mark may have been deleted
+		if c.coverage > 0 && s.closed && c.readable(s) && !c.tampered { // the mark may have been deleted
 			c.blame("unfinished", name, "it is closed and was never marked finished")
 		}
-	}
-	if c.stuck {
-		c.counts["seeds that ended in a reported stall"]++
 	}
 	c.coverage = 0
 }

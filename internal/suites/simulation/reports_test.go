@@ -8,8 +8,12 @@ import (
 	"github.com/kinlease/kinlease"
 )
 
-// gapMargin is how long before records expire a client may say that they might have.
-const gapMargin = 5 * time.Minute
+const (
+	// gapMargin is how long before records expire a client may say that they might have.
+	gapMargin = 5 * time.Minute
+	// firstReadGrace is position.FirstReadGrace: what expires so soon after a start at the oldest record is not owed.
+	firstReadGrace = 2 * time.Minute
+)
 
 // checkReport takes an event of the Error hook. Only stalls, gaps, skips and parked shards are judged.
 func (c *checker) checkReport(e *event) {
@@ -87,14 +91,15 @@ func (c *checker) checkGapReport(e *event) {
 	}
 }
 
-// mayHaveGap reports whether anything after the place where an epoch began can be gone,
-// had it been written. A client cannot know that nothing was.
+// mayHaveGap reports whether anything after the place where an epoch began can be gone, had it
+// been written. A client cannot know that nothing was. Nor can it know when a retention was raised,
+// unless the record at that place is still there.
 func (c *checker) mayHaveGap(s *shardState, epoch int64) bool {
-	var from time.Duration
-	if t := s.tenures[epoch]; t != nil && t.from > 0 {
-		from = s.records[t.from-1].at
+	expiry := c.shortestRetention()
+	if t := s.tenures[epoch]; t != nil && t.from > 0 && !s.records[t.from-1].waived {
+		expiry = c.goneAt(s.records[t.from-1])
 	}
-	return s.deletedAt > 0 || c.now+gapMargin >= from+c.retention
+	return s.deletedAt > 0 || c.now+gapMargin >= expiry
 }
 
 func (c *checker) checkSkipReport(e *event) {
@@ -112,16 +117,16 @@ func (c *checker) checkSkipReport(e *event) {
 }
 
 // isAccounted reports whether a record was acknowledged, or passed over with a report.
-// One that was gone, or about to expire, when the application first read its stream was never owed.
+// One that was gone, or about to expire, when the application first met its stream was never owed.
 func (c *checker) isAccounted(r *fate) bool {
-	if r.acked && !r.lostBySink || r.beyondStop || r.skipReported {
+	if r.acked && !r.lostBySink || r.beyondStop || r.skipReported || r.waived {
 		return true
 	}
-	began, claimed := c.firstClaim[r.shard.incarnation()]
+	began, met := c.metAt[r.shard.incarnation()]
 	if c.shards[r.shard].deletedAt == 0 {
-		began += gapMargin
+		began += firstReadGrace
 	}
-	return c.isGone(r) && (r.gapReported || !claimed || began >= c.goneAt(r))
+	return c.isGone(r) && (r.gapReported || !met || began >= c.goneAt(r))
 }
 
 func (c *checker) firstUnaccounted() *fate {
@@ -141,7 +146,6 @@ func (c *checker) checkLoss() {
 			if !r.acked && !r.beyondStop {
 				c.counts["records passed over, and reported or not owed"]++
 			}
-		case c.mayStayStalled(s), r.lostBySink && c.awaitsReopening(s):
 		case c.isReported(s) && !c.isGone(r) && r.index >= s.stored:
 			c.blame("loss", r.shard, "record %d was never acknowledged: its shard is still stalled", r.id)
 			return

@@ -77,6 +77,8 @@ type scenario struct {
 	// absence is added halfway through, and passes with no client running. That costs
 	// nothing, and Kinesis cannot state a retention of less than an hour.
 	absence             time.Duration
+	retentions          []retention // after the first
+	resets              []time.Duration
 	idleFrom, idleUntil time.Duration // in which no record is written
 
 	aggregates, byLoad, ignoresKeys bool
@@ -101,15 +103,12 @@ func newScenario(seed uint64) scenario {
 		aggregates: d.percent(40), byLoad: d.percent(15), recordsPerTick: 1 + d.below(3), padding: pick(d, 0, 0, 400),
 	}
 	s.aws.KinesisLatency, s.aws.DynamoLatency = d.between(2*ms, 40*ms), d.between(2*ms, 20*ms)
-	s.aws.Kinesis.Retention = 24 * time.Hour
+	s.aws.Kinesis.Retention = day
 	s.poisoned = s.climate >= benign && d.percent(20)
 	if s.climate == damaging {
 		s.damage = pick(d, toTables, toTables, byRetention, byRetention, byRecreation)
 	}
-	if s.damage == byRetention {
-		s.long, s.aws.Kinesis.Retention = true, time.Hour
-		s.absence = pick(d, time.Hour/2, time.Hour-d.between(0, time.Minute), time.Hour-d.between(0, time.Minute), 3*time.Hour).Truncate(time.Second)
-	}
+	s.long = s.long || s.damage == byRetention
 	switch {
 	case s.long:
 		s.shards, s.founders = []int{1 + d.below(2)}, 1+d.below(2)
@@ -120,6 +119,9 @@ func newScenario(seed uint64) scenario {
 		}
 	case s.byLoad && d.percent(30):
 		s.length += 20 * time.Second // a shard's load takes that long to measure
+	}
+	if s.damage == byRetention {
+		s.drawRetention(newDice(seed, 5))
 	}
 	if d.percent(25) {
 		s.streams, s.shards = []string{"a", "b"}, []int{1 + d.below(2), 1 + d.below(2)}
@@ -133,6 +135,7 @@ func newScenario(seed uint64) scenario {
 	s.drawAnswers(newDice(seed, 3))
 	s.drawSteps(d)
 	s.drawServices(newDice(seed, 4))
+	s.drawResets(newDice(seed, 6))
 	slices.SortStableFunc(s.steps, func(a, b step) int { return cmp.Compare(a.at, b.at) })
 	return s
 }
@@ -197,5 +200,6 @@ func (s *scenario) drawSteps(d *dice) {
 }
 
 func (s *scenario) String() string {
-	return fmt.Sprintf("%s of steps, absence %s, stop after %s, damage %q, answers %q", s.length, s.absence, s.stopAfter, s.damage, s.answers)
+	return fmt.Sprintf("%s of steps, absence %s, retention %s, stop after %s, damage %q, answers %q",
+		s.length, s.absence, s.aws.Kinesis.Retention, s.stopAfter, s.damage, s.answers)
 }

@@ -137,32 +137,9 @@ func (c *checker) noteRestored(e *event) {
 		}
 		for _, r := range s.records[s.inSink:] {
 			if r.inSink {
-				// Once a parent has expired, only its descendants' checkpoints show that the sink has gone back.
-				r.inSink, r.lostBySink, r.tenure, r.gapReported = false, true, nil, (s.lease.finished || s.dropped) && !c.hasStoredDescendant(s)
+				r.inSink, r.lostBySink, r.tenure, r.gapReported = false, true, nil, false
 			}
 		}
 	}
-	c.mayStick = true // behind a finished parent
-}
-
-func (c *checker) hasStoredDescendant(of *shardState) bool {
-	for _, s := range c.shards {
-		if slices.Contains(s.parents, of.name) && (s.stored > 0 || c.hasStoredDescendant(s)) {
-			return true
-		}
-	}
-	return false
-}
-
-// awaitsReopening reports whether a finished shard's lack in the sink has been reported, as the stall of a descendant.
-func (c *checker) awaitsReopening(finished *shardState) bool {
-	if !finished.lease.finished {
-		return false
-	}
-	for _, s := range c.shards {
-		if slices.Contains(s.parents, finished.name) && (c.isReported(s) || c.awaitsReopening(s)) {
-			return true
-		}
-	}
-	return false
+	c.sinkRestored = true
 }

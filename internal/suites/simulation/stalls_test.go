@@ -42,7 +42,8 @@ func (c *checker) slack() time.Duration {
 func (c *checker) firstWaiting(s *shardState) *fate {
 	for w := &s.watch; w.settled < len(s.records); w.settled++ {
 		r := s.records[w.settled]
-		if skipped := r.skipReported || r.maySkip && r.index < s.stored; (!r.acked || r.lostBySink) && !skipped && !r.beyondStop && !c.isGone(r) {
+		passed := r.skipReported || r.maySkip && r.index < s.stored || r.waived || r.beyondStop
+		if (!r.acked || r.lostBySink) && !passed && !c.isGone(r) {
 			return r
 		}
 	}
@@ -73,10 +74,6 @@ func (c *checker) expiredAncestorIsReported(s *shardState) bool {
 		parent := c.shards[name]
 		return !parent.lease.finished && (parent.watch.reported && c.now-parent.watch.reportedAt <= reportsRepeatAfter || c.expiredAncestorIsReported(parent))
 	})
-}
-
-func (c *checker) mayStayStalled(s *shardState) bool {
-	return c.mayStick && !c.isOver(s) && c.isReported(s)
 }
 
 func (c *checker) checkStalls() {
@@ -208,7 +205,7 @@ func (c *checker) noteCheckpoint(s *shardState) {
 
 func (c *checker) noteReply(e *event) {
 	s := c.shards[e.shard]
-	if !e.empty || e.lag >= c.retention || e.text != c.members[s.lease.owner] {
+	if !e.empty || e.lag >= c.retention() || e.text != c.members[s.lease.owner] {
 		return
 	}
 	c.noteProgress(s) // it crosses an empty stretch, or is at the tip
@@ -222,7 +219,7 @@ func (c *checker) mayBeStalled(s *shardState, maxAge time.Duration) bool {
 	switch w := s.watch; {
 	case c.tampered:
 		return true
-	case !c.mayStick && c.hadNoCause():
+	case c.hadNoCause():
 		return false
 	case w.recoveredAt > 0 && c.now-w.recoveredAt <= c.slack():
 		return true

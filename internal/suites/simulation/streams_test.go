@@ -39,6 +39,7 @@ func (c *checker) noteStreams(state *clientState, e *event) {
 	switch e.kind {
 	case removing:
 		c.loseWitness(state)
+		state.forgets = e.stream
 		state.streams = slices.DeleteFunc(slices.Clone(state.streams), func(stream string) bool { return stream == e.stream })
 	case removed:
 		state.without = e.stream

@@ -54,13 +54,16 @@ func (c *checker) checkCall(e *event) {
 			continue
 		}
 		c.counts["deliveries"]++
-		if before := r.previous; before != nil && !before.delivered && !c.isGone(before) {
+		if before := r.previous; before != nil && !before.delivered && !before.waived && !c.isGone(before) {
 			c.blame("key order", e.shard, "record %d came before %d", r.id, before.id)
 		}
 		if t != nil {
 			c.checkDelivery(e, t, r)
 		}
 		r.delivered = true
+		if e.epoch >= s.fence {
+			s.fence, c.lastGiven[r.key] = e.epoch, r
+		}
 		if key := (delivery{e.client, e.epoch, r}); s.unanswered[key] == 0 { // a retry keeps its deadline
 			s.unanswered[key] = e.at
 		}

@@ -36,20 +36,22 @@ type world struct {
 	// those of other goroutines, which it cannot.
 	plot, chance *dice
 
-	agenda   []appointment // soonest first
-	clients  []*client
-	known    map[shardName]bool
-	away     bool // during the absence
-	produced int
-	counts   map[string]int
-	dead     sync.Map     // of client names
-	busy     atomic.Int64 // goroutines of the applications
+	agenda    []appointment // soonest first
+	clients   []*client
+	known     map[shardName]bool
+	away      int // how many causes keep the fleet down
+	retention time.Duration
+	produced  int
+	counts    map[string]int
+	dead      sync.Map     // of client names
+	busy      atomic.Int64 // goroutines of the applications
 	// incarnations names streams as shardName does, by stream id and, for the latest, by name.
 	incarnations sync.Map
 	trap         atomic.Pointer[trap]
 	refusesUntil atomic.Int64 // handlers hand every record back until then
 	failsUntil   atomic.Int64 // some records fail until then
 	isCalm       atomic.Bool
+	restoring    atomic.Bool // the tables
 	sink         sink
 
 	calls        sync.Mutex
@@ -67,7 +69,7 @@ func newWorld(s scenario) *world {
 	return &world{
 		scenario: s, plot: newDice(s.seed, 1), chance: newDice(s.seed, 2), checker: newChecker(s.rules(), counts),
 		known: map[shardName]bool{}, counts: counts, spoiled: map[string]time.Time{}, largestReply: map[string]int64{},
-		sink: sink{rows: map[shardName]sinkRow{}},
+		sink: sink{rows: map[shardName]sinkRow{}}, retention: s.aws.Kinesis.Retention,
 	}
 }
 
@@ -80,9 +82,11 @@ func (w *world) play(t *testing.T) {
 		next := w.agenda[0]
 		w.agenda = w.agenda[1:]
 		time.Sleep(next.at - w.now())
+		w.sampleWatermarks()
 		next.do()
 	}
 	w.calm()
+	calmAt := w.server.Now()
 
 	done := w.await(func() bool {
 		w.ensureRoom()
@@ -94,8 +98,12 @@ func (w *world) play(t *testing.T) {
 	if done {
 		w.awaitReports()
 	}
+	if done && w.stopAt.IsZero() {
+		w.awaitWatermarks(calmAt)
+	}
+	w.checker.checkLastWatermarks(w.stopAt)
 	w.checker.conclude(w.now())
-	if !w.stopAt.IsZero() && !done && !w.checker.stuck {
+	if !w.stopAt.IsZero() && !done {
 		w.checker.blame("stop position", "", "Run has not returned %s after the last fault", w.patience())
 	}
 	for _, c := range w.clients {
@@ -113,7 +121,7 @@ func (w *world) patience() time.Duration {
 	if w.long { // ten records, or one empty stretch, a minute is the slowest that a profile reads
 		var stretches time.Duration
 		if k := w.aws.Kinesis; k.EmptySpan > 0 {
-			stretches = min(w.absence, k.Retention) / k.EmptySpan
+			stretches = w.longestGap() / k.EmptySpan
 		}
 		return (5+stretches)*time.Minute + time.Duration(w.produced)*6*time.Second
 	}
@@ -169,11 +177,19 @@ func (w *world) arrange() {
 	for at := time.Duration(0); at < w.length; at += w.tick {
 		if at < w.idleFrom || at >= w.idleUntil {
 			w.after(w.stretch(at), w.produce)
+		} else {
+			w.after(w.stretch(at), func() {}) // the watermarks are sampled at every appointment
 		}
 	}
 	w.after(w.stretch(w.length), func() {})
 	if w.absence > 0 {
 		w.arrangeAbsence()
+	}
+	for _, r := range w.retentions {
+		w.after(r.from, func() { w.setRetention(r.period) })
+	}
+	for _, at := range w.resets {
+		w.after(at, w.takeDownAndReset)
 	}
 	for _, s := range w.steps {
 		w.after(s.at, func() { w.take(s) })
@@ -220,13 +236,13 @@ func (w *world) staying() []*client {
 }
 
 func (w *world) join() {
-	if !w.away && len(w.staying()) < mostClients {
+	if w.away == 0 && len(w.staying()) < mostClients {
 		w.start(w.newProfile(len(w.clients)))
 	}
 }
 
 func (w *world) take(s step) {
-	if w.away {
+	if w.away > 0 {
 		return
 	}
 	if len(w.staying()) == 0 {
@@ -264,6 +280,7 @@ func (w *world) calm() {
 func (w *world) await(done func() bool) bool {
 	for limit := w.now() + w.patience(); w.now() < limit; time.Sleep(w.tick) {
 		synctest.Wait()
+		w.sampleWatermarks()
 		w.checker.read(w.since(w.checker.seen))
 		w.checker.advance(w.now())
 		if done() {
@@ -324,6 +341,7 @@ func (w *world) produce() {
 			for i, user := range users {
 				events = append(events, event{kind: put, record: record{
 					id: w.produced + i, key: ordered + "/" + user.Key, shard: name, sequence: sequence, sub: i,
+					arrival:    w.server.Now().Truncate(ms),
 					beyondStop: !w.stopAt.IsZero() && !w.server.Now().Before(w.stopAt),
 				}})
 			}
@@ -344,10 +362,9 @@ func (w *world) observeWrite(_ string, before, after dynamo.Item) {
 	case id[0] == "lease" && after == nil:
 		w.add(event{kind: dropped, shard: w.nameOf(id[1], id[2])})
 	case id[0] == "lease":
-		w.add(event{kind: wrote, shard: w.nameOf(id[1], id[2]), lease: leaseRow{
-			owner: after.String("owner"), epoch: after.Int("epoch"), sequence: after.String("sequence"),
-			sub: after.Int("sub_sequence"), insideAggregate: after.Bool("inside_aggregate"), finished: after.Bool("finished"),
-		}})
+		w.add(event{kind: wrote, shard: w.nameOf(id[1], id[2]), lease: w.readLease(before, after)})
+	case id[0] == "stream" && after != nil:
+		w.add(event{kind: met, stream: w.incarnation(fmt.Sprint(id[1], "@", timeOf(after, "created").UnixMilli()))})
 	case row.String("kind") == "leader" && before.Has("holder") && after != nil && !after.Has("holder"):
 		w.add(event{kind: resigned})
 	case row.String("kind") != "client":
@@ -356,6 +373,24 @@ func (w *world) observeWrite(_ string, before, after dynamo.Item) {
 	case after == nil:
 		w.add(event{kind: left, member: id[len(id)-1], text: row.String("name")})
 	}
+}
+
+func (w *world) readLease(before, after dynamo.Item) leaseRow {
+	row := leaseRow{
+		owner: after.String("owner"), epoch: after.Int("epoch"), sequence: after.String("sequence"),
+		sub: after.Int("sub_sequence"), insideAggregate: after.Bool("inside_aggregate"), finished: after.Bool("finished"),
+	}
+	row.start = timeOf(after, "start")
+	if row.epoch != before.Int("epoch") && !w.restoring.Load() {
+		row.placed, row.claimed = !after.Has("writes"), after.Has("owner")
+	}
+	return row
+}
+
+// timeOf is zero for an attribute that is absent, or says "oldest".
+func timeOf(row dynamo.Item, attribute string) time.Time {
+	t, _ := time.Parse(time.RFC3339, row.String(attribute))
+	return t
 }
 
 // observeReply keeps an upper bound on the size of a reply on the wire, with the
