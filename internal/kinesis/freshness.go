@@ -21,7 +21,7 @@ type freshness struct {
 
 // madeAfter takes an event and the wait for it, and returns a time before the event was made.
 func (f *freshness) madeAfter(event reply.Reply, waitBegan time.Time, waited time.Duration) time.Time {
-	if len(event.Records) > 0 || event.MillisBehind > 0 {
+	if len(event.Records) > 0 {
 		*f = freshness{proved: f.proved} // a slow link makes a reader wait for old events too
 		return f.proved
 	}
@@ -29,8 +29,11 @@ func (f *freshness) madeAfter(event reply.Reply, waitBegan time.Time, waited tim
 		f.waitingSince = waitBegan
 	}
 	f.waited += waited
-	if f.waited >= provingWait {
+	switch {
+	case f.waited >= provingWait:
 		*f = freshness{proved: f.waitingSince}
+	case event.MillisBehind > 0: // crossing an empty stretch takes any number of events, so their waits prove nothing
+		*f = freshness{proved: f.proved}
 	}
 	return f.proved
 }
