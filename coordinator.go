@@ -124,6 +124,7 @@ func (c *coordinator) pass(ctx context.Context) (nextEviction time.Time, err err
 		return fleet.nextEviction, err
 	}
 	c.member.noteProgress()
+	c.shards.askForLostPlan(c.leader.lostVersion)
 	c.alone = c.leader.elected() && len(fleet.clients) == 1
 	var leadErr error
 	c.plan, leadErr = c.leader.lead(ctx, fleet, c.plan)

@@ -56,6 +56,8 @@ type leader struct {
 	// The plans up to putOffVersion change nothing for this client, and are read at readPlanAt.
 	putOffVersion int64
 	readPlanAt    time.Time
+	// lostVersion is the last plan that was announced, and deleted or restored before this client read it.
+	lostVersion int64
 }
 
 // term is the state of one term as leader.
@@ -151,6 +153,9 @@ func (l *leader) latestPlan(ctx context.Context, current model.Plan) (model.Plan
 		return current, nil
 	}
 	stored, err := l.store.Plan(ctx)
+	if err == nil && stored.Version < l.row.PlanVersion {
+		l.lostVersion = l.row.PlanVersion
+	}
 	if err != nil || stored.Version < current.Version { // the leader will write past a plan that went back
 		return current, err
 	}

@@ -33,6 +33,8 @@ type shardSet struct {
 	running map[model.LeaseKey]*runningShard
 	probes  map[string]probe // by stream name
 	changes int64            // how often the leader has been asked to read the leases
+	// askedVersion is the last lost plan that the leader has been asked to replace.
+	askedVersion int64
 
 	// Other goroutines may use these. ended is notified when a shard's goroutine
 	// ends, and emptied when that was the last.
@@ -117,6 +119,14 @@ func (s *shardSet) follow(ctx context.Context, p model.Plan) {
 	// The owner of a shard that we gain waits to hear that we have seen the plan.
 	s.member.publish(state, s.consumed(p), actions.Gained && before.PlanSeen != state.PlanSeen || before.Changes != state.Changes ||
 		before.CannotClaim != state.CannotClaim || !slices.Equal(before.Declined, state.Declined) || !slices.Equal(before.CannotRead, state.CannotRead))
+}
+
+// askForLostPlan has the leader plan again. It follows the plan from memory, and so would not notice the loss.
+func (s *shardSet) askForLostPlan(version int64) {
+	if version != s.askedVersion {
+		s.askedVersion = version
+		s.changes++
+	}
 }
 
 // consumed returns the function that says how far the shards that a plan gives this client are
