@@ -102,6 +102,58 @@ var mutations = []mutation{
 		verdicts: []string{"key order"},
 		edits:    []edit{{"internal/lineage/lineage.go", "above := ancestors(id);", "above := done;"}},
 	},
+	{
+		name:     "retention history",
+		removes:  "the record of how far a shorter retention may have trimmed the stream",
+		verdicts: []string{"unreported loss"},
+		edits:    []edit{{"internal/position/retention.go", "stream.Retention > 0 && period > stream.Retention", "false"}},
+	},
+	{
+		name:     "rewinding",
+		removes:  "the second reading of the descendants of a parent that is read again",
+		verdicts: []string{"outdated key"},
+		edits:    []edit{{"internal/plan/rewind.go", "len(children[ancestor.ShardID]) == 0 ||", "true ||"}},
+	},
+	{
+		name:     "epoch seed",
+		removes:  "Kinesis's clock from the epoch of a claim",
+		verdicts: []string{"epoch"},
+		edits:    []edit{{"claim.go", "shard.Entry.Source.Clock().Now().UnixMilli()", "0"}},
+	},
+	{
+		name:     "reopening",
+		removes:  "the reopening of a finished parent that a sink is short of",
+		verdicts: []string{"unreported loss", "key order"},
+		edits:    []edit{{"internal/sink/ancestors.go", "default:\n\t\terr = s.reopen(ctx, lease, answer)\n", ""}},
+	},
+	{
+		name:     "expired parent",
+		removes:  "the report of a parent that a sink is short of, and that has expired",
+		verdicts: []string{"unreported loss"},
+		edits:    []edit{{"sink.go", "if reported[id] {", "if true {"}},
+	},
+	{
+		name:     "late records",
+		removes:  "the margin by which the watermark allows for records that show up late",
+		verdicts: []string{"watermark ahead"},
+		edits:    []edit{{"internal/position/position.go", "LateMargin = 10 * time.Second", "LateMargin = 0 * time.Second"}},
+	},
+	{
+		name:     "unowned shards",
+		removes:  "the shards that have no client from the watermark",
+		verdicts: []string{"watermark ahead"},
+		edits: []edit{{
+			"internal/plan/watermark.go",
+			"stored.ByHolder[holder] = until\n",
+			"stored.ByHolder[holder] = until\ndelete(stored.ByHolder, \"\")\n",
+		}},
+	},
+	{
+		name:     "recreated stream",
+		removes:  "the check that a shard's first records are of the lease's stream",
+		verdicts: []string{"stray record"},
+		edits:    []edit{{"scan.go", "if page.Unanchored {", "if false {"}},
+	},
 }
 
 // apply returns the changed files by absolute path.

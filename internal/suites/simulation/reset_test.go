@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/kinlease/kinlease/internal/dynamo"
 	"github.com/kinlease/kinlease/internal/fake/kinesis"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/position"
 )
 
 // operator is the caller that resets. No fault strikes its calls.
@@ -55,11 +57,12 @@ type resetOrder struct {
 	stream, shard string    // the shard is empty for all
 	to            time.Time // zero for the oldest record
 	latest        bool
+	now           time.Time
 }
 
 func (w *world) drawOrder() resetOrder {
-	order := resetOrder{stream: pick(w.plot, w.streams...)}
 	now := w.server.Now().Truncate(ms)
+	order := resetOrder{stream: pick(w.plot, w.streams...), now: now}
 	ago := w.plot.between(0, w.length) + pick(w.plot, 0, min(w.absence, w.now()).Truncate(ms))
 	switch w.plot.below(4) {
 	case 0:
@@ -87,13 +90,12 @@ func (w *world) reset() {
 	}
 	w.counts["steps: reset"]++
 	w.add(event{kind: noted, text: fmt.Sprintf("reset of %s %s to %s", order.stream, order.shard, stamp(order.to))})
-	now := w.server.Now()
-	if now.Sub(order.to) > w.retention {
+	if order.now.Sub(order.to) > w.retention {
 		order.to = time.Time{}
 	}
 	w.emptyPlan(ctx, store)
 	stream.Retention = w.retention
-	stream, err = store.EnsureStream(ctx, stream, now, func() {})
+	stream, err = store.EnsureStream(ctx, stream, order.now, func() {})
 	require.NoError(w.t, err)
 	for {
 		err = order.moveLeases(ctx, store, stream, w.listing(order.stream))
@@ -129,6 +131,7 @@ func (o resetOrder) moveLeases(ctx context.Context, store *dynamo.Store, stream 
 	if err != nil {
 		return err
 	}
+	hasSink := position.HasSink(slices.Collect(maps.Values(leases)))
 	inLine := map[string]bool{} // the shards that are moved, and their descendants
 	for _, shard := range shards {
 		key := model.LeaseKey{StreamID: stream.ID(), ShardID: shard.ID}
@@ -140,7 +143,10 @@ func (o resetOrder) moveLeases(ctx context.Context, store *dynamo.Store, stream 
 		if !moves {
 			continue
 		}
-		next := model.Lease{LeaseKey: key, Epoch: lease.Epoch + 1, Start: o.to, HasStart: true}
+		next := model.Lease{LeaseKey: key, Epoch: lease.Epoch + 1, Start: o.to, HasStart: true, Sink: hasSink}
+		if o.to.IsZero() {
+			next.Scanned = position.OwedFromOldest(position.RetentionOf(stream).Horizon(o.now), o.now)
+		}
 		err = store.Reposition(ctx, lease.Epoch, next, true)
 		if err != nil {
 			return err
@@ -150,14 +156,15 @@ func (o resetOrder) moveLeases(ctx context.Context, store *dynamo.Store, stream 
 }
 
 func (o resetOrder) keepsFinished(lease model.Lease) bool {
-	last := lease.Checkpoint.Arrival
-	return lease.Finished && (o.latest || !last.IsZero() && last.Add(time.Second).Before(o.to))
+	last := position.Current(lease).Checkpoint.Arrival
+	return lease.Finished && (o.latest || !last.IsZero() && last.Add(position.LateMargin).Before(o.to))
 }
 
 func (o resetOrder) skipsAhead(lease model.Lease, stream model.Stream) bool {
-	at := lease.Checkpoint.Arrival
-	if lease.Checkpoint.IsZero() {
-		at = lease.StartIn(stream)
+	account := position.Of(stream, lease, time.Time{})
+	at := account.Checkpoint.Arrival
+	if account.Checkpoint.IsZero() {
+		at = account.Start
 	}
 	return o.latest || !lease.Finished && at.Before(o.to)
 }
