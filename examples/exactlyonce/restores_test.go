@@ -1,9 +1,6 @@
 package main
 
 import (
-	"os/exec"
-	"path/filepath"
-	"regexp"
 	"testing"
 	"time"
 
@@ -151,65 +148,25 @@ func (b *bank) backUpThenSplit() (running *client, restore func()) {
 	return running, restore
 }
 
-const remedy = "kinlease reset --app bank --stream deposits --shard " + firstShard
-
-func TestARestoreToBeforeASplitIsAStallThatNamesItsRemedy(t *testing.T) {
+func TestARestoreToBeforeASplitMendsItselfWhileTheClientRuns(t *testing.T) {
 	inEachSetting(t, func(t *testing.T, b *bank) {
-		c, restore := b.backUpThenSplit()
+		_, restore := b.backUpThenSplit()
 		restore()
-		restored := b.balances()
+		require.NotEqual(t, b.owed, b.balances())
 		b.deposit()
 		time.Sleep(time.Minute)
-
-		assert.Equal(t, restored, b.balances(), "no child may go ahead of its parent")
-		trouble := c.consumer.Status().Trouble
-		require.Len(t, trouble, 2)
-		for _, e := range trouble {
-			assert.ErrorIs(t, e.Err, kinlease.ErrStalled)
-			assert.ErrorContains(t, e.Err, remedy)
-		}
+		assert.Equal(t, b.owed, b.balances())
 	})
 }
 
-// This test runs in real time, since the command is another process.
-func TestThePrintedRemedyMakesItExactAgain(t *testing.T) {
-	t.Parallel()
-	bin := t.TempDir()
-	output, err := exec.Command("go", "build", "-C", "../..", "-o", filepath.Join(bin, "kinlease"), "./cmd/kinlease").CombinedOutput()
-	require.NoError(t, err, "%s", output)
-
-	onEachDatabase(t, func(t *testing.T, postgresURL string) {
-		b := newBank(t, postgresURL, kinlease.WithShardCheckFrequency(100*time.Millisecond))
+func TestARestoreToBeforeASplitMendsItselfAtTheNextStart(t *testing.T) {
+	inEachSetting(t, func(t *testing.T, b *bank) {
 		c, restore := b.backUpThenSplit()
 		require.NoError(t, c.stop())
 		restore()
-
-		c = b.start("B")
-		var command string
-		require.Eventually(t, func() bool {
-			for _, e := range b.seen(&b.errors) {
-				if match := regexp.MustCompile("run `(" + remedy + ".*)`").FindStringSubmatch(e.Err.Error()); match != nil {
-					command = match[1]
-				}
-			}
-			return command != ""
-		}, time.Minute, 20*time.Millisecond)
-		require.NoError(t, c.stop())
 		require.NotEqual(t, b.owed, b.balances())
-
-		endpoint, err := b.server.Listen()
-		require.NoError(t, err)
-		shell := exec.CommandContext(t.Context(), "sh", "-c", command)
-		shell.Env = []string{
-			"PATH=" + bin, "HOME=" + bin, "AWS_ENDPOINT_URL=" + endpoint, "AWS_REGION=us-east-1",
-			"AWS_ACCESS_KEY_ID=operator", "AWS_SECRET_ACCESS_KEY=unused", "AWS_EC2_METADATA_DISABLED=true",
-		}
-		output, err := shell.CombinedOutput()
-		require.NoError(t, err, "%s", output)
-
-		c = b.start("C")
+		b.start("B")
 		b.depositAndSettle()
-		require.NoError(t, c.stop())
 		assert.Equal(t, b.owed, b.balances())
 	})
 }

@@ -25,7 +25,7 @@ CREATE TABLE IF NOT EXISTS positions (
 	PRIMARY KEY (stream_id, shard_id)
 )`
 
-// shardKey has the StreamID, since epochs and checkpoints start again in a recreated stream.
+// shardKey has the StreamID, since checkpoints start again in a recreated stream.
 type shardKey struct{ streamID, shardID string }
 
 // position is a shard's row.
@@ -51,8 +51,7 @@ func (s store) claim(ctx context.Context, shard shardKey, epoch int64) (checkpoi
 		ON CONFLICT (stream_id, shard_id) DO UPDATE SET lease_epoch = $3 WHERE positions.lease_epoch <= $3
 		RETURNING checkpoint`, shard.streamID, shard.shardID, epoch).Scan(&checkpoint)
 	if errors.Is(err, sql.ErrNoRows) {
-		err = fmt.Errorf("the database has seen a later lease epoch than %d; if that is because the lease table "+
-			"was restored or recreated, run `UPDATE positions SET lease_epoch = 0`", epoch)
+		err = fmt.Errorf("the database has seen a later lease epoch than %d, so the shard has a newer owner", epoch)
 	}
 	return checkpoint, err
 }

@@ -30,14 +30,11 @@ func withClaimedShard(t *testing.T, test func(*testing.T, store, *database)) {
 	})
 }
 
-func TestALateClaimIsRefusedUntilTheEpochsAreCleared(t *testing.T) {
-	withClaimedShard(t, func(t *testing.T, s store, db *database) {
-		const remedy = "UPDATE positions SET lease_epoch = 0"
+func TestALateClaimIsRefused(t *testing.T) {
+	withClaimedShard(t, func(t *testing.T, s store, _ *database) {
 		_, err := s.claim(t.Context(), shard, 4)
-		require.ErrorContains(t, err, remedy)
-		_, err = db.Exec(remedy)
-		require.NoError(t, err)
-		checkpoint, err := s.claim(t.Context(), shard, 4)
+		require.ErrorContains(t, err, "has a newer owner")
+		checkpoint, err := s.claim(t.Context(), shard, time.Now().UnixMilli())
 		require.NoError(t, err)
 		assert.Equal(t, after("10"), checkpoint)
 	})
