@@ -30,8 +30,9 @@ func (c *cli) status() *cobra.Command {
 nothing. Without --stream it shows every stream that the application has read.
 
 CHECKPOINT is the age of the last record whose checkpoint is stored. LAG is the
-age of the record after it, so an idle shard has none. Finding that record takes
-calls from each shard's read quota, more on a quiet one; --no-lag makes none.
+age of the first one not yet consumed, so an idle shard has none. Finding that
+record takes calls from the shard's read quota, more on a quiet shard.
+--no-lag makes none.
 
 With --check it exits with 3 if there is trouble, or a lag could not be
 measured. In --json, each of "problems" has a stable code.`,

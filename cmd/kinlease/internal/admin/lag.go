@@ -26,6 +26,8 @@ type openShard struct {
 	lease model.Lease
 	from  lookout
 	found outlook
+	// vouched is how far its owner says that it is consumed; zero if the owner does not say.
+	vouched time.Time
 }
 
 // open returns a shard with the furthest position that the tables prove.
@@ -41,7 +43,7 @@ func (in *Inspector) open(r rows, shard *ShardStatus) *openShard {
 		opened := r.family.Inheritance(shard.ID).ConsumedUntil
 		from.ResumeAt = position.ResumePoint(from.Checkpoint, from.ResumeAt, opened)
 	}
-	return &openShard{ShardStatus: shard, lease: lease, from: from}
+	return &openShard{ShardStatus: shard, lease: lease, from: from, vouched: vouched}
 }
 
 // vouchedUntil returns how far a lease's owner says in its heartbeat that the shard is consumed; zero if it does not.
@@ -58,16 +60,14 @@ func (in *Inspector) vouchedUntil(r rows, lease model.Lease) time.Time {
 	return time.Time{}
 }
 
-// measure sets each shard's lag: the age of the first record after its position. Only Kinesis can
+// measure sets each shard's lag: the age of the first record that is not consumed. Only Kinesis can
 // tell a shard that is idle from one that is stuck. A lag that stays unknown is trouble.
 func (in *Inspector) measure(ctx context.Context, status *Status, s *Stream, shards []*openShard) error {
 	looking, cancel := context.WithTimeout(ctx, in.Wait)
 	defer cancel()
 	now := s.Clock().Now()
-	err := inParallelUpTo(looking, parallelLookouts, shards, func(ctx context.Context, shard *openShard) (err error) {
-		shard.found, err = s.next(ctx, shard.from)
-		shard.Lag = shard.found.age(now)
-		return err
+	err := inParallelUpTo(looking, parallelLookouts, shards, func(ctx context.Context, shard *openShard) error {
+		return shard.measure(ctx, s, now)
 	})
 	unknown := markTrouble(shards, func(shard *openShard) bool { return shard.Lag == nil })
 	problem := Problem{Code: lagUnknown, Stream: s.Name, Shards: unknown}
@@ -82,6 +82,17 @@ func (in *Inspector) measure(ctx context.Context, status *Status, s *Stream, sha
 	problem.Code = Code(health.ReasonOf(err))
 	status.add(problem, "Stream %q could not be read, so not every lag was measured.", s.Name)
 	return cmp.Or(err, ctx.Err())
+}
+
+func (o *openShard) measure(ctx context.Context, s *Stream, now time.Time) (err error) {
+	o.found, err = s.next(ctx, o.from)
+	oldest := o.found
+	// With a long commit period, records are consumed well before the checkpoint passes them.
+	if !oldest.record.Arrival.IsZero() && oldest.record.Arrival.Before(o.vouched) {
+		oldest, err = s.look(ctx, lookout{shardID: o.ID, Account: position.Account{Start: o.vouched}}, outlook{})
+	}
+	o.Lag = oldest.age(now)
+	return err
 }
 
 // age returns the seconds that the next record has waited, or nil if that is not known.
@@ -126,7 +137,7 @@ func (o *openShard) failure(now time.Time) (failure model.Failure, doubtful bool
 	if o.found.record.IsZero() || order > 0 {
 		return model.Failure{}, false
 	}
-	failure.Preceded = failure.Preceded || order < 0
+	failure.Preceded = order < 0
 	return failure, false
 }
 

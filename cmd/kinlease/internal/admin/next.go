@@ -45,10 +45,18 @@ type outlook struct {
 	gap bool
 }
 
-// next reads on through empty replies, until it has a record or proof that
-// there is none. With an error it still returns how far it has come.
+// next is look, but does not cross again what this command has crossed.
 func (s *Stream) next(ctx context.Context, from lookout) (outlook, error) {
-	known := s.crossed.recall(s.identity.ID(), from)
+	found, err := s.look(ctx, from, s.crossed.recall(s.identity.ID(), from))
+	if err == nil {
+		s.crossed.remember(s.identity.ID(), from, found)
+	}
+	return found, err
+}
+
+// look reads on through empty replies, from the end of a known stretch, until it has a
+// record or proof that there is none. With an error it still returns how far it has come.
+func (s *Stream) look(ctx context.Context, from lookout, known outlook) (outlook, error) {
 	found := outlook{quiet: known.quiet, gap: known.gap}
 	spec := source.ReadSpec{
 		ShardID: from.shardID, Account: from.After(known.quiet),
@@ -82,7 +90,6 @@ func (s *Stream) next(ctx context.Context, from lookout) (outlook, error) {
 			return found, s.stuck(from.shardID)
 		}
 	}
-	s.crossed.remember(s.identity.ID(), from, found)
 	return found, nil
 }
 

@@ -186,7 +186,7 @@ func (s *Stream) vouch(ctx context.Context, shardID, sequence string) (standing,
 	}
 	refused := false
 	err := insist(ctx, func() (doubtful bool, err error) {
-		_, err = s.peek(ctx, source.ReadSpec{ShardID: shardID, Account: atRecord(sequence)}, source.Hints{}, noteFirst)
+		err = s.peek(ctx, source.ReadSpec{ShardID: shardID, Account: atRecord(sequence)}, noteFirst)
 		refused = rejected(err)
 		if refused {
 			return true, nil
@@ -200,7 +200,7 @@ func (s *Stream) vouch(ctx context.Context, shardID, sequence string) (standing,
 		return accepted, time.Time{}, err
 	}
 	// Kinesis may also refuse a number whose record has expired. No record precedes such a one.
-	_, err = s.peek(ctx, source.ReadSpec{ShardID: shardID}, source.Hints{}, noteFirst)
+	err = s.peek(ctx, source.ReadSpec{ShardID: shardID}, noteFirst)
 	if !first.IsZero() && model.CompareSequences(first.Sequence, sequence) < 0 {
 		return foreign, time.Time{}, err
 	}
@@ -211,9 +211,9 @@ func (s *Stream) vouch(ctx context.Context, shardID, sequence string) (standing,
 // with any number of empty replies on its way to a record.
 const maxPeeks = 4
 
-// peek asks for the next record until found accepts a page or the shard's tip
-// is reached. It reports whether either happened.
-func (s *Stream) peek(ctx context.Context, from source.ReadSpec, hints source.Hints, found func(*source.Page) bool) (bool, error) {
+// peek asks for the next record until found accepts a page, the shard's tip
+// is reached, or maxPeeks calls are spent.
+func (s *Stream) peek(ctx context.Context, from source.ReadSpec, found func(*source.Page) bool) error {
 	from.Budget = s.budget.Account()
 	polling := kinesis.Config{Interval: peekInterval, MaxRecords: 1}
 	if from.Checkpoint.Partial {
@@ -222,16 +222,17 @@ func (s *Stream) peek(ctx context.Context, from source.ReadSpec, hints source.Hi
 	reader := s.WithConfig(polling).Open(from)
 	defer reader.Close()
 	for range maxPeeks {
-		page, err := nextPage(ctx, reader, hints)
+		page, err := nextPage(ctx, reader, source.Hints{})
 		if err != nil {
-			return false, err
+			return err
 		}
 		settled := found(page) || page.Ended || page.Lag == 0
-		if page.Done(); settled {
-			return true, nil
+		page.Done()
+		if settled {
+			return nil
 		}
 	}
-	return false, nil
+	return nil
 }
 
 // nextPage is for a reader that looks for no gaps.

@@ -171,11 +171,17 @@ func (a *App) reviewSkip(ctx context.Context, p *SkipPlan) error {
 	if p.Passed || judged {
 		return nil
 	}
+	if at.IsZero() {
+		from, err = a.withAncestors(ctx, p)
+		if err != nil {
+			return err
+		}
+	}
 	found, err := p.stream.next(ctx, lookout{
 		shardID: p.ShardID, Account: from, retention: position.RetentionOf(p.stored), whole: p.skip.Whole,
 	})
 	next := found.record
-	p.gap = found.gap && !at.IsZero() // without a checkpoint, only the ancestors say what is owed
+	p.gap = found.gap
 	switch order := next.Compare(p.Record); {
 	case err != nil || order == 0:
 		return err
@@ -188,6 +194,21 @@ func (a *App) reviewSkip(ctx context.Context, p *SkipPlan) error {
 	return fmt.Errorf("record %s is not the next of %s, so nothing was skipped: record %s comes before it and is not acknowledged, "+
 		"and would be lost too. Let a client read up to the record and store its checkpoint, or give the earlier ones up "+
 		"with `kinlease reset --shard %[2]s --to after:%[1]s`", p.Record, p.ShardID, next)
+}
+
+// withAncestors returns where a shard without a checkpoint stands. Its ancestors say from when it is owed records.
+func (a *App) withAncestors(ctx context.Context, p *SkipPlan) (position.Account, error) {
+	leases := map[string]model.Lease{p.ShardID: p.lease}
+	var err error
+	family := position.NewFamily(p.stream.shards, func(shardID string) model.Lease {
+		_, known := leases[shardID]
+		if !known && err == nil {
+			leases[shardID], err = a.readLease(ctx, p, shardID)
+		}
+		return leases[shardID]
+	})
+	account := family.Account(p.stored, p.ShardID)
+	return account, err
 }
 
 // ApplySkip moves the checkpoint over the record. It returns the name of a client that

@@ -98,7 +98,7 @@ func (s *Stream) requireWhole(ctx context.Context, leases map[string]model.Lease
 		}
 		// Kinesis may give an iterator for a shard that has expired, too.
 		expired := false
-		_, err := s.peek(ctx, source.ReadSpec{ShardID: id}, source.Hints{}, func(page *source.Page) bool {
+		err := s.peek(ctx, source.ReadSpec{ShardID: id}, func(page *source.Page) bool {
 			expired = page.Ended && page.Count == 0
 			return page.Count > 0
 		})

@@ -137,6 +137,9 @@ func (in *Inspector) addFailure(status *Status, s *Stream, shard *openShard, now
 		advice = "Earlier records are not acknowledged yet, so it cannot be passed over before a client has handled those."
 	case doubtful:
 		advice = "It may have expired while the retention was shorter; with its lag measured, status can tell."
+	case record.Arrival.IsZero(): // an earlier release stores neither that, nor whether a batch failed
+		advice = "The lease does not say whether it failed alone. If it began a batch that failed, it may be sound. " +
+			"If not, mend the handler, or pass over it with " + wayPast(shard.lease) + "."
 	case position.KeptBySink(shard.lease):
 		advice = fmt.Sprintf("The application's sink keeps the position: to pass over the record, store %s there.", record)
 	default:
@@ -145,6 +148,13 @@ func (in *Inspector) addFailure(status *Status, s *Stream, shard *openShard, now
 	}
 	status.add(p, "Record %s %s %s of stream %q at %s. %s The error: ",
 		record, verb, shard.ID, s.Name, Stamp(failure.At), advice)
+}
+
+func wayPast(lease model.Lease) string {
+	if position.KeptBySink(lease) {
+		return "the sink's position"
+	}
+	return "the verb skip"
 }
 
 // markTrouble marks the shards that a trouble applies to, and returns their IDs.
