@@ -59,6 +59,7 @@ type fleet struct {
 	shards  []string // the open ones, in the order of their hash ranges
 	clients []*client
 	started int
+	maxAge  time.Duration
 
 	produced, produceUpTo int
 	// Every client appends to the journal before its handler returns, so the
@@ -68,8 +69,10 @@ type fleet struct {
 	history history
 }
 
-func newFleet(t *testing.T, shards int) *fleet {
+func newFleet(t *testing.T) *fleet {
+	const shards = 4
 	f := &fleet{t: t, server: testutil.NewServer(), produceUpTo: 1 << 30, history: history{latest: map[string]event{}}}
+	f.maxAge = patience // so that a busy machine never looks like a crash
 	t.Cleanup(f.server.Close)
 	require.NoError(t, f.server.CreateStream(stream, shards))
 	listed, err := f.server.Shards(stream)
@@ -97,7 +100,7 @@ func (f *fleet) start(v version, stream string) *client {
 	f.t.Helper()
 	f.started++
 	c := &client{name: fmt.Sprint(v.name, "-", f.started), exited: make(chan struct{})}
-	c.cmd = exec.Command(v.binary, stream, c.name)
+	c.cmd = exec.Command(v.binary, stream, c.name, f.maxAge.String())
 	c.cmd.Env = []string{
 		"HOME=" + f.t.TempDir(), "AWS_ENDPOINT_URL=" + f.url, "AWS_REGION=us-east-1", "AWS_EC2_METADATA_DISABLED=true",
 		"AWS_ACCESS_KEY_ID=" + c.name, "AWS_SECRET_ACCESS_KEY=test",

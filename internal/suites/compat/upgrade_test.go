@@ -29,16 +29,20 @@ func runMixedFleets(t *testing.T, releasedTree, currentTree release.Tree) {
 
 	t.Run("upgrade and rollback", func(t *testing.T) {
 		t.Parallel()
-		deployAndRevert(newFleet(t, 4), released, current)
+		deployAndRevert(newFleet(t), released, current)
 	})
 	// Here the release meets tables and rows that it did not create.
 	t.Run("downgrade and upgrade", func(t *testing.T) {
 		t.Parallel()
-		deployAndRevert(newFleet(t, 4), current, released)
+		deployAndRevert(newFleet(t), current, released)
 	})
 	t.Run("streams change under the release's leader", func(t *testing.T) {
 		t.Parallel()
-		changeStreams(newFleet(t, 4), released, current)
+		changeStreams(newFleet(t), released, current)
+	})
+	t.Run("the watermark waits for the release", func(t *testing.T) {
+		t.Parallel()
+		holdUpTheWatermark(t, released, current)
 	})
 }
 
