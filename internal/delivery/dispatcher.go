@@ -32,7 +32,7 @@ func (d *Delivery[R]) newBatcher() *batcher[R] {
 		b.pass = func(records []R, tickets []ledger.Ticket[R]) bool { return d.caller.call(records, tickets, true) }
 		return b
 	}
-	b.urgent = c.Queue.singly
+	b.urgent = c.Queue.urgency
 	b.pass = func(records []R, tickets []ledger.Ticket[R]) bool {
 		d.intake.queued.Store(true)
 		defer d.intake.queued.Store(false)

@@ -18,9 +18,11 @@ type Queue[R any] struct {
 
 	mu     sync.Mutex
 	offers list.List // of *offer[R], next turn first
-	// single is closed while the application pulls one record at a time.
-	single   chan struct{}
-	isSingle bool
+	// These count the pulls under way, of one record and of a batch.
+	singles, batches int
+	lastWasSingle    bool
+	// urgent is closed while batches are not to wait until they are full.
+	urgent chan struct{}
 }
 
 // offer is what is left of one shard's batch.
@@ -36,14 +38,17 @@ type offer[R any] struct {
 
 // NewQueue returns an empty Queue.
 func NewQueue[R any]() *Queue[R] {
-	return &Queue[R]{offered: syncx.NewSignal(), single: make(chan struct{})}
+	return &Queue[R]{offered: syncx.NewSignal(), urgent: make(chan struct{})}
 }
 
 // Pull waits for a shard's next batch, or with single for its first record. It
 // returns io.EOF once stopping has ended, or else the error of ctx.
 func (q *Queue[R]) Pull(ctx, stopping context.Context, single bool) ([]R, error) {
+	q.countPull(single, 1)
+	defer q.countPull(single, -1)
 	for ctx.Err() == nil && stopping.Err() == nil {
-		if records := q.take(single); records != nil {
+		records := q.take(single)
+		if records != nil {
 			return records, nil
 		}
 		select {
@@ -59,20 +64,44 @@ func (q *Queue[R]) Pull(ctx, stopping context.Context, single bool) ([]R, error)
 	return nil, ctx.Err()
 }
 
+// countPull makes batches urgent while anyone waits for a single record. They stay urgent between
+// two such pulls, or a busy shard would keep the puller from ever waiting for a quiet shard's batch.
+func (q *Queue[R]) countPull(single bool, change int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	wasUrgent := q.isUrgent()
+	q.lastWasSingle = single
+	if single {
+		q.singles += change
+	} else {
+		q.batches += change
+	}
+	switch {
+	case q.isUrgent() == wasUrgent:
+	case wasUrgent:
+		q.urgent = make(chan struct{})
+	default:
+		close(q.urgent)
+	}
+}
+
+func (q *Queue[R]) isUrgent() bool { return q.singles > 0 || q.lastWasSingle && q.batches == 0 }
+
+func (q *Queue[R]) urgency() <-chan struct{} {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.urgent
+}
+
 // take returns nil if no shard can deliver just now.
 func (q *Queue[R]) take(single bool) (records []R) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if single && !q.isSingle {
-		close(q.single)
-	} else if !single && q.isSingle {
-		q.single = make(chan struct{})
-	}
-	q.isSingle = single
 	for records == nil && q.offers.Len() > 0 {
 		turn := q.offers.Front()
 		o := turn.Value.(*offer[R])
-		if records = o.start(single); records != nil && len(o.records) > 0 {
+		records = o.start(single)
+		if records != nil && len(o.records) > 0 {
 			q.offers.MoveToBack(turn)
 		} else {
 			q.offers.Remove(turn)
@@ -86,8 +115,9 @@ func (q *Queue[R]) take(single bool) (records []R) {
 }
 
 // start begins and ends a call, which leaves its records awaiting their answers.
-func (o *offer[R]) start(single bool) (records []R) {
-	if o.wait = o.caller.pause.Opened(); o.wait != nil {
+func (o *offer[R]) start(single bool) []R {
+	o.wait = o.caller.pause.Opened()
+	if o.wait != nil {
 		return nil
 	}
 	tickets := o.tickets
@@ -95,18 +125,16 @@ func (o *offer[R]) start(single bool) (records []R) {
 		tickets = tickets[:1]
 	}
 	call, n, wait := o.caller.start(tickets, false)
-	if o.wait = wait; n == 0 {
+	o.wait = wait
+	if n == 0 {
 		return nil
 	}
 	o.caller.ledger.Finish(call, tickets[:n], nil)
-	records, o.records, o.tickets = o.records[:n:n], o.records[n:], o.tickets[n:]
+	clear(tickets[:n]) // the rest of the batch must not keep these records alive
+	records := o.records[:n:n]
+	o.records = o.records[n:]
+	o.tickets = o.tickets[n:]
 	return records
-}
-
-func (q *Queue[R]) singly() <-chan struct{} {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return q.single
 }
 
 // offer waits until the records have been pulled, and reports whether all were.
