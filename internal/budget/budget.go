@@ -1,38 +1,57 @@
 // Package budget bounds the bytes that a Consumer has fetched and not yet handled.
+//
+// Nothing can take bytes back from a shard whose application holds it up. So the fuller
+// the budget is, the better a request's reason has to be:
+//
+//	up to 1/2  any request
+//	up to 3/4  spare bytes for a shard that holds none, and has been giving them back promptly
+//	up to 7/8  the least that a shard which holds none can work with, and a reply that has turned out larger
+//	beyond     only a shard's part of what is free, so that some is always left for the next shard
+//
+// One hold larger than half of the limit may be granted on top of the limit, so that a reply
+// of any size is admitted without waiting for every other shard to be empty.
 package budget
 
 import (
-	"cmp"
-	"context"
 	"slices"
 	"sync"
-	"sync/atomic"
+	"time"
 )
 
-// Budget grants bytes in the order asked for. One hold larger than half of the
-// limit may be granted on top of it, so that a reply of any size is admitted
-// without waiting for every other shard to be empty.
+const (
+	// repliesInHand is what a shard with a backlog holds: one reply is handled while the next is fetched.
+	repliesInHand = 2
+	// partsAllowed leaves room for a reply that is twice the size that it aimed for.
+	partsAllowed = repliesInHand + 1
+	// promptly is how soon a shard must be expected to give spare bytes back.
+	promptly = 5 * time.Second
+	// maxExtrapolation keeps an empty reply, which no handler sees, from proving a shard prompt.
+	maxExtrapolation = 64
+)
+
+// Budget is safe for concurrent use.
 type Budget struct {
 	limit int64
 
 	mu       sync.Mutex
 	used     int64 // by all holds but the oversized one
 	oversize *Hold
-	waiting  []*Hold
-	pressure chan struct{} // closed while anyone waits
-	behind   int64         // shards
+	waiting  []*request
+	starving alarm // a shard that holds nothing waits
+	// These count the shards that have a backlog, and those that hold bytes.
+	behind, holders int64
 }
 
-// Hold is some of a Budget's bytes.
-type Hold struct {
-	budget            *Budget
-	size              int64
-	spare             bool // it waits until half of the limit can take it
-	granted, released chan struct{}
+// request is a wish for between least and most bytes.
+type request struct {
+	hold        *Hold
+	least, most int64
+	spare       bool // the shard can do without
+	granted     chan struct{}
 }
 
 // New returns a Budget of limit bytes.
-func New(limit int64) *Budget { return &Budget{limit: limit, pressure: make(chan struct{})} }
+func New(limit int64) *Budget { return &Budget{limit: limit} }
 
 // Limit returns what New was given.
 func (b *Budget) Limit() int64 { return b.limit }
@@ -54,178 +73,138 @@ func (b *Budget) AddBehind(n int64) {
 	b.behind += n
 }
 
-// Share is the size that a reply should aim for. A shard that is behind holds two
-// replies, and half of the budget is left for those that turn out larger. spare
-// is what one reply could take just now without touching that half.
+// Share is the size that a reply should aim for. The shards that are behind divide half of the limit.
+// spare is what one reply could take just now without touching the other half.
 func (b *Budget) Share() (share, spare int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return max(1, b.limit/(4*max(1, b.behind))), (b.limit/2 - b.used) / 2
-}
-
-// Pressure returns a channel that is closed once somebody waits for bytes.
-func (b *Budget) Pressure() <-chan struct{} {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.pressure
-}
-
-// Account is one shard's way to a Budget.
-type Account struct {
-	*Budget
-	waiting atomic.Bool
-}
-
-// Account returns a new one.
-func (b *Budget) Account() *Account { return &Account{Budget: b} }
-
-// Waiting reports whether the shard is waiting for bytes.
-func (a *Account) Waiting() bool { return a.waiting.Load() }
-
-// Reserve waits for size bytes.
-func (a *Account) Reserve(ctx context.Context, size int64) (*Hold, error) {
-	return a.reserve(ctx, &Hold{budget: a.Budget, size: size})
-}
-
-// ReserveSpare is for more than a shard's share. It leaves half of the limit to the others, and holds up none of them.
-func (a *Account) ReserveSpare(ctx context.Context, size int64) (*Hold, error) {
-	return a.reserve(ctx, &Hold{budget: a.Budget, size: size, spare: true})
-}
-
-func (a *Account) reserve(ctx context.Context, h *Hold) (*Hold, error) {
-	b := a.Budget
-	b.mu.Lock()
-	if !slices.ContainsFunc(b.waiting, b.blocksQueue) && b.admit(h) {
-		b.mu.Unlock()
-		return h, nil
+	share = b.limit / 2 / repliesInHand / max(1, b.behind)
+	if !b.hasPlenty(0) {
+		share = min(share, b.part())
 	}
-	if len(b.waiting) == 0 {
-		close(b.pressure)
-	}
-	h.granted = make(chan struct{})
-	b.waiting = append(b.waiting, h)
-	b.mu.Unlock()
-	a.waiting.Store(true)
-	defer a.waiting.Store(false)
-
-	select {
-	case <-h.granted:
-		return h, nil
-	case <-ctx.Done():
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	i := slices.Index(b.waiting, h)
-	if i < 0 { // granted meanwhile
-		return h, nil
-	}
-	b.dequeue(i)
-	b.grantWaiting()
-	return nil, ctx.Err()
+	return max(1, share), (b.limit/2 - b.used) / repliesInHand
 }
 
-// Size returns the bytes held. Only the hold's one user may call it.
-func (h *Hold) Size() int64 { return h.size }
+func (b *Budget) hasPlenty(size int64) bool { return b.used+size <= b.limit/2 }
 
-// Resize changes the hold's size if there is room. It never waits: two holds
-// that each waited for the other's bytes would wait for ever.
-func (h *Hold) Resize(size int64) bool {
-	b := h.budget
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	before, wasOversize := h.size, b.oversize == h
-	b.withdraw(h)
-	h.size = size
-	ok := b.admit(h)
+// part divides what is free among the shards that want bytes, and one more.
+func (b *Budget) part() int64 {
+	free := min(b.limit-b.used, b.limit/2)
+	return free / repliesInHand / (max(1, b.behind, b.holders) + 1)
+}
+
+func (b *Budget) isWithinPart(a *Account, size int64) bool {
+	return a.held+size <= partsAllowed*b.part()
+}
+
+func (b *Budget) leavesLastEighth(size int64) bool { return b.used+size <= b.limit-b.limit/8 }
+
+func (b *Budget) isOversized(size int64) bool { return size > b.limit/2 }
+
+// grant gives a request its bytes if the rules allow. Behind a request that has its turn, only a shard's part is given.
+func (b *Budget) grant(r *request, hasTurn bool) bool {
+	account := r.hold.account
+	size := r.most
+	if !b.hasPlenty(size) {
+		size = max(r.least, min(r.most, b.part()))
+	}
 	switch {
-	case !ok && wasOversize:
-		b.oversize, ok = h, true
-	case !ok:
-		h.size = before
-		b.used += before
-	}
-	b.grantWaiting()
-	if size == 0 && h.released != nil {
-		close(h.released)
-		h.released = nil
-	}
-	return ok
-}
-
-// Empty returns a Hold of no bytes.
-func (b *Budget) Empty() *Hold { return &Hold{budget: b} }
-
-// Grow adds bytes to the hold if that leaves a quarter of the limit free.
-func (h *Hold) Grow(by int64) bool {
-	b := h.budget
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	ok := b.used+by <= b.limit/4*3
-	if ok {
-		h.size, b.used = h.size+by, b.used+by
-	}
-	return ok
-}
-
-// Released returns a channel that is closed once the hold has no bytes.
-func (h *Hold) Released() <-chan struct{} {
-	h.budget.mu.Lock()
-	defer h.budget.mu.Unlock()
-	released := cmp.Or(h.released, make(chan struct{}))
-	if h.size == 0 {
-		close(released)
-	} else {
-		h.released = released
-	}
-	return released
-}
-
-// Release gives the bytes back. It may be repeated.
-func (h *Hold) Release() { h.Resize(0) }
-
-func (b *Budget) admit(h *Hold) bool {
-	switch {
-	case h.spare && b.used+h.size > b.limit/2 && (b.used > 0 || b.oversize != nil):
+	case b.isWithinPart(account, size):
+	case hasTurn && b.hasPlenty(size):
+	case account.held > 0:
 		return false
-	case b.used+h.size <= b.limit:
-		b.used += h.size
-	case b.oversize == nil && h.size > b.limit/2:
-		b.oversize = h
+	case r.spare:
+		isAlone := b.holders == 0
+		isPrompt := account.isPrompt(size) && b.used+size <= b.limit/4*3
+		if !isAlone && !isPrompt {
+			return false
+		}
+		if !b.leavesLastEighth(size) {
+			b.oversize = r.hold
+		}
+	case hasTurn && b.leavesLastEighth(size):
+	case b.isOversized(size) && b.oversize == nil:
+		b.oversize = r.hold
 	default:
 		return false
 	}
-	h.spare = false
+	b.charge(r.hold, size)
+	r.hold.granted = time.Now()
 	return true
 }
 
-func (b *Budget) withdraw(h *Hold) {
+// keepsTurn reports whether later requests must wait for this one, lest smaller ones overtake it for ever. An
+// oversized request does not, since it may be waiting for another oversized hold whose handler is stuck.
+func (b *Budget) keepsTurn(r *request) bool {
+	return r.hold.account.held == 0 && !r.spare && !b.isOversized(r.least)
+}
+
+// grantWaiting follows every change that may have made room.
+func (b *Budget) grantWaiting() {
+	hasTurn := true
+	starving := false
+	b.waiting = slices.DeleteFunc(b.waiting, func(r *request) bool {
+		if b.grant(r, hasTurn) {
+			close(r.granted)
+			return true
+		}
+		hasTurn = hasTurn && !b.keepsTurn(r)
+		starving = starving || r.hold.account.held == 0
+		return false
+	})
+	b.starving.set(starving)
+}
+
+// charge gives a size to a hold that has none.
+func (b *Budget) charge(h *Hold, size int64) {
+	if h.account.held == 0 && size > 0 {
+		b.holders++
+	}
+	h.size = size
+	h.account.held += size
+	if b.oversize != h {
+		b.used += size
+	}
+}
+
+// discharge leaves a hold with no size.
+func (b *Budget) discharge(h *Hold) {
 	if b.oversize == h {
 		b.oversize = nil
 	} else {
 		b.used -= h.size
 	}
+	h.account.held -= h.size
+	if h.account.held == 0 && h.size > 0 {
+		b.holders--
+	}
+	h.size = 0
 }
 
-// blocksQueue is false for an oversized request, which may be waiting for another
-// oversized hold whose handler is stuck.
-func (b *Budget) blocksQueue(h *Hold) bool { return h.size <= b.limit/2 && !h.spare }
+// alarm is a condition that can be waited for. Budget.mu guards it.
+type alarm struct {
+	on     bool
+	raised chan struct{} // nil until somebody asks
+}
 
-func (b *Budget) grantWaiting() {
-	for i := 0; i < len(b.waiting); {
-		switch h := b.waiting[i]; {
-		case b.admit(h):
-			close(h.granted)
-			b.dequeue(i)
-		case b.blocksQueue(h):
-			return
-		default:
-			i++
+func (a *alarm) set(on bool) {
+	switch {
+	case on == a.on:
+	case on && a.raised != nil:
+		close(a.raised)
+	default:
+		a.raised = nil
+	}
+	a.on = on
+}
+
+// channel is closed once the alarm is on.
+func (a *alarm) channel() <-chan struct{} {
+	if a.raised == nil {
+		a.raised = make(chan struct{})
+		if a.on {
+			close(a.raised)
 		}
 	}
-}
-
-func (b *Budget) dequeue(i int) {
-	if b.waiting = slices.Delete(b.waiting, i, i+1); len(b.waiting) == 0 {
-		b.pressure = make(chan struct{})
-	}
+	return a.raised
 }

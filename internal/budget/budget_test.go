@@ -4,46 +4,123 @@ import (
 	"context"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
 
-// ask reserves in the background. The channel yields nil if ctx ends first.
+// ask reserves in the background, for a shard that holds nothing. The channel yields nil if ctx ends first.
 func ask(ctx context.Context, b *Budget, size int64) chan *Hold {
+	return askWith(ctx, b.Account().Reserve, size)
+}
+
+func askWith(ctx context.Context, reserve func(context.Context, int64) (*Hold, error), size int64) chan *Hold {
 	granted := make(chan *Hold, 1)
 	go func() {
-		hold, _ := b.Account().Reserve(ctx, size)
+		hold, _ := reserve(ctx, size)
 		granted <- hold
 	}()
 	synctest.Wait()
 	return granted
 }
 
-func pressed(b *Budget) bool {
+func closed(c <-chan struct{}) bool {
 	select {
-	case <-b.Pressure():
+	case <-c:
 		return true
 	default:
 		return false
 	}
 }
 
+func pressed(b *Budget) bool {
+	_, others := b.Account().Pressure()
+	return closed(others)
+}
+
 func TestBytesGoToWhoeverAskedFirst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := New(100)
-		first := <-ask(t.Context(), b, 90)
+		first := <-ask(t.Context(), b, 60)
+		<-ask(t.Context(), b, 5)
 		require.False(t, pressed(b))
-		large, small := ask(t.Context(), b, 40), ask(t.Context(), b, 5)
+		large := ask(t.Context(), b, 40)
+		smaller := ask(t.Context(), b, 20)
 		require.Empty(t, large)
-		require.Empty(t, small, "it would fit, but must not overtake")
+		require.Empty(t, smaller, "it would fit, but must not overtake")
 		require.True(t, pressed(b))
 
 		first.Release()
 		first.Release()
 		require.EqualValues(t, 40, (<-large).Size())
-		require.EqualValues(t, 5, (<-small).Size())
-		require.EqualValues(t, 45, b.Used())
+		require.EqualValues(t, 20, (<-smaller).Size())
+		require.EqualValues(t, 65, b.Used())
 		require.False(t, pressed(b))
+	})
+}
+
+func TestAShardsPartIsGrantedWhoeverHoldsOrWaits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := New(8000)
+		for range 20 {
+			ask(t.Context(), b, 1000)
+		}
+		require.EqualValues(t, 7000, b.Used(), "the last eighth is kept")
+		for range 20 {
+			require.Len(t, ask(t.Context(), b, 20), 1)
+		}
+	})
+}
+
+func TestAShortBudgetGrantsLessAndLetsNoShardFetchFarAhead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := New(8000)
+		<-ask(t.Context(), b, 4000)
+		shard := b.Account()
+		hold, err := shard.ReserveUpTo(t.Context(), 10, 3000)
+		require.NoError(t, err)
+		require.EqualValues(t, 1000, hold.Size())
+		require.False(t, shard.Empty().Grow(1000))
+
+		ahead := askWith(t.Context(), shard.Reserve, 1000)
+		require.Empty(t, ahead)
+		own, others := shard.Pressure()
+		require.True(t, closed(own))
+		require.False(t, closed(others))
+		hold.Release()
+		require.NotNil(t, <-ahead)
+	})
+}
+
+func TestSpareBytesBeyondHalfAreForShardsThatGiveThemBack(t *testing.T) {
+	for name, last := range map[string]struct {
+		size     int64
+		kept     time.Duration
+		isPrompt bool
+	}{"prompt": {100, 100 * time.Millisecond, true}, "slow": {100, time.Second, false}, "empty": {1, 0, false}} {
+		synctest.Test(t, func(t *testing.T) {
+			b := New(8000)
+			b.AddBehind(20)
+			<-ask(t.Context(), b, 4000)
+			shard := b.Account()
+			hold := <-askWith(t.Context(), shard.Reserve, last.size)
+			time.Sleep(last.kept)
+			hold.Release()
+			require.Equal(t, last.isPrompt, len(askWith(t.Context(), shard.ReserveSpare, 1000)) == 1, name)
+		})
+	}
+}
+
+func TestAReplyThatIsFarTooLargeIsCutOnlyIfTheBudgetIsShort(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := New(8000)
+		b.AddBehind(20)
+		hold := <-ask(t.Context(), b, 100)
+		require.True(t, hold.Resize(3000))
+		require.Zero(t, hold.Allowance(100))
+		<-ask(t.Context(), b, 2000)
+		require.EqualValues(t, 100, hold.Allowance(100))
+		require.Zero(t, hold.Allowance(1500))
 	})
 }
 
@@ -64,13 +141,16 @@ func TestOneLargeHoldMayStandOutsideTheLimit(t *testing.T) {
 func TestAWaiterThatGivesUpLetsTheNextThrough(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := New(100)
-		<-ask(t.Context(), b, 90)
+		b.AddBehind(3)
+		<-ask(t.Context(), b, 60)
 		ctx, cancel := context.WithCancel(t.Context())
-		large, small := ask(ctx, b, 40), ask(t.Context(), b, 5)
+		large := ask(ctx, b, 40)
+		smaller := ask(t.Context(), b, 20)
+		require.Empty(t, smaller)
 		cancel()
 		require.Nil(t, <-large)
-		require.NotNil(t, <-small)
-		require.EqualValues(t, 95, b.Used())
+		require.NotNil(t, <-smaller)
+		require.EqualValues(t, 80, b.Used())
 		require.False(t, pressed(b))
 	})
 }
@@ -78,15 +158,17 @@ func TestAWaiterThatGivesUpLetsTheNextThrough(t *testing.T) {
 func TestResizeNeverWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := New(100)
-		large, small := <-ask(t.Context(), b, 80), <-ask(t.Context(), b, 10)
+		large := <-ask(t.Context(), b, 68)
+		small := <-ask(t.Context(), b, 10)
 		require.False(t, small.Resize(30))
 		require.EqualValues(t, 10, small.Size())
 		require.True(t, small.Resize(20))
 
 		waiter := ask(t.Context(), b, 30)
-		require.True(t, large.Resize(50))
+		require.Empty(t, waiter)
+		require.True(t, large.Resize(38))
 		<-waiter
-		require.EqualValues(t, 100, b.Used())
+		require.EqualValues(t, 88, b.Used())
 	})
 }
 

@@ -28,23 +28,30 @@ type batcher[R any] struct {
 	// urgent, if set, returns a channel that is closed while nobody wants batches to fill.
 	urgent func() <-chan struct{}
 	limits BatchLimits
-	budget *budget.Budget
-	hold   *budget.Hold // for what the pages' own holds do not cover
-	extra  int64
+	// hold is for what the pages' own holds do not cover. It is charged to the same account as they are.
+	hold *budget.Hold
 
+	batch[R]
+}
+
+// batch is what has been gathered for one call.
+type batch[R any] struct {
 	records []R
 	tickets []ledger.Ticket[R]
-	bytes   int
+	bytes   int   // of data
+	extra   int64 // bytes beside the pages'
 	began   time.Time
 	pages   []*page // whose last records are in the batch
 }
 
 func (b *batcher[R]) next() *page {
-	if left := b.limits.Wait - time.Since(b.began); len(b.records) > 0 && left > 0 {
+	left := b.limits.Wait - time.Since(b.began)
+	if len(b.records) > 0 && left > 0 {
 		var urgent <-chan struct{}
 		if b.urgent != nil {
 			urgent = b.urgent()
 		}
+		ownPressure, othersPressure := b.hold.Account().Pressure()
 		select {
 		case p := <-b.intake.pages:
 			return b.intake.open(p)
@@ -52,7 +59,8 @@ func (b *batcher[R]) next() *page {
 			return nil
 		case <-time.After(left):
 		case <-urgent:
-		case <-b.budget.Pressure(): // the records that would fill the batch need its bytes
+		case <-ownPressure: // the records that would fill the batch need its bytes
+		case <-othersPressure:
 		}
 	}
 	if !b.flush() {
@@ -62,6 +70,10 @@ func (b *batcher[R]) next() *page {
 }
 
 func (b *batcher[R]) dispatch(p *page) bool {
+	if p.Hold != nil && p.Hold.Account() != b.hold.Account() {
+		b.hold.Release()
+		b.hold = p.Hold.Account().Empty()
+	}
 	admitted := b.intake.wanted.Err() == nil && b.intake.each(p, b.add)
 	if len(b.records) > 0 && p.Count > 0 {
 		p.retain()
@@ -70,21 +82,29 @@ func (b *batcher[R]) dispatch(p *page) bool {
 	return admitted
 }
 
+// add reports whether later records may follow.
 func (b *batcher[R]) add(e entry[R]) bool {
 	extra := int64(recordOverhead)
 	if e.unpacked {
 		extra += int64(e.size)
 	}
-	if (e.size > b.limits.Bytes-b.bytes || !b.makeRoom(extra)) && !b.flush() || b.intake.wanted.Err() != nil {
+	fits := e.size <= b.limits.Bytes-b.bytes && b.makeRoom(extra)
+	mayGoOn := fits || b.flush()
+	if !mayGoOn || b.intake.wanted.Err() != nil {
 		return false
 	}
-	b.extra += extra
 	if len(b.records) == 0 {
 		b.began = time.Now()
 		b.intake.gathering.Store(true)
 	}
-	b.records, b.tickets, b.bytes = append(b.records, e.record), append(b.tickets, e.ticket), b.bytes+e.size
-	return len(b.records) < b.limits.Records && b.bytes < b.limits.Bytes || b.flush()
+	b.records = append(b.records, e.record)
+	b.tickets = append(b.tickets, e.ticket)
+	b.bytes += e.size
+	b.extra += extra
+	if len(b.records) < b.limits.Records && b.bytes < b.limits.Bytes {
+		return true
+	}
+	return b.flush()
 }
 
 func (b *batcher[R]) makeRoom(extra int64) bool {
@@ -92,18 +112,21 @@ func (b *batcher[R]) makeRoom(extra int64) bool {
 	return missing <= 0 || b.hold.Grow(max(missing, overheadStep))
 }
 
+// flush hands the batch on, and reports whether later ones may follow.
 func (b *batcher[R]) flush() bool {
 	b.intake.gathering.Store(false)
-	defer func() {
-		for _, p := range b.pages {
-			p.release()
-		}
-		if b.hold.Size() > 0 {
-			b.hold.Release()
-		}
-		b.records, b.tickets, b.bytes, b.extra, b.pages = nil, nil, 0, 0, nil
-	}()
+	defer b.reset() // even if the handler ends the goroutine
 	return len(b.records) == 0 || b.pass(b.records, b.tickets)
+}
+
+func (b *batcher[R]) reset() {
+	for _, p := range b.pages {
+		p.release()
+	}
+	if b.hold.Size() > 0 {
+		b.hold.Release()
+	}
+	b.batch = batch[R]{}
 }
 
 func (b *batcher[R]) finish() { b.flush() }

@@ -24,7 +24,7 @@ func (d *Delivery[R]) newDispatcher() dispatcher {
 
 func (d *Delivery[R]) newBatcher() *batcher[R] {
 	c := d.config
-	b := &batcher[R]{intake: d.intake, limits: *c.Batch, budget: c.Budget, hold: c.Budget.Empty()}
+	b := &batcher[R]{intake: d.intake, limits: *c.Batch, hold: c.Budget.Account().Empty()}
 	if c.MaxUnacked > 0 {
 		b.limits.Records = min(b.limits.Records, c.MaxUnacked)
 	}

@@ -38,3 +38,8 @@ func userRecords(records []reply.Record, consumedBefore int, unpack bool) iter.S
 		}
 	}
 }
+
+// sizeAfterCut is what a page that was cut to maxBytes takes. Its first record is kept whatever its size.
+func sizeAfterCut(page *source.Page, maxBytes int) int64 {
+	return int64(max(maxBytes, page.Bytes*3/2))
+}

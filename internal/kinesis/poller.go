@@ -79,8 +79,7 @@ func (p *poller) fetch(ctx context.Context, hints source.Hints) (*source.Page, e
 		if p.pause.IsClosed() {
 			return nil, source.ErrPaused
 		}
-		limit, reserve := p.sizer.fit(p.scan.maxRecords-p.scan.records, p.pacer.replyWorth(time.Now()), p.budget.Budget, p.scan.behind)
-		hold, err := p.budget.Reserve(ctx, reserve)
+		limit, hold, err := p.reserve(ctx)
 		if err != nil {
 			return nil, err
 		}
@@ -89,10 +88,22 @@ func (p *poller) fetch(ctx context.Context, hints source.Hints) (*source.Page, e
 			page.Hold, page.NextDue = hold, model.Later(p.scan.due, p.pacer.next(false))
 			return page, nil
 		}
-		if hold.Release(); !errors.Is(err, errRoutine) {
+		hold.Release()
+		if !errors.Is(err, errRoutine) {
 			return nil, err
 		}
 	}
+}
+
+// reserve waits for room for a reply, and returns the Limit that suits the room.
+func (p *poller) reserve(ctx context.Context) (limit int, hold *budget.Hold, err error) {
+	worth := p.pacer.replyWorth(time.Now())
+	limit, least, most := p.sizer.fit(p.scan.maxRecords-p.scan.records, worth, p.budget.Budget, p.scan.behind)
+	hold, err = p.budget.ReserveUpTo(ctx, least, most)
+	if err != nil {
+		return 0, nil, err
+	}
+	return max(1, int(int64(limit)*hold.Size()/most)), hold, nil
 }
 
 func (p *poller) poll(ctx context.Context, limit int, hold *budget.Hold) (*source.Page, error) {
@@ -105,24 +116,37 @@ func (p *poller) poll(ctx context.Context, limit int, hold *budget.Hold) (*sourc
 		p.pacer.failed(began, time.Now())
 		return nil, err
 	}
-	sent, body := time.Now(), &chargedBody{hold: hold}
+	sent := time.Now()
+	reserved := hold.Size()
+	body := &chargedBody{hold: hold}
 	r, err := p.getRecords(ctx, limit, body)
-	var page *source.Page
-	if err == nil {
-		if page, _, err = p.cursor.advance(r, arrival{madeAfter: p.client.timeAt(sent), now: p.client.clock.Now()}); err != nil {
-			p.iterator = ""
-		}
-	}
 	if err != nil {
 		return nil, p.failed(p.target.Failed(sent, err), sent, limit, body)
 	}
-
 	hold.Resize(body.read)
-	bytes, next := reply.QuotaBytes(r.Records), p.scan.after(began, len(r.Records), limit, page.Lag)
+	maxBytes := int(hold.Allowance(reserved))
+	page, cut, err := p.cursor.advance(r, arrival{
+		madeAfter: p.client.timeAt(sent), now: p.client.clock.Now(), maxBytes: maxBytes,
+	})
+	if err != nil {
+		p.iterator = ""
+		return nil, p.failed(p.target.Failed(sent, err), sent, limit, body)
+	}
+
+	p.iterator = r.NextIterator
+	next := p.scan.after(began, len(r.Records), limit, page.Lag)
+	if cut { // as if the Limit had been lower
+		hold.Resize(min(body.read, sizeAfterCut(page, maxBytes)))
+		p.iterator = ""
+		next = p.scan.after(began, page.Count, page.Count, page.Lag)
+	}
+	bytes := reply.QuotaBytes(r.Records)
 	p.sizer.replied(len(r.Records), body.read, bytes)
 	p.pacer.replied(sent, body.answered, bytes, next.behind)
 	p.setBehind(next.behind)
-	p.scan, p.iterator, p.lastReply, p.failures = next, r.NextIterator, sent, 0
+	p.scan = next
+	p.lastReply = sent
+	p.failures = 0
 	return page, nil
 }
 

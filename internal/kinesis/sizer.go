@@ -26,12 +26,12 @@ type sizer struct {
 
 	wireSize, quotaSize float64 // per record
 	lastReply           int64
-	needed              int64 // by a reply that was dropped for want of room
+	needed              int64 // by a reply of one record that was dropped for want of room
 }
 
-// fit returns the Limit for a reply that uses the quota for the given time, and
-// the bytes to reserve for it.
-func (s *sizer) fit(most int, worth time.Duration, room *budget.Budget, behind bool) (limit int, reserve int64) {
+// fit returns the Limit for a reply that uses the quota for the given time, and the bytes to
+// reserve for it. With least bytes and a lower Limit, the shard can still make progress.
+func (s *sizer) fit(most int, worth time.Duration, room *budget.Budget, behind bool) (limit int, least, reserve int64) {
 	size, records := s.wireSize, float64(firstLimit)
 	share, spare := room.Share()
 	if size == 0 {
@@ -52,10 +52,15 @@ func (s *sizer) fit(most int, worth time.Duration, room *budget.Budget, behind b
 		reserve = min(reserve, 2*s.lastReply+emptyReplySize)
 	}
 	reserve = max(min(reserve, max(share, int64(s.wireSize))), s.needed)
-	if behind && s.wireSize > largeRecordSize {
-		reserve += min(2*int64(s.wireSize), room.Limit()/16)
+	if !behind {
+		return limit, min(reserve, emptyReplySize), reserve
 	}
-	return limit, reserve
+	least = min(reserve, max(int64(s.wireSize)+emptyReplySize, s.needed))
+	var decoding int64
+	if s.wireSize > largeRecordSize {
+		decoding = min(2*int64(s.wireSize), room.Limit()/16)
+	}
+	return limit, least + decoding, reserve + decoding
 }
 
 // handlerIsFast reports whether the handler could take four times the quota.
@@ -73,9 +78,11 @@ func (s *sizer) replied(records int, wireBytes int64, quotaBytes int) {
 	}
 }
 
-// dropped makes sure that the next attempt has room.
+// dropped makes the next attempt ask for fewer records, or, if it cannot, wait for enough room.
 func (s *sizer) dropped(limit int, wireBytes int64) {
-	s.needed = wireBytes + emptyReplySize
+	if limit == 1 {
+		s.needed = wireBytes + emptyReplySize
+	}
 	s.wireSize = max(s.wireSize, float64(wireBytes)/float64(limit))
 	s.quotaSize = max(s.quotaSize, s.wireSize/2)
 }

@@ -167,7 +167,7 @@ func (s *subscriber) nextPage(ctx context.Context) (page *source.Page, err error
 		s.end.recordsArrived()
 	}
 	if cut {
-		hold.Resize(min(size, max(int64(maxBytes), int64(page.Bytes)*3/2)))
+		hold.Resize(min(size, sizeAfterCut(page, maxBytes)))
 		s.cursor.continuation = ""
 		s.unsubscribe()
 	} else if maxBytes > 0 {

@@ -1,0 +1,90 @@
+package budget
+
+import "time"
+
+// Hold is some of a Budget's bytes. It has one user at a time.
+type Hold struct {
+	account  *Account
+	size     int64
+	granted  time.Time // zero for a hold that began empty
+	released alarm
+}
+
+// Account returns the one that the hold is charged to.
+func (h *Hold) Account() *Account { return h.account }
+
+// Size returns the bytes held.
+func (h *Hold) Size() int64 { return h.size }
+
+// Resize changes the hold's size if there is room. It never waits: two holds
+// that each waited for the other's bytes would wait for ever.
+func (h *Hold) Resize(size int64) bool {
+	b := h.account.Budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	before := h.size
+	wasOversize := b.oversize == h
+	b.discharge(h)
+	switch {
+	case size == 0, size <= before && !wasOversize:
+	case b.isWithinPart(h.account, size), b.leavesLastEighth(size):
+	case wasOversize, b.isOversized(size) && b.oversize == nil:
+		b.oversize = h
+	default:
+		b.charge(h, before)
+		return false
+	}
+	b.charge(h, size)
+	if size == 0 {
+		h.noteRelease(before)
+	}
+	b.grantWaiting()
+	return true
+}
+
+func (h *Hold) noteRelease(size int64) {
+	h.released.set(true)
+	if size > 0 && !h.granted.IsZero() {
+		h.account.lastSize = size
+		h.account.lastTime = time.Since(h.granted)
+	}
+}
+
+// Release gives the bytes back. It may be repeated.
+func (h *Hold) Release() { h.Resize(0) }
+
+// Released returns a channel that is closed once the hold has no bytes.
+func (h *Hold) Released() <-chan struct{} {
+	h.account.mu.Lock()
+	defer h.account.mu.Unlock()
+	h.released.set(h.size == 0)
+	return h.released.channel()
+}
+
+// Grow adds bytes that the shard can do without, if there are plenty or they are within its part.
+func (h *Hold) Grow(by int64) bool {
+	b := h.account.Budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !b.hasPlenty(by) && !b.isWithinPart(h.account, by) {
+		return false
+	}
+	size := h.size + by
+	b.discharge(h)
+	b.charge(h, size)
+	return true
+}
+
+// Allowance is for a reply that has been read, into a hold that began with the reserved size. If the reply has
+// turned out far too large for a budget that is short, it returns how many bytes to keep, and otherwise 0.
+func (h *Hold) Allowance(reserved int64) int64 {
+	b := h.account.Budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	keep := max(reserved, b.part())
+	isShort := b.oversize == h || !b.hasPlenty(0)
+	if isShort && h.size > 2*keep {
+		return keep
+	}
+	return 0
+}
