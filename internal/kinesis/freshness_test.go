@@ -25,10 +25,11 @@ func TestOnlyAWaitForAnIdleEventProvesItFresh(t *testing.T) {
 		"waited for":             {[]event{{idle, provingWait}}, time.Minute},
 		"in a buffer":            {[]event{{idle, time.Millisecond}}, 0},
 		"with records":           {[]event{{full, provingWait}}, 0},
-		"with a lag":             {[]event{{behind, provingWait}}, 0},
+		"with a lag":             {[]event{{behind, provingWait}}, time.Minute},
 		"the proof is kept":      {[]event{{idle, provingWait}, {full, provingWait}, {idle, 0}}, time.Minute},
 		"short waits add up":     {[]event{{idle, half}, {idle, half}}, time.Minute},
 		"but not across records": {[]event{{idle, half}, {full, half}, {idle, half}}, 0},
+		"nor across a lag":       {[]event{{behind, half}, {behind, half}, {idle, half}}, 0},
 	} {
 		f := freshness{proved: subscribed}
 		var madeAfter time.Time
