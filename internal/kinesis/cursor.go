@@ -226,17 +226,26 @@ func (c *cursor) dateCheckpoint(records []reply.Record) time.Time {
 
 // reachesEnd reports whether a reply proves that the shard has no more records. Children
 // and no next iterator do. Either alone takes a second such reply, freshly asked for and empty.
+// Records from before the start do not count, since every new iterator may bring them again.
 func (c *cursor) reachesEnd(r reply.Reply) (bool, error) {
-	bare, empty, suspected := r.NextIterator == "", len(r.Records) == 0, c.ended
+	bare, suspected := r.NextIterator == "", c.ended
+	empty := !slices.ContainsFunc(r.Records, func(r reply.Record) bool { return !c.isBeforeStart(r) })
 	atTip := r.HasLag && r.MillisBehind == 0
 	c.ended = bare && atTip || suspected && empty && !bare && !atTip // a new iterator may cross an empty stretch first
+	if c.ended && !suspected { // that crossing is not compared with the first one
+		c.last.lag = 0
+	}
 	switch {
 	case bare && r.HasChildren, suspected && empty && atTip && (r.HasChildren || bare && c.hints.Closed):
 		return true, nil
-	case bare && empty:
+	case bare && len(r.Records) == 0:
 		return false, errFalseEnd
 	}
 	return false, nil
+}
+
+func (c *cursor) isBeforeStart(r reply.Record) bool {
+	return c.checkpoint.IsZero() && c.early && !r.Arrival.IsZero() && r.Arrival.Before(c.start)
 }
 
 // unread drops the records that lie before the cursor.
@@ -245,7 +254,7 @@ func (c *cursor) unread(records []reply.Record, now time.Time) ([]reply.Record, 
 	for ; len(records) > 0; records = records[1:] {
 		r := records[0]
 		switch order := model.CompareSequences(r.Sequence, at.Sequence); {
-		case at.IsZero() && c.early && !r.Arrival.IsZero() && r.Arrival.Before(c.start):
+		case c.isBeforeStart(r):
 		case order > 0, order == 0 && at.Partial:
 			c.probing = false
 			return records, nil

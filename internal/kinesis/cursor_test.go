@@ -179,6 +179,17 @@ func TestWhatProvesThatAShardHasEnded(t *testing.T) {
 	}
 }
 
+func TestCrossingAStretchAgainToProveAnEndIsProgressOnce(t *testing.T) {
+	at := cursorAt(source.ReadSpec{})
+	for _, want := range []error{nil, nil, errNoCloser} {
+		page, _, err := at.advance(replyOf(time.Hour), justNow)
+		require.NoError(t, err)
+		assert.Equal(t, want, page.NoProgress)
+		_, _, err = at.advance(reply.Reply{HasLag: true}, justNow)
+		require.ErrorIs(t, err, errFalseEnd)
+	}
+}
+
 func TestWhatProvesThatATimeHasBeenReached(t *testing.T) {
 	for name, c := range map[string]struct {
 		first, second   reply.Reply

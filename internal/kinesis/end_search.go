@@ -63,6 +63,9 @@ func (e *endSearch) poll(ctx context.Context) (*source.Page, error) {
 
 // leftOpen reports whether a reply was in an empty stretch, or looked like the last without proving it.
 func (e *endSearch) leftOpen(page *source.Page, err error) bool {
+	if errors.Is(err, errNoIterator) { // the cursor has earlier positions to try, which a subscription would forget
+		return e.cursor.rejections <= len(earlierBy)
+	}
 	if err != nil {
 		return errors.Is(err, errFalseEnd)
 	}

@@ -138,6 +138,18 @@ func TestAStartJustAfterAShardClosedNeedsNoIteratorForIt(t *testing.T) {
 	}, answering(kinesis.Answers{NoIteratorPastEnd: true}))
 }
 
+// Each new iterator must be from before the start, and so brings the same record again.
+func TestRecordsFromBeforeTheStartDoNotHideAShardsEnd(t *testing.T) {
+	rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
+		r.PutTo(rig.Shard0, "before the start")
+		r.Split(rig.Shard0)
+		time.Sleep(20 * time.Second)
+		r.Start("a", fromLatest)
+		r.Put(5)
+		r.AwaitExactlyOnce(15 * time.Second)
+	}, answering(kinesis.Answers{NoIteratorPastEnd: true, NoChildren: true}))
+}
+
 // editLease sets attributes of a shard's lease as an operator might, and removes those set to "".
 func editLease(r *rig.Rig, shard string, attributes map[string]string) {
 	for name := range attributes {

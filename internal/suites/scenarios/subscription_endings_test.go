@@ -57,6 +57,18 @@ func TestThePollForAnUnmarkedEndGoesOnUntilItHasProof(t *testing.T) {
 	})
 }
 
+func TestThePollForAnUnmarkedEndGoesOnWhenItGetsNoIterator(t *testing.T) {
+	rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
+		r.PutTo(rig.Shard0, "before the start")
+		r.Split(rig.Shard0)
+		time.Sleep(20 * time.Second)
+		r.Start("a", rig.FanOut, fromLatest)
+		r.Put(5)
+
+		r.AwaitExactlyOnce(25 * time.Second)
+	}, answering(kinesis.Answers{UnmarkedLastEvent: true, NoIteratorPastEnd: true}))
+}
+
 func TestADeniedPollForAnUnmarkedEndIsReportedAndRepeated(t *testing.T) {
 	rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
 		grant := r.Break(rig.Denied, rig.Calling("GetRecords"))
