@@ -52,9 +52,8 @@ func (g *gapFinder) check(retention position.Retention, checkpoint model.Checkpo
 		retention.ExpiredBefore = time.Time{}
 	}
 	risk := retention.Risk(g.owedSince, now)
-	if risk == position.Expired {
+	if risk == position.Expired && g.hasJustReported(now) { // looking for a witness would only spend the quota
 		g.doubt = nil
-		g.report(&source.GapError{Since: g.owedSince, Retention: retention.Period}, now)
 		return
 	}
 	g.raise(risk, checkpoint)
@@ -92,6 +91,9 @@ func (g *gapFinder) look(r reply.Reply) {
 // the time up to which an empty stretch has been crossed, if that may be stored.
 func (g *gapFinder) passed(r reply.Reply, ended bool, retention position.Retention, madeAfter time.Time) (scanned time.Time) {
 	crossing := len(r.Records) == 0 && r.MillisBehind > 0 && !ended
+	if crossing && g.doubt != nil && g.doubt.risk == position.Expired { // a likely loss does not wait for the stretch
+		g.question, g.doubt = g.doubt, nil
+	}
 	if !crossing {
 		g.ask(r)
 	}
@@ -130,16 +132,17 @@ func (g *gapFinder) ask(r reply.Reply) {
 func (g *gapFinder) answer(witness position.Witness, retention position.Retention, now time.Time) {
 	d := g.question
 	g.question = nil
-	if retention.PossibleGap(d.risk, witness, d.after, now) {
-		g.report(&source.GapError{Since: d.since}, now)
+	if !retention.PossibleGap(d.risk, witness, d.after, now) || g.hasJustReported(now) {
+		return
+	}
+	g.found = &source.GapError{Since: d.since}
+	g.foundAt = now
+	if retention.Outlived(d.since, now) {
+		g.found.Retention = retention.Period
 	}
 }
 
-func (g *gapFinder) report(gap *source.GapError, now time.Time) {
-	if now.Sub(g.foundAt) > gapSpacing {
-		g.found, g.foundAt = gap, now
-	}
-}
+func (g *gapFinder) hasJustReported(now time.Time) bool { return now.Sub(g.foundAt) <= gapSpacing }
 
 func (g *gapFinder) take() (gap *source.GapError) {
 	gap, g.found = g.found, nil

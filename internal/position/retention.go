@@ -41,8 +41,8 @@ func (r Retention) Horizon(now time.Time) time.Time {
 	return model.Later(r.ExpiredBefore, now.Add(-r.Period))
 }
 
-// Risk is how likely it is that records which are owed have expired. A witness settles the two
-// in the middle: a record from before those that are owed, which Kinesis still has.
+// Risk is how likely it is that records which are owed have expired. A witness shows that they have
+// not: a record from before those that are owed, which Kinesis still has.
 type Risk int
 
 // From least to greatest.
@@ -53,7 +53,7 @@ const (
 	Unlikely
 	// Unproved means that a shorter retention of the past may have, or that their age is unknown.
 	Unproved
-	// Expired means that they are beyond the present retention.
+	// Expired means that they are beyond the retention as last seen, which may have been raised since.
 	Expired
 )
 
@@ -85,9 +85,7 @@ const (
 // PossibleGap reports whether records that are owed may be gone. checkpoint is the record before them.
 func (r Retention) PossibleGap(risk Risk, witness Witness, checkpoint model.Checkpoint, now time.Time) bool {
 	switch risk {
-	case Expired:
-		return true
-	case Unproved:
+	case Expired, Unproved:
 		return witness != WitnessFound
 	case Unlikely: // the checkpoint's record is gone, though no retention that is known explains that
 		return witness == WitnessGone && checkpoint.Arrival.After(r.Horizon(now).Add(LateMargin))

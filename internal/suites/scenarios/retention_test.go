@@ -88,6 +88,24 @@ func TestAStoredRetentionShowsThatItWasRaisedInTime(t *testing.T) {
 	})
 }
 
+func TestARetainedRecordShowsARaiseThatTheClientHasYetToSee(t *testing.T) {
+	rig.ScenarioPerTransport(t, 1, func(t *testing.T, r *rig.Rig) {
+		r.Put(1)
+		runFor(r, 3*time.Second)
+		r.Put(1)
+		time.Sleep(day - 15*time.Second)
+		c := r.New("a")
+		c.Pause()
+		c.Go(nil)
+		time.Sleep(5 * time.Second)
+		setRetention(r, 7*day)
+		time.Sleep(20 * time.Second)
+		c.Resume()
+		r.AwaitExactlyOnce(10 * time.Second)
+		assert.Empty(t, r.Gaps())
+	})
+}
+
 func TestABacklogThatExpiresBeforeItsFirstReadIsAGap(t *testing.T) {
 	rig.Each(t, map[string]time.Duration{"old": day - 30*time.Minute, "young": time.Hour}, func(t *testing.T, age time.Duration) {
 		rig.ScenarioPerTransport(t, 1, func(t *testing.T, r *rig.Rig) {
