@@ -23,6 +23,13 @@ func PassesOver(stream model.Stream, lease model.Lease) bool {
 	return Offered(lease).IsZero() && (movedStart || lease.Placed && lease.Finished)
 }
 
+// ZeroIsAmbiguous reports whether a sink that has nothing of a shard may be owed other
+// records than a sink that repeats what it is offered, although both would answer zero.
+func ZeroIsAmbiguous(stream model.Stream, lease model.Lease) bool {
+	moved := lease.HasStart || !stream.Start.Equal(stream.FirstStart)
+	return PassesOver(stream, lease) || moved && Offered(lease).IsZero()
+}
+
 // SinkAnswer is what a sink has said of a shard.
 type SinkAnswer struct {
 	// Checkpoint has no Arrival. It is zero if the sink has nothing of the shard.
@@ -44,12 +51,10 @@ func OfSink(stream model.Stream, lease model.Lease, answer SinkAnswer, ancestry 
 	byTable := Of(stream, lease, ancestry.OwedSince)
 	own := Account{Place: lease.Place, Start: lease.StartIn(stream)}
 	a := Account{Place: model.Place{Checkpoint: answer.Checkpoint}, Start: stream.FirstStart}
-	// Reading from the oldest record gains nothing once the application's own start has expired.
-	startExpired := !lease.HasStart && RetentionOf(stream).Outlived(own.Start, now)
 	switch {
 	case answer.FollowsTable:
 		a.Start = own.Start
-	case ancestry.HasPosition && !startExpired:
+	case ancestry.HasPosition && !startHasExpired(stream, lease, now):
 		a.Start = time.Time{}
 	}
 	switch {
@@ -58,11 +63,27 @@ func OfSink(stream model.Stream, lease model.Lease, answer SinkAnswer, ancestry 
 	case own.isAt(a.Checkpoint, a.Start):
 		a = own
 	}
+	if a.Checkpoint.IsZero() && byTable.Checkpoint.IsZero() && byTable.Start.Before(a.Start) {
+		a.Place = merge(a.Place, byTable.Place) // what is quiet from an earlier start is quiet from this one too
+	}
+	if a.Checkpoint.IsZero() && lease.HasStart && !answer.FollowsTable {
+		a.Scanned = time.Time{} // a reset gives up what has expired by this time, and the sink has not
+	}
 	a.Floor = model.Later(owedFromStart(stream, a.Start), ancestry.OwedSince)
 	if ancestry.HasPosition && a.Start.IsZero() { // the sink may be older than the tables
 		a.Floor = model.Later(stream.Created, ancestry.OwedSince)
 	}
 	return a
+}
+
+// startHasExpired reports whether reading from the oldest record gains nothing over the application's own start.
+func startHasExpired(stream model.Stream, lease model.Lease, now time.Time) bool {
+	if lease.HasStart || !stream.Start.Equal(stream.FirstStart) {
+		return false
+	}
+	// An earlier claim for the sink has found the same, and a longer retention since then has brought no record back.
+	foundBefore := len(lease.Forebears) > 0 && lease.Detour == nil
+	return foundBefore || RetentionOf(stream).Outlived(stream.Start, now)
 }
 
 // LostBySink returns the furthest record that a sink once had, if its answer is short of that

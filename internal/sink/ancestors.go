@@ -164,6 +164,8 @@ func (s *ancestorSearch) reopen(ctx context.Context, lease model.Lease, answer p
 		// The claimed shard's own reader reports a position that was only passed over, as it is owed its oldest record.
 		if !position.Current(lease).Checkpoint.IsZero() {
 			s.start.Expired = append(s.start.Expired, lease.ShardID)
+		} else if !answer.Checkpoint.IsZero() { // nothing else tells the claimed shard's children of this position
+			s.start.Forebears = append(s.start.Forebears, model.Forebear{ShardID: lease.ShardID, Last: answer.Checkpoint})
 		}
 		return nil
 	}

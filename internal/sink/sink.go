@@ -96,7 +96,7 @@ func (r *Resolver) ask(lease model.Lease, shard model.Shard) (position.SinkAnswe
 	switch {
 	case err != nil:
 		return position.SinkAnswer{}, err
-	case answer.IsZero() && position.PassesOver(r.Stream, lease) && shard.FirstSequence != "":
+	case answer.IsZero() && position.ZeroIsAmbiguous(r.Stream, lease) && shard.FirstSequence != "":
 		// Zero is also what the sink was offered. Only one that goes by the table repeats another
 		// offer, and the place before the shard's first record does no harm if it is stored.
 		beforeFirst := model.Checkpoint{Sequence: shard.FirstSequence}

@@ -1,6 +1,7 @@
 package scenarios
 
 import (
+	"context"
 	"slices"
 	"testing"
 	"time"
@@ -26,6 +27,37 @@ func TestASinksPositionOutranksLatestOnNewTables(t *testing.T) {
 		_, _, misordered := r.Tally()
 		assert.Zero(t, misordered)
 		assert.Empty(t, r.Events("Error"))
+	})
+}
+
+func TestASinksPositionInAnExpiredGrandparentOutranksLatestOnNewTables(t *testing.T) {
+	rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
+		r.Put(1)
+		s := sinkAt(r, rig.Shard0, 0, 0)
+		low, high := r.Split(rig.Shard0)
+		time.Sleep(40 * time.Minute)
+		r.Merge(low, high)
+		r.Put(4)
+		time.Sleep(40 * time.Minute)
+		assert.Equal(t, rig.Span(1, 5), runWith(r, s, fromLatest))
+	}, func(o *fake.Options) { o.Kinesis.Retention = time.Hour })
+}
+
+func TestASinkThatGoesByTheTableFollowsAResetToBeforeTheFirstStart(t *testing.T) {
+	rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
+		echo := kinlease.WithSinkCheckpoints(func(_ context.Context, e kinlease.Event) (kinlease.Checkpoint, error) {
+			return e.Checkpoint, nil
+		})
+		r.Put(4)
+		time.Sleep(time.Hour)
+		first := r.Start("first", fromLatest, echo)
+		time.Sleep(15 * time.Second)
+		require.NoError(t, first.Stop())
+		require.Empty(t, r.Deliveries())
+
+		rewindLeases(r)
+		r.Start("second", fromLatest, echo)
+		r.AwaitExactlyOnce(15 * time.Second)
 	})
 }
 

@@ -31,8 +31,8 @@ func (p *Plan) oweFromNow() {
 			continue
 		}
 		step.After.Scanned = owedFrom
-		if p.stream.identity.Created.Before(owedFrom) {
-			expiring = true
+		expiring = p.stream.identity.Created.Before(owedFrom)
+		if expiring && !p.hasSink { // a sink is still owed what has expired, which a quiet stretch would hide
 			p.surveyed = append(p.surveyed, step)
 		}
 	}
