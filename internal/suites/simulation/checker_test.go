@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -295,6 +296,7 @@ func (c *checker) checkResult(state *clientState, err error) {
 		}
 	case err == nil, state.mayFail:
 	case errors.Is(err, kinlease.ErrIncomplete) && c.bounded && state.stopping:
+	case errors.Is(err, context.Canceled) && state.pulls && state.stopping: // Start was cancelled
 	case errors.Is(err, kinlease.ErrDrainTimeout) && mayTimeOut:
 	default:
 		c.blame("unexpected error", "", "Run of %s returned: %v", state.name, err)

@@ -87,7 +87,7 @@ func (w *world) start(p *profile) {
 // pull is Run, by way of a Reader.
 func (c *client) pull() error {
 	reader, err := c.Start(c.running)
-	if errors.Is(err, context.Canceled) && !errors.Is(err, kinlease.ErrIncomplete) {
+	if errors.Is(err, context.Canceled) && c.world.stopAt.IsZero() { // with a stop position, nil would claim to have reached it
 		return nil
 	} else if err != nil {
 		return err
