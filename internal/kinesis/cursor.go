@@ -232,8 +232,8 @@ func (c *cursor) reachesEnd(r reply.Reply) (bool, error) {
 	empty := !slices.ContainsFunc(r.Records, func(r reply.Record) bool { return !c.isBeforeStart(r) })
 	atTip := r.HasLag && r.MillisBehind == 0
 	c.ended = bare && atTip || suspected && empty && !bare && !atTip // a new iterator may cross an empty stretch first
-	if c.ended && !suspected { // that crossing is not compared with the first one
-		c.last.lag = 0
+	if c.ended && !suspected {
+		c.last.lag = 0 // the second crossing is not compared with the first
 	}
 	switch {
 	case bare && r.HasChildren, suspected && empty && atTip && (r.HasChildren || bare && c.hints.Closed):

@@ -182,7 +182,7 @@ func (h *history) deliver(s *shard, next, most int) (reading position.Reading, e
 			reading.ReadUntil = h.stop
 			s.cutAt = model.Later(s.cutAt, h.stop)
 			return reading, false
-		case i == most && i == 0 && h.percent(50): // the reader is still crossing an empty stretch
+		case most == 0 && h.percent(50): // the reader is still crossing an empty stretch
 			reading.Scanned = r.Arrival.Add(-lateness - h.upTo(time.Hour))
 			return reading, false
 		case i == most:

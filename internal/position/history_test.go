@@ -80,13 +80,13 @@ func (h *history) play() {
 	for range 1 + h.dice.IntN(2) {
 		h.open()
 	}
-	outside := []func(){h.produce, h.produce, h.produce, h.pass, h.pass, h.reshard, h.changeRetention}
+	steps := []func(){h.produce, h.produce, h.produce, h.pass, h.pass, h.reshard, h.changeRetention}
 	for range h.dice.IntN(12) {
-		h.take(outside)
+		h.take(steps)
 	}
 	h.begin()
 
-	steps := append(outside, h.readOne, h.readOne, h.readOne, h.readOne, h.catchUp, h.observe, h.moveStop)
+	steps = append(steps, h.readOne, h.readOne, h.readOne, h.readOne, h.catchUp, h.observe, h.moveStop)
 	steps = append(steps, h.reset, pick(h, h.importPositions, h.readOne))
 	switch h.keeper {
 	case bySink:
