@@ -142,10 +142,10 @@ func (w *leaseWait) abandonedFor() time.Duration {
 // claim that landed unknown to us would leave the lease with a live client that does
 // not read it. When the membership is ending, deleting its row frees such a lease.
 func (c *shardConsumer) claim(wanted context.Context, shard *progress.Shard, seen model.Lease) (model.Lease, bool) {
-	// The row may have been deleted or restored, and Kinesis's clock is ahead of every epoch that it has had.
-	epoch := max(seen.Epoch+1, shard.Entry.Source.Clock().Now().UnixMilli())
-	want := model.Lease{Owner: c.member.id, Epoch: epoch, Sink: c.config.sink != nil}
+	want := model.Lease{Owner: c.member.id, Epoch: seen.Epoch + 1, Sink: c.config.sink != nil}
 	for backoff, failures := retry.UntilAnswered(), 0; c.member.trusted(); failures++ {
+		// The row may have been deleted or restored, and Kinesis's clock is ahead of every epoch that it has had.
+		want.Epoch = max(want.Epoch, shard.Entry.Source.Clock().Now().UnixMilli())
 		c.writes.MakeWay(time.Now())
 		held, err := c.store.Claim(c.member.alive, seen, want, failures)
 		if err == nil || errors.Is(err, model.ErrFenced) {

@@ -46,8 +46,8 @@ func (s *Store) TryLeases(ctx context.Context) error {
 }
 
 // Claim makes one attempt to take a lease at want's epoch, for want's owner, if its epoch
-// is still the one seen. It may be repeated with the same arguments. The lease returned
-// holds the checkpoint to resume from, which may be later than the one seen.
+// is still the one seen. It may be repeated, with that epoch or a higher one. The lease returned has
+// the epoch of the attempt that landed, and the checkpoint to resume from, which may be later than the one seen.
 func (s *Store) Claim(ctx context.Context, seen, want model.Lease, failures int) (model.Lease, error) {
 	e := expression{returns: wholeRow}
 	e.raiseEpoch(seen, want.Epoch)
@@ -70,7 +70,8 @@ func (s *Store) Claim(ctx context.Context, seen, want model.Lease, failures int)
 		return model.Lease{}, err
 	}
 	held, err := s.decodeLease(row)
-	if err == nil && (held.Owner != want.Owner || held.Epoch != want.Epoch) {
+	byEarlierAttempt := failures > 0 && held.Writes == 0 && held.Epoch > seen.Epoch && held.Epoch < want.Epoch
+	if err == nil && (held.Owner != want.Owner || held.Epoch != want.Epoch && !byEarlierAttempt) {
 		return model.Lease{}, model.ErrFenced
 	}
 	return held, err

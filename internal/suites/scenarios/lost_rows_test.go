@@ -41,6 +41,20 @@ func TestLeaseEpochRisesAfterARowIsLost(t *testing.T) {
 	})
 }
 
+// While the claim was failing, another client may have had the lease, and the row may have been lost.
+func TestAClaimThatIsRepeatedTakesItsEpochAnew(t *testing.T) {
+	rig.Run(t, 1, func(t *testing.T, r *rig.Rig) {
+		heal := r.Break(rig.ServerError, rig.Calling("claim"))
+		c := r.Start("a")
+		time.Sleep(5 * time.Second)
+		heal()
+		healed := r.Now()
+		r.AwaitHolding(c, 1)
+		time.Sleep(time.Second)
+		assert.Greater(t, r.Events("Acquired")[0].LeaseEpoch, healed.Add(-2*time.Second).UnixMilli())
+	})
+}
+
 func TestAKeysLatestRecordComesLastAfterItsParentsRowIsLost(t *testing.T) {
 	rig.Each(t, leaseDamages, func(t *testing.T, prepare func(*rig.Rig) func()) {
 		rig.Each(t, map[string]bool{"running": false, "stopped": true}, func(t *testing.T, stopped bool) {
