@@ -30,6 +30,7 @@ func (w *world) offers(flags ...string) (commands [][]string) {
 
 // stopOnBatch has a batch with a bad record fail as a whole.
 func (w *world) stopOnBatch(options ...kinlease.Option) {
+	w.put(0, "a1", "bad")
 	require.ErrorIs(w.T, w.New("batches", options...).GoBatch(func(context.Context, []*kinlease.Record) error {
 		return rig.ErrBoom
 	}).Wait(time.Minute), rig.ErrBoom)
@@ -66,11 +67,10 @@ func TestNoWayPastARecordIsOfferedThatMayLoseASoundOne(t *testing.T) {
 		advice  string
 	}
 	rig.Each(t, map[string]failure{
-		"a batch":               {func(w *world) { w.put(0, "a1", "bad"); w.stopOnBatch() }, "may be sound"},
-		"a batch of a sink":     {func(w *world) { w.put(0, "a1", "bad"); w.stopOnBatch(new(sink).option()) }, "may be sound"},
+		"a batch":               {func(w *world) { w.stopOnBatch() }, "may be sound"},
+		"a batch of a sink":     {func(w *world) { w.stopOnBatch(new(sink).option()) }, "may be sound"},
 		"behind another record": {func(w *world) { w.stopBehindSlow(0) }, "Earlier records"},
 		"a batch of a release": {func(w *world) {
-			w.put(0, "a1", "bad")
 			w.stopOnBatch()
 			w.forgetHowItFailed()
 		}, "may be sound"},
@@ -88,6 +88,7 @@ func TestNoWayPastARecordIsOfferedThatMayLoseASoundOne(t *testing.T) {
 }
 
 func TestEverySkipThatIsOfferedWorks(t *testing.T) {
+	whole := []kinlease.Option{kinlease.WithoutDeaggregation()}
 	type setting struct {
 		records []string
 		options []kinlease.Option
@@ -96,7 +97,7 @@ func TestEverySkipThatIsOfferedWorks(t *testing.T) {
 	rig.Each(t, map[string]setting{
 		"two in a row":      {records: []string{"bad1", "bad2", "a1"}, want: "a1"},
 		"in an aggregate":   {records: []string{"bad1+bad2+a1"}, want: "a1"},
-		"aggregates whole":  {[]string{"x+bad1", "bad2+y", "a1"}, []kinlease.Option{kinlease.WithoutDeaggregation()}, "a1"},
+		"aggregates whole":  {[]string{"x+bad1", "bad2+y", "a1"}, whole, "a1"},
 		"keys side by side": {[]string{"bad1", "bad2", "a1"}, []kinlease.Option{kinlease.WithKeyConcurrency(4)}, "a1"},
 	}, func(t *testing.T, test setting) {
 		rig.Each(t, lagFlags, func(t *testing.T, flags []string) {
@@ -180,7 +181,9 @@ func TestAnOddReplyCondemnsNoCheckpoint(t *testing.T) {
 		"a shard is not found": func(w *world) func() {
 			return w.oddly(1, rig.Refusal("ResourceNotFoundException"), "GetShardIterator")
 		},
-		"a reply has no body": func(w *world) func() { return w.oddly(1, fake.Fault{Break: fake.EmptyBody}, "GetRecords") },
+		"a reply has no body": func(w *world) func() {
+			return w.oddly(1, fake.Fault{Break: fake.EmptyBody}, "GetRecords")
+		},
 	}, func(t *testing.T, spoil func(*world) func()) {
 		inWorld(t, 1, func(t *testing.T, w *world) {
 			at := w.put(0, "a1", "a2", "bad", "a3")

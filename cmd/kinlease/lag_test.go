@@ -66,8 +66,10 @@ func TestLagIsTheAgeOfARecordThatWaits(t *testing.T) {
 
 func TestLagIsZeroWhileNoRecordWaits(t *testing.T) {
 	rig.Each(t, map[string]func(*world){
-		"before the start":        func(w *world) { w.Start("one", w.startingNow()) },
-		"before a future start":   func(w *world) { w.Start("one", kinlease.WithStartPosition(kinlease.AtTime(w.Now().Add(time.Hour)))) },
+		"before the start": func(w *world) { w.Start("one", w.startingNow()) },
+		"before a future start": func(w *world) {
+			w.Start("one", kinlease.WithStartPosition(kinlease.AtTime(w.Now().Add(time.Hour))))
+		},
 		"not yet checkpointed":    func(w *world) { w.Start("one", kinlease.WithCommitFrequency(time.Hour)) },
 		"in an aggregate, whole":  func(w *world) { w.Start("one", kinlease.WithoutDeaggregation()) },
 		"in an aggregate":         func(w *world) { w.Start("one") },

@@ -42,7 +42,8 @@ func TestAStretchThatImportHasCrossedIsNotCrossedAgain(t *testing.T) {
 		"by a client": func(w *world) int { return w.fetchesUntilNextRecord() },
 		"by status":   func(w *world) int { return w.fetchesOf(func() { assert.Zero(w.T, w.lag(0)) }) },
 		"in new tables": func(w *world) int {
-			w.ok("reset", "--to-file", w.export(), "--clients-table", "new-clients", "--leases-table", "new-leases", "--yes")
+			w.ok("reset", "--to-file", w.export(),
+				"--clients-table", "new-clients", "--leases-table", "new-leases", "--yes")
 			return w.fetchesUntilNextRecord(kinlease.WithTables("new-clients", "new-leases"))
 		},
 	}, func(t *testing.T, fetches func(*world) int) {
@@ -56,7 +57,8 @@ func TestAStretchThatImportHasCrossedIsNotCrossedAgain(t *testing.T) {
 }
 
 func TestSkipAndStatusDoNotCrossAStretchThatAClientHasCrossed(t *testing.T) {
-	rig.Each(t, map[string][]string{"after a checkpoint": {"a1"}, "without one": nil}, func(t *testing.T, before []string) {
+	earlier := map[string][]string{"after a checkpoint": {"a1"}, "without one": nil}
+	rig.Each(t, earlier, func(t *testing.T, before []string) {
 		inWorld(t, 1, func(t *testing.T, w *world) {
 			w.put(0, before...)
 			time.Sleep(quiet)

@@ -12,7 +12,8 @@ import (
 )
 
 func main() {
-	if err := run(log.New(os.Stdout, "", 0)); err != nil {
+	err := run(log.New(os.Stdout, "", 0))
+	if err != nil {
 		log.Fatal(err)
 	}
 }

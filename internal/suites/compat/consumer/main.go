@@ -59,7 +59,8 @@ func consume(stream, client string, maxAge time.Duration) error {
 			case "go":
 				held.Unlock()
 			default:
-				if err := changeStreams(consumer, line); err != nil {
+				err := changeStreams(consumer, line)
+				if err != nil {
 					log.Fatal(err)
 				}
 			}
@@ -98,7 +99,8 @@ func reportWatermarks(consumer any, stream, client string) {
 			continue
 		}
 		last = watermark
-		if err := report(event{Client: client, Watermark: watermark}); err != nil {
+		err := report(event{Client: client, Watermark: watermark})
+		if err != nil {
 			log.Fatal(err)
 		}
 	}
