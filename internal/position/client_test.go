@@ -27,6 +27,9 @@ func (h *history) family() *position.Family {
 // plan does the leader's work, and returns the shards that may be read.
 func (h *history) plan() []*shard {
 	h.observe()
+	if h.keeper == bySink {
+		h.forgiveUnknowable()
+	}
 	for _, s := range h.shards {
 		lease, hasRow := h.leases[s.id]
 		if !hasRow || h.isListed(s) {

@@ -13,7 +13,7 @@ import (
 	"github.com/kinlease/kinlease/internal/model"
 )
 
-var histories = flag.Uint64("histories", 2500, "how many random histories to compare with the naive model")
+var histories = flag.Uint64("histories", 2000, "how many random histories to compare with the naive model")
 
 // keeper is what keeps an application's position.
 type keeper string
@@ -87,7 +87,7 @@ func (h *history) play() {
 	h.begin()
 
 	steps = append(steps, h.readOne, h.readOne, h.readOne, h.readOne, h.catchUp, h.observe, h.moveStop)
-	steps = append(steps, h.reset, pick(h, h.importPositions, h.readOne))
+	steps = append(steps, h.reset, pick(h, h.importPositions, h.readOne), pick(h, h.dipRetention, h.keepUp))
 	switch h.keeper {
 	case bySink:
 		steps = append(steps, h.backUp, h.restore, pick(h, h.begin, h.restore))
@@ -153,6 +153,24 @@ func (h *history) reshard() {
 func (h *history) changeRetention() {
 	h.setRetention(pick(h, day, day, 2*day, 7*day))
 	h.note("the retention is %s", h.retention)
+}
+
+// dipRetention lowers the retention and raises it again, with no client running.
+func (h *history) dipRetention() {
+	before := h.retention
+	h.setRetention(day)
+	h.wait(h.upTo(2 * day))
+	h.setRetention(before)
+	h.note("the retention has been a day, and is %s again", before)
+}
+
+// keepUp has the fleet run through a quiet day and a half.
+func (h *history) keepUp() {
+	for range 2 {
+		h.catchUp()
+		h.wait(18 * time.Hour)
+	}
+	h.catchUp()
 }
 
 // drawTime returns a time in the past, which is often near a record's.

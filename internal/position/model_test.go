@@ -53,6 +53,17 @@ func (h *history) lost(s *shard) []*record {
 	return lost
 }
 
+// forgiveUnknowable is for a sink that is older than the tables. It cannot be asked about a shard that nothing names.
+func (h *history) forgiveUnknowable() {
+	listed := h.where(h.isListed)
+	for _, s := range h.shards {
+		isNamed := slices.ContainsFunc(listed, func(l *shard) bool { return l == s || slices.Contains(l.parents, s) })
+		for _, r := range s.records {
+			r.forgiven = r.forgiven || !isNamed && r.Arrival.Before(h.firstStart)
+		}
+	}
+}
+
 // report is of a possible gap in or before a shard.
 func (h *history) report(s *shard) {
 	h.note("a report of a gap covers %s", s.id)
@@ -69,11 +80,12 @@ func (h *history) report(s *shard) {
 // checkGap requires a report for what has expired, and none where the application has had proof that nothing has.
 func (h *history) checkGap(s *shard, gap bool) {
 	lost := h.lost(s)
-	count := h.behind(s)
 	// A retention that nobody saw shows only if it took the checkpoint's own record, and no other can have.
-	unseenShows := h.keeper != bySink && s.checkpointAt(count).Arrival.After(h.suspected.Add(lateness))
+	arrival := position.Current(h.leases[s.id]).Checkpoint.Arrival
+	unseenShows := h.keeper != bySink && arrival.After(h.suspected.Add(lateness))
 	for _, r := range lost {
-		r.forgiven = !gap && !unseenShows && !r.Arrival.Before(h.suspected)
+		parentTakenUnseen := h.trimmed.After(h.suspected) && !slices.Contains(s.records, r)
+		r.forgiven = !gap && !unseenShows && (parentTakenUnseen || !r.Arrival.Before(h.suspected))
 		h.require(gap || r.forgiven, "record %s has expired, and %s reports no gap", r.Sequence, s.id)
 	}
 	proof := h.proofOfNoGap(s)
@@ -89,16 +101,22 @@ func (h *history) proofOfNoGap(s *shard) string {
 	count := h.behind(s)
 	hasWitness := count > 0 && !h.isGone(s.records[count-1])
 	horizon := model.Later(h.suspected, h.trimmed)
+	known := s.known
+	for _, parent := range s.parents { // a shard has no record from a time at which its parent was open
+		if count == 0 && h.isListed(parent) {
+			known = model.Later(known, parent.idleUntil)
+		}
+	}
 	switch {
 	case !horizon.After(h.created):
 		return "young streams"
-	case hasWitness && s.known.Before(horizon):
+	case hasWitness && known.Before(horizon):
 		return "witnesses"
-	case s.known.Before(horizon), h.trimmed.After(h.suspected):
+	case known.Before(horizon), h.trimmed.After(h.suspected):
 		return ""
 	case count > 0 && !hasWitness:
 		return "quiet stretches that expired"
-	case h.now.Sub(s.known) > day && h.suspected.After(h.now.Add(-h.retention)):
+	case h.now.Sub(known) > day && h.suspected.After(h.now.Add(-h.retention)):
 		return "retentions raised in time"
 	}
 	return "recent positions"
@@ -170,9 +188,15 @@ func (h *history) checkNothingOwed() {
 func (h *history) noteDelivery(s *shard, index int) {
 	if h.keeper == bySink {
 		s.inSink = index + 1
+	} else {
+		s.records[index].delivered = true
+	}
+	if h.keeper == byTable {
 		return
 	}
-	s.records[index].delivered = true
+	for _, unread := range h.where(func(d *shard) bool { return d.descendsFrom(s) && d.idleUntil.IsZero() }) {
+		h.forgetQuiet(unread) // for a sink, the grace of a start ends with an ancestor's first record
+	}
 }
 
 func (h *history) noteCrash(s *shard, reading position.Reading) {

@@ -25,12 +25,6 @@ func (h *history) begin() {
 		if h.sinkHasBegun(s) {
 			h.forgetQuiet(s)
 		}
-		// New tables cannot learn of a shard that no listing names, and so the sink is not asked about it.
-		names := func(listed *shard) bool { return listed == s || slices.Contains(listed.parents, s) }
-		isNamed := slices.ContainsFunc(h.where(h.isListed), names)
-		for _, r := range s.records {
-			r.forgiven = r.forgiven || !isNamed && r.Arrival.Before(h.firstStart)
-		}
 	}
 }
 
@@ -55,8 +49,7 @@ func (h *history) oweFrom(s *shard, start time.Time) {
 
 // place writes a lease as the command does.
 func (h *history) place(s *shard, next model.Lease) {
-	before := h.leases[s.id]
-	next.Epoch = before.Epoch + 1
+	next.Epoch = h.leases[s.id].Epoch + 1
 	next.Placed = true
 	next.Accounted = true
 	next.Sink = h.keeper != byTable
@@ -64,6 +57,17 @@ func (h *history) place(s *shard, next model.Lease) {
 		next.Scanned = position.OwedFromOldest(position.RetentionOf(h.row).Horizon(h.now), h.now)
 	}
 	h.leases[s.id] = next
+	h.abandonExpiredParents(s)
+}
+
+func (h *history) abandonExpiredParents(s *shard) {
+	for _, parent := range s.parents {
+		if h.isListed(parent) || h.keeper == bySink {
+			continue
+		}
+		forgive(parent)
+		h.abandonExpiredParents(parent)
+	}
 }
 
 // startAt places a shard at a time. That changes nothing for a sink.
@@ -76,33 +80,68 @@ func (h *history) startAt(s *shard, start time.Time) {
 	h.oweFrom(s, start)
 }
 
-// abandonExpired is for a command that places every listed shard.
-func (h *history) abandonExpired() {
-	for _, s := range h.shards {
-		for _, r := range s.records {
-			r.forgiven = r.forgiven || !h.isListed(s) && h.keeper != bySink
-		}
-	}
-}
-
 func (h *history) reset() {
 	h.observe()
 	to := pick(h, time.Time{}, h.now, h.drawTime(), h.drawTime())
 	if position.RetentionOf(h.row).Outlived(to, h.now) {
 		to = time.Time{}
 	}
-	h.note("reset to %s", to)
+	if h.percent(30) {
+		h.resetShard(pick(h, h.where(h.isListed)...), to)
+		return
+	}
 	h.row.Start = model.Earlier(h.row.Start, to)
 	h.laterShardsStart = model.Earlier(h.laterShardsStart, to)
-	h.abandonExpired()
 	for _, s := range h.where(h.isListed) {
+		h.move(s, to)
+	}
+}
+
+// resetShard also rewinds the shard's descendants, but has none of them skip ahead.
+func (h *history) resetShard(chosen *shard, to time.Time) {
+	if !h.move(chosen, to) {
+		return
+	}
+	for _, s := range h.shards {
 		lease := h.leases[s.id]
-		last := position.Current(lease).Checkpoint.Arrival
-		endedBefore := !last.IsZero() && last.Add(position.LateMargin).Before(to)
-		if !lease.Finished || !endedBefore {
-			h.startAt(s, to)
+		// Only a descendant's start would show that a shard without a row has expired unread.
+		if lease.Epoch == 0 && h.keeper != bySink && s != chosen && h.feedsInto(s, chosen) {
+			forgive(s)
+		}
+		account := position.Of(h.row, lease, time.Time{})
+		at := account.Checkpoint.Arrival
+		if account.Checkpoint.IsZero() {
+			at = account.Start
+		}
+		if s.descendsFrom(chosen) && (lease.Finished || !at.Before(to)) {
+			h.move(s, to)
 		}
 	}
+}
+
+// feedsInto reports whether a shard is an ancestor of another, or of one of its descendants.
+func (h *history) feedsInto(s, other *shard) bool {
+	return slices.ContainsFunc(h.shards, func(d *shard) bool {
+		return d.descendsFrom(s) && (d == other || d.descendsFrom(other))
+	})
+}
+
+func forgive(s *shard) {
+	for _, r := range s.records {
+		r.forgiven = true
+	}
+}
+
+// move reports false for a finished shard that has no record of that time.
+func (h *history) move(s *shard, to time.Time) bool {
+	lease := h.leases[s.id]
+	last := position.Current(lease).Checkpoint.Arrival
+	if lease.Finished && !last.IsZero() && last.Add(position.LateMargin).Before(to) {
+		return false
+	}
+	h.note("%s is reset to %s", s.id, to)
+	h.startAt(s, to)
+	return true
 }
 
 // importPositions takes over from an application that has finished some shards, is within some, and has not begun
@@ -111,7 +150,6 @@ func (h *history) importPositions() {
 	h.observe()
 	h.row.Start = time.Time{}
 	h.laterShardsStart = time.Time{}
-	h.abandonExpired()
 	for _, s := range h.where(h.isListed) {
 		count := h.dice.IntN(len(s.records) + 1)
 		switch {

@@ -60,6 +60,8 @@ func OfSink(stream model.Stream, lease model.Lease, answer SinkAnswer, ancestry 
 	switch {
 	case byTable.isAt(a.Checkpoint, a.Start):
 		a = byTable
+	case a.Checkpoint.IsZero() && !byTable.Checkpoint.IsZero():
+		// The sink has lost the shard's first record. It may have lost more in ancestors that the lease has forgotten.
 	case own.isAt(a.Checkpoint, a.Start):
 		a = own
 	}
