@@ -283,6 +283,23 @@ func TestARestoreToAnAncestorThatHasExpiredIsAGap(t *testing.T) {
 	})
 }
 
+// The children have been read all along, so only the question about their parent can show the loss.
+func TestARestoreToAnExpiredParentOfQuietShardsIsAGap(t *testing.T) {
+	rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
+		r.Put(2)
+		restored, current := sinkAt(r, rig.Shard0, 0, 0), &sink{}
+		r.Split(rig.Shard0)
+		for range 2 {
+			runWith(r, current)
+			time.Sleep(40 * time.Minute)
+		}
+		runWith(r, current)
+		require.Empty(t, r.Gaps())
+		runWith(r, restored)
+		assert.NotEmpty(t, r.Gaps(), "unreported loss")
+	}, func(o *fake.Options) { o.Kinesis.Retention = time.Hour })
+}
+
 func TestEventsTellAShardsParentsKeysAndCheckpoint(t *testing.T) {
 	rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
 		var events rig.List[rig.Event]

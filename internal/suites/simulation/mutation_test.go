@@ -21,8 +21,10 @@ type mutation struct {
 	// verdicts are the ones that the lack of this mechanism explains.
 	verdicts []string
 	edits    []edit
-	// test, if set, is the root package's test that must notice, in place of the simulation.
-	test string
+	// having, if set, is the key of traits that a seed needs to notice.
+	having string
+	// test, if set, must notice in place of the simulation. It is in dir, or else in the root package.
+	test, dir string
 }
 
 type edit struct{ file, old, new string }
@@ -86,6 +88,7 @@ var mutations = []mutation{
 	},
 	{
 		name:     "restored sink",
+		having:   "sink",
 		removes:  "the questions about the parents of a shard of which the sink has nothing",
 		verdicts: []string{"unreported loss", "key order"},
 		edits:    []edit{{"internal/sink/sink.go", "ancestry, err = search.run(ctx, shard)", "_ = search"}},
@@ -104,24 +107,28 @@ var mutations = []mutation{
 	},
 	{
 		name:     "retention history",
+		having:   "retentions",
 		removes:  "the record of how far a shorter retention may have trimmed the stream",
 		verdicts: []string{"unreported loss"},
 		edits:    []edit{{"internal/position/retention.go", "stream.Retention > 0 && period > stream.Retention", "false"}},
 	},
 	{
 		name:     "rewinding",
+		having:   "lost rows",
 		removes:  "the second reading of the descendants of a parent that is read again",
 		verdicts: []string{"outdated key"},
 		edits:    []edit{{"internal/plan/rewind.go", "len(children[ancestor.ShardID]) == 0 ||", "true ||"}},
 	},
 	{
 		name:     "epoch seed",
+		having:   "lost rows",
 		removes:  "Kinesis's clock from the epoch of a claim",
 		verdicts: []string{"epoch"},
 		edits:    []edit{{"claim.go", "shard.Entry.Source.Clock().Now().UnixMilli()", "0"}},
 	},
 	{
 		name:     "reopening",
+		having:   "sink",
 		removes:  "the reopening of a finished parent that a sink is short of",
 		verdicts: []string{"unreported loss", "key order"},
 		edits:    []edit{{"internal/sink/ancestors.go", "default:\n\t\terr = s.reopen(ctx, lease, answer)\n", ""}},
@@ -131,9 +138,12 @@ var mutations = []mutation{
 		removes:  "the report of a parent that a sink is short of, and that has expired",
 		verdicts: []string{"unreported loss"},
 		edits:    []edit{{"sink.go", "if reported[id] {", "if true {"}},
+		test:     "TestARestoreToAnExpiredParentOfQuietShardsIsAGap",
+		dir:      "internal/suites/scenarios",
 	},
 	{
 		name:     "late records",
+		having:   "late records",
 		removes:  "the margin by which the watermark allows for records that show up late",
 		verdicts: []string{"watermark ahead"},
 		edits:    []edit{{"internal/position/position.go", "LateMargin = 10 * time.Second", "LateMargin = 0 * time.Second"}},
@@ -150,6 +160,7 @@ var mutations = []mutation{
 	},
 	{
 		name:     "recreated stream",
+		having:   "recreation",
 		removes:  "the check that a shard's first records are of the lease's stream",
 		verdicts: []string{"stray record"},
 		edits:    []edit{{"scan.go", "if page.Unanchored {", "if false {"}},
@@ -198,9 +209,13 @@ func TestMutationsAreCaught(t *testing.T) {
 
 			verdicts := strings.Join(m.verdicts, "|")
 			args := []string{".", "-run", "^TestSimulation$", "-seeds", "1000", "-failures", "1", "-verdicts", verdicts}
+			if m.having != "" {
+				args = append(args, "-having", m.having, "-seeds", "20000")
+			}
 			objection := `seed \d+ \(\w+\): (` + verdicts + `): .*`
 			if m.test != "" {
-				args, objection = []string{"../../..", "-run", m.test}, `Messages: .*`+verdicts
+				args = []string{filepath.Join("..", "..", "..", m.dir), "-run", m.test}
+				objection = `Messages: .*` + verdicts
 			}
 			args = append([]string{"test", "-overlay", overlayPath, "-vet=off", "-count=1"}, args...)
 			output, err := exec.CommandContext(t.Context(), "go", args...).CombinedOutput()

@@ -13,6 +13,8 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/kinlease/kinlease/internal/suites/rig"
 )
 
@@ -21,11 +23,24 @@ var (
 	firstSeed   = flag.Uint64("first", 1, "the first seed")
 	maxFailures = flag.Int64("failures", 5, "stop after this many seeds have failed")
 	verdicts    = flag.String("verdicts", "", "count only these verdicts, separated by |")
+	having      = flag.String("having", "", "skip the seeds that lack this key of traits")
 	shardEvents = flag.Int("timeline", 25, "how many of a shard's events a failure shows")
 	showHistory = flag.Bool("history", false, "a failure shows every event of its run")
 )
 
+// traits pick out the few seeds in which a rare safeguard matters.
+var traits = map[string]func(scenario) bool{
+	"retentions":   func(s scenario) bool { return len(s.retentions) > 0 },
+	"lost rows":    func(s scenario) bool { return s.damage == toTables },
+	"recreation":   func(s scenario) bool { return s.damage == byRecreation },
+	"late records": func(s scenario) bool { return s.aws.Kinesis.LateBy > 0 },
+	"sink":         func(s scenario) bool { return s.hasSink && s.climate >= hostile },
+}
+
 func TestSimulation(t *testing.T) {
+	if *having != "" {
+		require.Contains(t, traits, *having)
+	}
 	// The SDK makes much garbage, and little of a run stays alive.
 	defer debug.SetGCPercent(debug.SetGCPercent(1000))
 	var (
@@ -39,7 +54,11 @@ func TestSimulation(t *testing.T) {
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
 			for n := taken.Add(1); n <= *seeds && failures.Load() < *maxFailures; n = taken.Add(1) {
-				w := newWorld(newScenario(*firstSeed + n - 1))
+				s := newScenario(*firstSeed + n - 1)
+				if *having != "" && !traits[*having](s) {
+					continue
+				}
+				w := newWorld(s)
 				if simulate(t, w); len(w.checker.violations) > 0 {
 					failures.Add(1)
 					t.Error(w.report())
