@@ -32,7 +32,7 @@ func (a *application) NewRecord(page *source.Page, from *source.Record) *Record 
 	return newRecord(a.shard.Key, a.shard.Stream.Name, a.lease.Epoch, page.Lag, from)
 }
 
-func (a *application) SetTicket(r *Record, t ticket) { r.ticket = t }
+func (a *application) Ticket(r *Record) ticket { return r.ticket }
 
 func (a *application) Acquired(ctx context.Context) error {
 	return a.runHooks(ctx, a.events.hooks.acquired, a.claimEvent(a.listed, position.Offered(a.lease)), "Acquired", "a shard was given back")

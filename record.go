@@ -104,10 +104,17 @@ func (r *Record) unanswerable() *Record {
 	return &c
 }
 
+// newRecord makes a Record and its place in the ledger in one allocation, since each refers to the other anyway.
 func newRecord(shard model.LeaseKey, stream string, epoch int64, lag time.Duration, from *source.Record) *Record {
-	return &Record{
+	both := &struct {
+		record Record
+		slot   ledger.Slot[*Record]
+	}{}
+	both.record = Record{
 		Data: from.Data, PartitionKey: from.Key, SequenceNumber: from.Sequence, SubSequenceNumber: from.Sub,
 		Stream: stream, StreamID: shard.StreamID, ShardID: shard.ShardID, LeaseEpoch: epoch,
 		ArrivalTime: from.Arrival, MillisBehindLatest: lag.Milliseconds(),
+		ticket: both.slot.Ticket(),
 	}
+	return &both.record
 }

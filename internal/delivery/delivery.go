@@ -60,8 +60,8 @@ type Lease[R any] struct {
 // Application is the application's side of one lease.
 type Application[R any] interface {
 	NewRecord(*source.Page, *source.Record) R
-	// SetTicket lets the application answer a record.
-	SetTicket(R, ledger.Ticket[R])
+	// Ticket returns that of a [ledger.Slot] which NewRecord has made for the record.
+	Ticket(R) ledger.Ticket[R]
 	// Prepare runs first. It may wait for as long as the lease is wanted, and reports whether delivery may begin.
 	Prepare(held, wanted context.Context) bool
 	// Acquired runs before the first handler call, and Draining after the last.

@@ -52,9 +52,10 @@ func (in *intake[R]) open(from *source.Page) *page {
 func (in *intake[R]) each(p *page, visit func(entry[R]) bool) bool {
 	for from := range p.Records {
 		record := in.app.NewRecord(p.Page, from)
-		ticket := in.ledger.Add(from, record)
-		in.app.SetTicket(record, ticket)
-		if !visit(entry[R]{record, ticket, from.Key, len(from.Data), from.Partial || from.Sub > 0}) {
+		ticket := in.app.Ticket(record)
+		in.ledger.Enter(ticket, from, record)
+		unpacked := from.Partial || from.Sub > 0
+		if !visit(entry[R]{record: record, ticket: ticket, key: from.Key, size: len(from.Data), unpacked: unpacked}) {
 			return false
 		}
 	}

@@ -9,37 +9,36 @@ import (
 	"github.com/kinlease/kinlease/internal/syncx"
 )
 
-const maxKeyQueue = 256
+const (
+	maxKeyQueue = 256
+	// queuesPerDrain is how many times over a key's queue could be emptied within the drain timeout.
+	queuesPerDrain = 8
+	// callTimeDecay is the inverse of the share by which a key's call time falls with each faster call.
+	callTimeDecay = 16
+	// quietFor is how long a shard goes without records before its idle workers end.
+	quietFor = 10 * time.Second
+)
 
 // keyed makes calls for different partition keys side by side. A key takes one
-// slot, and keeps it until its queue is empty.
+// worker, and keeps it until its queue is empty. The worker then waits for another key.
 type keyed[R any] struct {
 	intake       *intake[R]
 	caller       *caller[R]
+	concurrency  int
 	drainTimeout time.Duration
 	// Records before failedBefore are handled one at a time. Otherwise a later
 	// record could stop the shard again and again, before an earlier one has had its retries.
 	failedBefore model.Checkpoint
-	slots        chan struct{}
-	dequeued     syncx.Signal
-	workers      sync.WaitGroup
+	lastRecords  time.Time // when a page last had any
 
-	mu     sync.Mutex
-	queues map[string]*keyQueue[R] // a key is present while it has a slot
-}
+	jobEnded   syncx.Signal
+	busy       sync.WaitGroup // workers that have a key
+	goroutines sync.WaitGroup
 
-type keyQueue[R any] struct {
-	jobs      []job[R]
-	callBegan time.Time
-	callTime  time.Duration // of this key, smoothed; 0 until a call has returned
-}
-
-// hasRoom keeps the queue short enough for a drain to empty it.
-func (q *keyQueue[R]) hasRoom(drainTimeout time.Duration) bool {
-	if len(q.jobs) == 0 || q.callTime == 0 {
-		return len(q.jobs) == 0
-	}
-	return len(q.jobs) < int(min(drainTimeout/8/max(q.callTime, time.Since(q.callBegan)), maxKeyQueue))
+	mu      sync.Mutex
+	workers int
+	idle    []*worker[R]
+	byKey   map[string]*worker[R]
 }
 
 type job[R any] struct {
@@ -47,18 +46,53 @@ type job[R any] struct {
 	page *page
 }
 
+// worker is a goroutine, and the jobs of the key that it has.
+type worker[R any] struct {
+	current chan job[R] // has room for one
+	// These are the arguments of the call under way.
+	record [1]R
+	ticket [1]ledger.Ticket[R]
+
+	// keyed.mu guards the rest.
+	queue     fifo[job[R]]
+	callBegan time.Time
+	callTime  time.Duration // of this key, smoothed; 0 until a call has returned
+}
+
+// hasRoom keeps the queue short enough for a drain to empty it.
+func (w *worker[R]) hasRoom(drainTimeout time.Duration) bool {
+	queued := w.queue.len()
+	if queued == 0 || w.callTime == 0 {
+		return queued == 0
+	}
+	perCall := max(w.callTime, time.Since(w.callBegan))
+	return queued < int(min(drainTimeout/queuesPerDrain/perCall, maxKeyQueue))
+}
+
+// timeCall has the time rise at once and fall slowly, since slow calls are what a drain must allow for.
+func (w *worker[R]) timeCall() {
+	now := time.Now()
+	w.callTime = max(1, now.Sub(w.callBegan), w.callTime-w.callTime/callTimeDecay)
+	w.callBegan = now
+}
+
 func newKeyed[R any](in *intake[R], c *caller[R], concurrency int, drainTimeout time.Duration,
 	failedBefore model.Checkpoint,
 ) *keyed[R] {
 	return &keyed[R]{
-		intake: in, caller: c, drainTimeout: drainTimeout, failedBefore: failedBefore,
-		slots: make(chan struct{}, concurrency), dequeued: syncx.NewSignal(), queues: map[string]*keyQueue[R]{},
+		intake: in, caller: c, concurrency: concurrency, drainTimeout: drainTimeout, failedBefore: failedBefore,
+		jobEnded: syncx.NewSignal(), byKey: map[string]*worker[R]{},
 	}
 }
 
 func (k *keyed[R]) next() *page { return k.intake.next() }
 
 func (k *keyed[R]) dispatch(p *page) bool {
+	if p.Count > 0 {
+		k.lastRecords = p.opened
+	} else if p.opened.Sub(k.lastRecords) >= quietFor {
+		k.dismissIdle()
+	}
 	return k.intake.each(p, func(e entry[R]) bool {
 		p.retain()
 		placed := k.place(job[R]{e, p})
@@ -66,7 +100,7 @@ func (k *keyed[R]) dispatch(p *page) bool {
 			p.release()
 		}
 		if !k.failedBefore.IsZero() && e.ticket.Place().Compare(k.failedBefore) < 0 {
-			k.workers.Wait()
+			k.busy.Wait()
 		} else {
 			k.failedBefore = model.Checkpoint{}
 		}
@@ -74,68 +108,115 @@ func (k *keyed[R]) dispatch(p *page) bool {
 	})
 }
 
-// place queues a job behind its key or gives it a goroutine, unless a drain comes first.
+// place waits until a worker has the job, unless a drain comes first.
 func (k *keyed[R]) place(j job[R]) bool {
 	for k.intake.wanted.Err() == nil {
-		k.mu.Lock()
-		queue, busy := k.queues[j.key]
-		fits := busy && queue.hasRoom(k.drainTimeout)
-		if fits {
-			queue.jobs = append(queue.jobs, j)
-		}
-		k.mu.Unlock()
-		if fits {
+		if k.tryPlace(j) {
 			return true
-		}
-		slots, dequeued := k.slots, syncx.Signal(nil)
-		if busy {
-			slots, dequeued = nil, k.dequeued
 		}
 		select {
-		case slots <- struct{}{}:
-			if j.key != "" { // records without a key have no order to keep
-				k.mu.Lock()
-				k.queues[j.key] = &keyQueue[R]{callBegan: time.Now()}
-				k.mu.Unlock()
-			}
-			k.workers.Go(func() { k.work(j) })
-			return true
-		case <-dequeued:
+		case <-k.jobEnded:
 		case <-k.intake.wanted.Done():
 		}
 	}
 	return false
 }
 
-// work handles one job. What follows is deferred, so that the key's queue goes on
-// even if the handler ends the goroutine.
-func (k *keyed[R]) work(j job[R]) {
-	defer func() {
-		j.page.release()
-		if next, ok := k.dequeue(j.key); ok {
-			k.workers.Go(func() { k.work(next) })
-		} else {
-			<-k.slots
-		}
-	}()
-	k.caller.call([]R{j.record}, []ledger.Ticket[R]{j.ticket}, false)
-}
-
-func (k *keyed[R]) dequeue(key string) (next job[R], ok bool) {
+// tryPlace queues a job behind its key, or gives it to a worker that has no key.
+func (k *keyed[R]) tryPlace(j job[R]) bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	defer k.dequeued.Notify()
-	queue := k.queues[key]
-	if queue == nil || len(queue.jobs) == 0 {
-		delete(k.queues, key)
-		return next, false
+	w := k.byKey[j.key]
+	if w != nil {
+		fits := w.hasRoom(k.drainTimeout)
+		if fits {
+			w.queue.push(j)
+		}
+		return fits
 	}
-	// Slow calls are what a drain must allow for, so the time rises at once and falls slowly.
-	now := time.Now()
-	queue.callTime, queue.callBegan = max(1, now.Sub(queue.callBegan), queue.callTime-queue.callTime/16), now
-	next, queue.jobs[0] = queue.jobs[0], job[R]{}
-	queue.jobs = queue.jobs[1:]
-	return next, true
+	w = k.takeIdle()
+	if w == nil {
+		return false
+	}
+	if j.key != "" { // records without a key have no order to keep
+		k.byKey[j.key] = w
+	}
+	w.callBegan = time.Now()
+	w.callTime = 0
+	k.busy.Add(1)
+	w.current <- j
+	return true
 }
 
-func (k *keyed[R]) finish() { k.workers.Wait() }
+// takeIdle starts a worker if none is idle. It returns nil if all that are allowed are busy.
+func (k *keyed[R]) takeIdle() *worker[R] {
+	last := len(k.idle) - 1
+	if last >= 0 {
+		w := k.idle[last]
+		k.idle = k.idle[:last]
+		return w
+	}
+	if k.workers == k.concurrency {
+		return nil
+	}
+	k.workers++
+	w := &worker[R]{current: make(chan job[R], 1)}
+	k.goroutines.Go(func() { k.work(w) })
+	return w
+}
+
+// work runs until the worker is dismissed. If the handler ends the goroutine, another takes its place.
+func (k *keyed[R]) work(w *worker[R]) {
+	dismissed := false
+	defer func() {
+		if !dismissed {
+			k.goroutines.Go(func() { k.work(w) })
+		}
+	}()
+	for j := range w.current {
+		k.handle(w, j)
+	}
+	dismissed = true
+}
+
+func (k *keyed[R]) handle(w *worker[R], j job[R]) {
+	defer k.endJob(w, j)
+	w.record[0] = j.record
+	w.ticket[0] = j.ticket
+	k.caller.call(w.record[:], w.ticket[:], false)
+}
+
+// endJob gives a worker its key's next job, or makes it idle.
+func (k *keyed[R]) endJob(w *worker[R], ended job[R]) {
+	clear(w.record[:])
+	clear(w.ticket[:])
+	ended.page.release()
+
+	defer k.jobEnded.Notify()
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if w.queue.len() > 0 {
+		w.timeCall()
+		w.current <- w.queue.pop()
+		return
+	}
+	delete(k.byKey, ended.key)
+	k.idle = append(k.idle, w)
+	k.busy.Done()
+}
+
+func (k *keyed[R]) dismissIdle() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for _, w := range k.idle {
+		close(w.current)
+	}
+	k.workers -= len(k.idle)
+	k.idle = nil
+}
+
+func (k *keyed[R]) finish() {
+	k.busy.Wait()
+	k.dismissIdle()
+	k.goroutines.Wait()
+}

@@ -6,16 +6,24 @@ import "github.com/kinlease/kinlease/internal/ledger"
 type sequential[R any] struct {
 	intake *intake[R]
 	caller *caller[R]
+	// These are the arguments of the call under way.
+	record [1]R
+	ticket [1]ledger.Ticket[R]
 }
 
 func (s *sequential[R]) next() *page { return s.intake.next() }
 
 func (s *sequential[R]) dispatch(p *page) bool {
-	record, ticket := make([]R, 1), make([]ledger.Ticket[R], 1)
-	return s.intake.each(p, func(e entry[R]) bool {
-		record[0], ticket[0] = e.record, e.ticket
-		return s.caller.call(record, ticket, false)
-	})
+	admitted := s.intake.each(p, s.call)
+	clear(s.record[:])
+	clear(s.ticket[:])
+	return admitted
+}
+
+func (s *sequential[R]) call(e entry[R]) bool {
+	s.record[0] = e.record
+	s.ticket[0] = e.ticket
+	return s.caller.call(s.record[:], s.ticket[:], false)
 }
 
 func (s *sequential[R]) finish() {}

@@ -46,6 +46,12 @@ type entry[T any] struct {
 // Ticket stands for one record. The zero value ignores answers.
 type Ticket[T any] struct{ entry *entry[T] }
 
+// Slot is the memory for one record's entry, so that the caller can allocate it with the record.
+type Slot[T any] struct{ entry entry[T] }
+
+// Ticket returns one that is of no use until it has been given to Enter.
+func (s *Slot[T]) Ticket() Ticket[T] { return Ticket[T]{&s.entry} }
+
 // Ordinal counts the records added before this one.
 func (t Ticket[T]) Ordinal() int64 { return t.entry.ordinal }
 
@@ -118,19 +124,33 @@ func New[T any](config Config[T], from model.Checkpoint) *Ledger[T] {
 // Changed signals a failure, a record handed back, and Settled becoming true.
 func (l *Ledger[T]) Changed() <-chan struct{} { return l.changed }
 
-// Add enters the shard's next record.
+// Add is Enter with a new Slot.
 func (l *Ledger[T]) Add(origin *source.Record, item T) Ticket[T] {
+	ticket := new(Slot[T]).Ticket()
+	l.Enter(ticket, origin, item)
+	return ticket
+}
+
+// Enter puts the shard's next record in the unused Slot that the ticket is of.
+func (l *Ledger[T]) Enter(ticket Ticket[T], origin *source.Record, item T) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	e := &entry[T]{ledger: l, prev: l.tail, ordinal: l.added, state: waiting, before: l.last, origin: *origin, item: item}
+	e := ticket.entry
+	e.ledger = l
+	e.prev = l.tail
+	e.ordinal = l.added
+	e.state = waiting
+	e.before = l.last
+	e.origin = *origin
+	e.item = item
 	if l.tail == nil {
 		l.head = e
 	} else {
 		l.tail.next = e
 	}
-	l.tail, l.last = e, origin.Checkpoint
+	l.tail = e
+	l.last = origin.Checkpoint
 	l.added++
-	return Ticket[T]{e}
 }
 
 // Ack acknowledges a record in manual mode. The first answer stands.
@@ -152,7 +172,8 @@ func (l *Ledger[T]) acknowledge(e *entry[T], as state) {
 	}
 	l.leaveGroup(e)
 	if e.prev == nil {
-		if l.head = e.next; l.advanced != nil {
+		l.head = e.next
+		if l.advanced != nil {
 			close(l.advanced)
 			l.advanced = nil
 		}
@@ -164,7 +185,12 @@ func (l *Ledger[T]) acknowledge(e *entry[T], as state) {
 	} else {
 		e.next.prev = e.prev
 	}
-	e.state, e.prev, e.next, e.origin.Data = as, nil, nil, nil // the application may keep the record, and so the entry
+	e.state = as
+	// The application may keep the record, and so the entry, which must then hold on to no neighbour.
+	e.prev = nil
+	e.next = nil
+	e.before = model.Checkpoint{}
+	e.origin.Data = nil
 	if l.watched && l.settled() {
 		l.changed.Notify()
 	}

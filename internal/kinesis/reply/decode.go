@@ -52,39 +52,79 @@ func startsWithObject(b []byte) bool {
 	return bytes.IndexByte(b, '}') >= 0 && jx.DecodeBytes(b).Skip() == nil
 }
 
-// cutRecord decodes the object that b starts with.
+// members are the undecoded values of one record; nil if absent.
+type members struct{ data, key, sequence, arrival []byte }
+
+// cutRecord decodes the object that b starts with. It allocates nothing for one that the window cuts short.
 func cutRecord(b []byte) (r Record, rest []byte, ok bool) {
+	var m members
 	rest, more := cutToken(b, '{')
-	for more = more && !bytes.HasPrefix(rest, []byte("}")); more; rest, more = cutToken(rest, ',') {
+	more = more && !bytes.HasPrefix(rest, []byte("}"))
+	for more {
 		var name, value []byte
-		if name, rest, ok = cutName(rest); ok {
+		name, rest, ok = cutName(rest)
+		if ok {
 			value, rest, ok = cutValue(rest)
 		}
-		if !ok || !r.set(name, value) {
+		if !ok || !m.set(name, value) {
 			return Record{}, nil, false
 		}
+		rest, more = cutToken(rest, ',')
 	}
 	rest, ok = cutToken(rest, '}')
+	if ok {
+		r, ok = m.decode()
+	}
 	return r, rest, ok
 }
 
 // set takes in one member, and reports false if the SDK should judge it instead.
-func (r *Record) set(name, value []byte) (ok bool) {
+func (m *members) set(name, value []byte) bool {
+	var member *[]byte
 	switch string(name) {
 	case `"Data"`:
-		r.Data, ok = decodeData(value)
+		member = &m.data
 	case `"PartitionKey"`:
-		r.Key, ok = decodeText(value)
+		member = &m.key
 	case `"SequenceNumber"`:
-		r.Sequence, ok = decodeText(value)
-	case `"EncryptionType"`:
-		ok = isPlainString(value)
+		member = &m.sequence
 	case `"ApproximateArrivalTimestamp"`:
-		r.Arrival, ok = decodeTime(value)
+		member = &m.arrival
+	case `"EncryptionType"`:
+		return isPlainString(value)
 	default:
-		ok = isPlainString(name) && jx.Valid(value)
+		return isPlainString(name) && jx.Valid(value)
 	}
+	ok := true
+	if *member != nil { // the last value counts, but the SDK refuses a bad earlier one
+		_, ok = m.decode()
+	}
+	*member = value
 	return ok
+}
+
+// decode reports false if the SDK should judge the record instead.
+func (m *members) decode() (r Record, ok bool) {
+	key, keyOK := decodeText(m.key)
+	sequence, sequenceOK := decodeText(m.sequence)
+	ok = keyOK && sequenceOK
+	if ok && m.arrival != nil {
+		r.Arrival, ok = decodeTime(m.arrival)
+	}
+	if ok && m.data != nil {
+		r.Data, ok = decodeData(m.data)
+	}
+	r.Key, r.Sequence = twoStrings(key, sequence)
+	return r, ok
+}
+
+// twoStrings makes both in one allocation.
+func twoStrings(first, second []byte) (string, string) {
+	var both strings.Builder
+	both.Grow(len(first) + len(second))
+	both.Write(first)
+	both.Write(second)
+	return both.String()[:len(first)], both.String()[len(first):]
 }
 
 // decodeTime cuts to the millisecond as the SDK does, without the SDK's big.Float.
@@ -112,13 +152,16 @@ func decodeBase64(encoded []byte) ([]byte, bool) {
 	return data, err == nil && n == len(data) && len(encoded)%4 == 0
 }
 
-func decodeText(value []byte) (string, bool) {
+func decodeText(value []byte) ([]byte, bool) {
+	if value == nil {
+		return nil, true
+	}
 	if isPlainString(value) {
-		return string(value[1 : len(value)-1]), true
+		return value[1 : len(value)-1], true
 	}
 	// jx and the SDK repair broken Unicode in different ways.
-	text, err := jx.DecodeBytes(value).Str()
-	return text, err == nil && !strings.ContainsRune(text, utf8.RuneError)
+	text, err := jx.DecodeBytes(value).StrBytes()
+	return text, err == nil && !bytes.ContainsRune(text, utf8.RuneError)
 }
 
 // isPlainString reports whether a value is a string of ASCII with no escape or control character.
@@ -149,8 +192,40 @@ func cutValue(b []byte) (value, rest []byte, ok bool) {
 			return b[:last+2], b[last+2:], true
 		}
 	}
+	n := plainNumberLength(b)
+	if n > 0 {
+		return b[:n], b[n:], true
+	}
 	value, err := jx.DecodeBytes(b).Raw()
 	return value, b[len(value):], err == nil
+}
+
+// plainNumberLength measures a member's value of the form 1.5 or 1.5E9, as timestamps are. For any other it is 0.
+func plainNumberLength(b []byte) int {
+	n := skipDigits(b, 0)
+	if n == 0 || b[0] == '0' {
+		return 0
+	}
+	for _, mark := range []byte{'.', 'E'} {
+		if n < len(b) && b[n] == mark {
+			end := skipDigits(b, n+1)
+			if end == n+1 {
+				return 0
+			}
+			n = end
+		}
+	}
+	if n < len(b) && (b[n] == ',' || b[n] == '}') {
+		return n
+	}
+	return 0
+}
+
+func skipDigits(b []byte, from int) int {
+	for from < len(b) && '0' <= b[from] && b[from] <= '9' {
+		from++
+	}
+	return from
 }
 
 // cutToken removes a leading punctuation mark and the white space around it. Without the mark it returns b.
