@@ -61,7 +61,8 @@ func (c *caller[R]) call(records []R, tickets []ledger.Ticket[R], isBatch bool) 
 			return false
 		}
 		c.run(call, records[:n:n], tickets[:n], isBatch)
-		records, tickets = records[n:], tickets[n:]
+		records = records[n:]
+		tickets = tickets[n:]
 	}
 	return true
 }
@@ -74,8 +75,10 @@ func (c *caller[R]) run(call ledger.Call, records []R, tickets []ledger.Ticket[R
 
 // admit waits until a call may start, and returns how many of the records it has.
 func (c *caller[R]) admit(tickets []ledger.Ticket[R], evenInDrain bool) (ledger.Call, int) {
-	for draining := c.wanted; ; {
-		if c.pause.Wait(c.wanted) != nil {
+	draining := c.wanted
+	for {
+		err := c.pause.Wait(c.wanted)
+		if err != nil {
 			evenInDrain = false
 		}
 		call, n, wait := c.start(tickets, evenInDrain)
@@ -92,9 +95,9 @@ func (c *caller[R]) admit(tickets []ledger.Ticket[R], evenInDrain bool) (ledger.
 }
 
 // start is [ledger.Ledger.Start], after the check that keeps a shard to one reader.
-func (c *caller[R]) start(tickets []ledger.Ticket[R], evenInDrain bool) (call ledger.Call, n int, wait <-chan struct{}) {
+func (c *caller[R]) start(tickets []ledger.Ticket[R], evenInDrain bool) (ledger.Call, int, <-chan struct{}) {
 	if !c.mayCall() {
-		return call, 0, nil
+		return ledger.Call{}, 0, nil
 	}
 	return c.ledger.Start(tickets, c.now(), evenInDrain)
 }
@@ -112,7 +115,8 @@ func (c *caller[R]) handle(ctx context.Context, records []R, tickets []ledger.Ti
 		if err == nil || errors.Is(err, model.ErrLeaseLost) || ctx.Err() != nil || c.wanted.Err() != nil {
 			return err
 		}
-		if !c.ledger.AttemptFailed(tickets, err) {
+		unanswered := c.ledger.AttemptFailed(tickets, err)
+		if !unanswered {
 			c.app.Report(AlreadyAnswered, first, err)
 			return err
 		}

@@ -13,7 +13,8 @@ type dispatcher interface {
 }
 
 func (d *Delivery[R]) newDispatcher() dispatcher {
-	switch c := d.config; {
+	c := d.config
+	switch {
 	case c.Batch != nil:
 		return d.newBatcher()
 	case c.KeyConcurrency > 1:
@@ -48,7 +49,11 @@ func (d *Delivery[R]) deliverPages() End {
 		defer p.release()
 		return calls.dispatch(p)
 	}
-	for p := calls.next(); p != nil && dispatch(p); p = calls.next() {
+	for {
+		p := calls.next()
+		if p == nil || !dispatch(p) {
+			return Drained
+		}
 		if !p.ReadUntil.IsZero() || !p.Scanned.IsZero() {
 			d.ledger.Note(p.ReadUntil, p.Scanned)
 		}
@@ -57,9 +62,9 @@ func (d *Delivery[R]) deliverPages() End {
 		}
 		if p.Ended {
 			return ShardEnded
-		} else if p.Stopped {
+		}
+		if p.Stopped {
 			return StopReached
 		}
 	}
-	return Drained
 }

@@ -153,8 +153,9 @@ func (q *Queue[R]) offer(c *caller[R], records []R, tickets []ledger.Ticket[R]) 
 			q.offers.Remove(turn)
 			return len(o.records) == 0
 		}
-		if len(o.records) == 0 || o.wait == nil {
-			return len(o.records) == 0
+		allPulled := len(o.records) == 0
+		if allPulled || o.wait == nil {
+			return allPulled
 		}
 		select {
 		case <-o.wait:
