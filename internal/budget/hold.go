@@ -66,7 +66,8 @@ func (h *Hold) Grow(by int64) bool {
 	b := h.account.Budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if !b.hasPlenty(by) && !b.isWithinPart(h.account, by) {
+	hasRoom := b.hasPlenty(by) || b.isWithinPart(h.account, by)
+	if !hasRoom || b.oversize == h {
 		return false
 	}
 	size := h.size + by

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
 	sdk "github.com/aws/aws-sdk-go-v2/service/kinesis"
 
 	"github.com/kinlease/kinlease/internal/awscall"
@@ -143,11 +144,20 @@ func (p *poller) poll(ctx context.Context, limit int, hold *budget.Hold) (*sourc
 	bytes := reply.QuotaBytes(r.Records)
 	p.sizer.replied(len(r.Records), body.read, bytes)
 	p.pacer.replied(sent, body.answered, bytes, next.behind)
+	page.Recycle = recycler(r.Records, cut)
 	p.setBehind(next.behind)
 	p.scan = next
 	p.lastReply = sent
 	p.failures = 0
 	return page, nil
+}
+
+// recycler returns nil for a page that was cut, which has a list of its own and must not keep the whole one alive.
+func recycler(records []reply.Record, cut bool) func() {
+	if cut || len(records) == 0 {
+		return nil
+	}
+	return func() { reply.Recycle(records) }
 }
 
 // open gets an iterator, unless there is one.
@@ -173,13 +183,22 @@ func (p *poller) getRecords(ctx context.Context, limit int, body *chargedBody) (
 	defer cancel()
 	watch := newWatchdog(ctx, p.client.http, source.SilenceLimit, source.SilenceLimit, body.accept)
 	defer watch.stop()
-	in, expected := &sdk.GetRecordsInput{ShardIterator: &p.iterator, StreamARN: p.client.arn, Limit: new(int32(limit))}, 0
-	if p.scan.behind {
-		expected = limit
+	in := &sdk.GetRecordsInput{ShardIterator: &p.iterator, StreamARN: p.client.arn, Limit: new(int32(limit))}
+	expected := limit
+	if !p.scan.behind { // like the last reply, with a margin
+		expected = min(limit, p.sizer.lastRecords+p.sizer.lastRecords/8)
 	}
-	r, err := reply.Get(watch.ctx, p.client.sdk, watch, in, expected)
+	r, err := reply.Get(watch.ctx, p.client.sdk, lendingClient{watch, body.hold}, in, expected)
 	return r, watch.explain(err)
 }
+
+// lendingClient lends the decoder what the budget can spare. The hold gives it back once the reply is read.
+type lendingClient struct {
+	aws.HTTPClient
+	hold *budget.Hold
+}
+
+func (c lendingClient) Lend(bytes int64) bool { return c.hold.Grow(bytes) }
 
 // failed accounts for a failed GetRecords, and returns the error for the caller.
 func (p *poller) failed(err error, sent time.Time, limit int, body *chargedBody) error {

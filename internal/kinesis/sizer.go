@@ -26,6 +26,7 @@ type sizer struct {
 
 	wireSize, quotaSize float64 // per record
 	lastReply           int64
+	lastRecords         int
 	needed              int64 // by a reply of one record that was dropped for want of room
 }
 
@@ -71,7 +72,9 @@ func (s *sizer) handlerIsFast() bool {
 
 // replied learns from a reply. Estimates rise at once and fall by halves.
 func (s *sizer) replied(records int, wireBytes int64, quotaBytes int) {
-	s.lastReply, s.needed = wireBytes, 0
+	s.lastReply = wireBytes
+	s.lastRecords = records
+	s.needed = 0
 	if records > 0 {
 		wire, quota := float64(wireBytes)/float64(records), max(1, float64(quotaBytes)/float64(records))
 		s.wireSize, s.quotaSize = max(wire, (s.wireSize+wire)/2), max(quota, (s.quotaSize+quota)/2)

@@ -157,11 +157,16 @@ type Page struct {
 	NoProgress error
 	NextDue    time.Time    // by the host's clock: when the next page will be asked for, if not at once
 	Hold       *budget.Hold // may be nil
+	Recycle    func()       // if set, is called once the records are no longer needed
 }
 
 // Done releases Hold and lets go of the records. Count stays.
 func (p *Page) Done() {
 	p.Records = func(func(*Record) bool) {}
+	if p.Recycle != nil {
+		p.Recycle()
+		p.Recycle = nil
+	}
 	if p.Hold != nil {
 		p.Hold.Release()
 	}

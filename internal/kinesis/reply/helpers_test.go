@@ -110,6 +110,6 @@ func requireSame(t *testing.T, want *kinesis.GetRecordsOutput, got Reply) {
 // decodedHere counts the records of a body that are not left to the SDK.
 func decodedHere(body []byte) int {
 	var c decoding
-	c.takeRecords(bytes.NewReader(body))
+	c.takeRecords(bytes.NewReader(body), usualWindows)
 	return len(c.records)
 }

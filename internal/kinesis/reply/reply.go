@@ -13,6 +13,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -49,6 +50,14 @@ type Reply struct {
 	HasLag       bool // MillisBehind was present.
 }
 
+// longReply is the length from which a wide window saves CPU.
+const longReply = 4 * windowSize
+
+// Lender is an HTTP client that can find more memory for the decoding of the reply that it has just returned.
+type Lender interface {
+	Lend(bytes int64) bool
+}
+
 // placeholder is the sequence number of the record that stands in for those
 // decoded here. It is random so that no reply can contain it.
 var placeholder = rand.Text()
@@ -56,7 +65,7 @@ var placeholder = rand.Text()
 // Get makes one attempt through the given HTTP client, with room for the expected
 // number of records. It returns the SDK's errors unchanged.
 func Get(ctx context.Context, sdk *kinesis.Client, via aws.HTTPClient, in *kinesis.GetRecordsInput, expected int) (Reply, error) {
-	d := &decoding{next: via, records: make([]Record, 0, expected)}
+	d := &decoding{next: via, records: newList(expected)}
 	out, err := sdk.GetRecords(ctx, in, awscall.Kinesis(d))
 	if err != nil {
 		return Reply{}, err //nolint:wrapcheck // The SDK's error names the operation.
@@ -83,14 +92,25 @@ type decoding struct {
 func (d *decoding) Do(request *http.Request) (*http.Response, error) {
 	response, err := d.next.Do(request)
 	if err == nil && response.StatusCode == http.StatusOK {
-		response.Body, response.ContentLength = readCloser{d.takeRecords(response.Body), response.Body}, -1
+		rest := d.takeRecords(response.Body, d.windowsFor(response))
+		response.Body = readCloser{rest, response.Body}
+		response.ContentLength = -1
 	}
 	return response, err //nolint:wrapcheck // The SDK wraps it.
 }
 
+func (d *decoding) windowsFor(response *http.Response) *sync.Pool {
+	lender, canLend := d.next.(Lender)
+	paysOff := response.ProtoMajor == 2 && response.ContentLength >= longReply
+	if canLend && paysOff && lender.Lend(wideWindowSize) {
+		return wideWindows
+	}
+	return usualWindows
+}
+
 // takeRecords decodes what records it can, and returns the body with the placeholder in their stead.
-func (d *decoding) takeRecords(body io.Reader) io.Reader {
-	w := openWindow(body)
+func (d *decoding) takeRecords(body io.Reader, pool *sync.Pool) io.Reader {
+	w := openWindow(body, pool)
 	defer w.close()
 	return d.takeFrom(&w)
 }

@@ -6,29 +6,38 @@ import (
 	"sync"
 )
 
-// windowSize trades system calls against cache misses and memory per open reply.
-const windowSize = 32 << 10
+const (
+	// windowSize trades system calls against cache misses and memory per open reply.
+	windowSize = 32 << 10
+	// wideWindowSize is for long replies over HTTP/2, where every read costs a write, to renew the flow control.
+	wideWindowSize = 512 << 10
+)
 
-var windowPool = sync.Pool{New: func() any { return new([windowSize]byte) }}
+var usualWindows, wideWindows = newPool(windowSize), newPool(wideWindowSize)
+
+func newPool(size int) *sync.Pool {
+	return &sync.Pool{New: func() any { return new(make([]byte, size)) }}
+}
 
 // window is a sliding view of a body. It outgrows its pooled buffer only for a
 // record that does not fit, and only until the end of that reply.
 type window struct {
 	body   io.Reader
-	pooled *[windowSize]byte
+	pool   *sync.Pool
+	pooled *[]byte
 	buf    []byte
 	unread []byte // The part of buf that is read but not yet consumed.
 	err    error  // What ended the body, io.EOF included.
 }
 
-func openWindow(body io.Reader) window {
-	pooled := windowPool.Get().(*[windowSize]byte) //nolint:forcetypeassert // The pool holds nothing else.
-	w := window{body: body, pooled: pooled, buf: pooled[:]}
+func openWindow(body io.Reader, pool *sync.Pool) window {
+	pooled := pool.Get().(*[]byte) //nolint:forcetypeassert // The pool holds nothing else.
+	w := window{body: body, pool: pool, pooled: pooled, buf: *pooled}
 	w.fill()
 	return w
 }
 
-func (w *window) close() { windowPool.Put(w.pooled) }
+func (w *window) close() { w.pool.Put(w.pooled) }
 
 func (w *window) ended() bool { return w.err != nil }
 

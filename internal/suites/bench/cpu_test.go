@@ -12,13 +12,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kinlease/kinlease/internal/fake/kinesis"
+	"github.com/kinlease/kinlease/internal/suites/release"
 	"github.com/kinlease/kinlease/internal/suites/rig"
 	"github.com/kinlease/kinlease/internal/syncx"
 )
 
 // BenchmarkCPUBacklog counts the whole process, from its start: leases, checkpoints and garbage collection too.
 func BenchmarkCPUBacklog(b *testing.B) {
-	_, worker := buildWorkers(b)
+	_, worker := buildWorkers(b, release.Last)
 	w := workload{Shards: 32, Records: 100_000, Limit: 5 * time.Minute}
 	s, figures := serve(b, w, 1024, false), rounds{}
 	pulling := w
@@ -39,7 +40,7 @@ func BenchmarkCPUBacklog(b *testing.B) {
 // BenchmarkCPUCaughtUp counts the whole process for some seconds, once it has settled at the tip.
 func BenchmarkCPUCaughtUp(b *testing.B) {
 	const warmup, window = 4 * time.Second, 6 * time.Second
-	released, worker := buildWorkers(b)
+	released, worker := buildWorkers(b, release.Last)
 	for _, load := range []struct {
 		shards, perSecond int
 		maxScan           time.Duration
@@ -56,10 +57,11 @@ func BenchmarkCPUCaughtUp(b *testing.B) {
 			}
 			for b.Loop() {
 				baseline := measure(worker, w.baseline())
-				if load.maxScan == 0 {
-					figures.add("release/baseline", measure(released, w)/baseline)
-				}
-				figures.add("cpu/baseline", measure(worker, w)/baseline)
+				theirs := measure(released, w)
+				ours := measure(worker, w)
+				b.Logf("of a core: baseline %.2f%%, release %.2f%%, ours %.2f%%", 100*baseline, 100*theirs, 100*ours)
+				figures.add("cpu/release", ours/theirs)
+				figures.add("cpu/baseline", ours/baseline)
 				figures.add("baseline-%-of-a-core", 100*baseline)
 			}
 			figures.report(b)

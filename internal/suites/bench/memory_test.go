@@ -16,13 +16,14 @@ import (
 
 	"github.com/kinlease/kinlease"
 	"github.com/kinlease/kinlease/internal/fake/kinesis"
+	"github.com/kinlease/kinlease/internal/suites/release"
 	"github.com/kinlease/kinlease/internal/suites/rig"
 	"github.com/kinlease/kinlease/testutil"
 )
 
 // BenchmarkMemory gives each shard 20 MiB of backlog and a 50 ms handler. Fan-out is over TLS and HTTP/2.
 func BenchmarkMemory(b *testing.B) {
-	released, worker := buildWorkers(b)
+	released, worker := buildWorkers(b, release.First)
 	for _, load := range []struct {
 		transport   string
 		shards, kib int

@@ -39,14 +39,17 @@ type usage struct {
 	PeakKiB         int
 }
 
-// buildWorkers returns the worker's binary for the first release, and for the working tree.
-// The figures in docs/performance.md name that release.
-func buildWorkers(b *testing.B) (released, current string) {
-	releasedTree, currentTree := release.First.Trees(b)
+// buildWorkers returns the worker's binary for a release, and for the working tree.
+func buildWorkers(b *testing.B, commit release.Commit) (released, current string) {
+	releasedTree, currentTree := commit.Trees(b)
 	for _, dir := range []string{"bare", "worker"} {
-		require.NoError(b, os.CopyFS(filepath.Join(string(releasedTree), filepath.Dir(workerPackage), dir), os.DirFS(dir)))
+		to := filepath.Join(string(releasedTree), filepath.Dir(workerPackage), dir)
+		require.NoError(b, os.RemoveAll(to))
+		require.NoError(b, os.CopyFS(to, os.DirFS(dir)))
 	}
-	require.NoError(b, os.Remove(filepath.Join(string(releasedTree), workerPackage, "newer.go")))
+	if commit == release.First {
+		require.NoError(b, os.Remove(filepath.Join(string(releasedTree), workerPackage, "newer.go")))
+	}
 	return releasedTree.Build(b, workerPackage), currentTree.Build(b, workerPackage)
 }
 
