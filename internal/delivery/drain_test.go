@@ -49,7 +49,8 @@ func TestADrainThatTimesOutCancelsTheCall(t *testing.T) {
 
 func TestADrainLeavesARecordThatIsBeingRetriedToTheNextOwner(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := start(t, config{Retries: delivery.Retries{Count: 5, Backoff: time.Second}, Failures: skipAll, Handler: failing})
+		retries := delivery.Retries{Count: 5, Backoff: time.Second}
+		s := start(t, config{Retries: retries, Failures: skipAll, Handler: failing})
 		s.offer("a")
 		s.drain()
 		end, took := s.wait()

@@ -14,7 +14,6 @@ import (
 	"github.com/kinlease/kinlease/internal/budget"
 	"github.com/kinlease/kinlease/internal/delivery"
 	"github.com/kinlease/kinlease/internal/ledger"
-	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/source"
 	"github.com/kinlease/kinlease/internal/syncx"
 )
@@ -152,7 +151,8 @@ func (s *shard) page(keys string) *source.Page {
 	var records []*source.Record
 	for _, key := range keys {
 		s.lastID++
-		r := &source.Record{Data: make([]byte, recordSize), Checkpoint: model.Checkpoint{Sequence: strconv.Itoa(s.lastID)}}
+		r := &source.Record{Data: make([]byte, recordSize)}
+		r.Sequence = strconv.Itoa(s.lastID)
 		if key != '-' {
 			r.Key = string(key)
 		}

@@ -81,7 +81,8 @@ func TestNoRetryBeginsOnceAnotherClientMayOwnTheShard(t *testing.T) {
 func TestTheAckTimeoutEndsTheRetries(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := start(t, config{
-			Retries: delivery.Retries{Count: 100, Backoff: 2 * time.Second}, AckTimeout: 5 * time.Second, Handler: failing,
+			Retries:    delivery.Retries{Count: 100, Backoff: 2 * time.Second},
+			AckTimeout: 5 * time.Second, Handler: failing,
 		})
 		s.offer("a")
 		time.Sleep(time.Minute)

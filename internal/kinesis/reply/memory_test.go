@@ -74,7 +74,8 @@ func TestARecycledListKeepsNoRecordAlive(t *testing.T) {
 }
 
 func TestNumbersAreJudgedAsTheSDKJudgesThem(t *testing.T) {
-	for _, number := range []string{"1", "1.5", "1E9", "1.5E9", "1e9", "1E+9", "0.5", "01", "1.", "1.E9", "1E", "1.5.5", "1 "} {
+	numbers := []string{"1", "1.5", "1E9", "1.5E9", "1e9", "1E+9", "0.5", "01", "1.", "1.E9", "1E", "1.5.5", "1 "}
+	for _, number := range numbers {
 		requireSameAsSDK(t, envelope(`{"ApproximateArrivalTimestamp":`+number+`,"SequenceNumber":"1"}`))
 		requireSameAsSDK(t, envelope(`{"SequenceNumber":"1","Other":`+number+`}`))
 	}
