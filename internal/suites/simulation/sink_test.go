@@ -141,5 +141,11 @@ func (c *checker) noteRestored(e *event) {
 			}
 		}
 	}
+	clear(c.lastGiven) // the application now has what the backup has, whatever it was given since
+	for _, r := range c.records {
+		if r.inSink {
+			c.lastGiven[r.key] = r
+		}
+	}
 	c.sinkRestored = true
 }
