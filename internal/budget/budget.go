@@ -35,6 +35,7 @@ type Budget struct {
 
 	mu       sync.Mutex
 	used     int64 // by all holds but the oversized one
+	fetching int64 // the part of used that is for replies which are still being read
 	oversize *Hold
 	waiting  []*request
 	starving alarm // a shard that holds nothing waits
@@ -128,6 +129,7 @@ func (b *Budget) grant(r *request, hasTurn bool) bool {
 	default:
 		return false
 	}
+	r.hold.fetching = true
 	b.charge(r.hold, size)
 	r.hold.granted = time.Now()
 	return true
@@ -163,7 +165,14 @@ func (b *Budget) charge(h *Hold, size int64) {
 	h.size = size
 	h.account.held += size
 	if b.oversize != h {
-		b.used += size
+		b.count(h, size)
+	}
+}
+
+func (b *Budget) count(h *Hold, change int64) {
+	b.used += change
+	if h.fetching {
+		b.fetching += change
 	}
 }
 
@@ -172,7 +181,7 @@ func (b *Budget) discharge(h *Hold) {
 	if b.oversize == h {
 		b.oversize = nil
 	} else {
-		b.used -= h.size
+		b.count(h, -h.size)
 	}
 	h.account.held -= h.size
 	if h.account.held == 0 && h.size > 0 {

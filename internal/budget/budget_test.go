@@ -117,10 +117,11 @@ func TestAReplyThatIsFarTooLargeIsCutOnlyIfTheBudgetIsShort(t *testing.T) {
 		b.AddBehind(20)
 		hold := <-ask(t.Context(), b, 100)
 		require.True(t, hold.Resize(3000))
-		require.Zero(t, hold.Allowance(100))
-		<-ask(t.Context(), b, 2000)
-		require.EqualValues(t, 100, hold.Allowance(100))
-		require.Zero(t, hold.Allowance(1500))
+		other := <-ask(t.Context(), b, 2000)
+		require.Zero(t, hold.Settle(100), "the other reply is still being read")
+		require.Zero(t, other.Settle(2000))
+		require.EqualValues(t, 100, hold.Settle(100))
+		require.Zero(t, hold.Settle(1500))
 	})
 }
 

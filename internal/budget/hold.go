@@ -7,6 +7,7 @@ type Hold struct {
 	account  *Account
 	size     int64
 	granted  time.Time // zero for a hold that began empty
+	fetching bool      // from the grant until Settle
 	released alarm
 }
 
@@ -76,14 +77,19 @@ func (h *Hold) Grow(by int64) bool {
 	return true
 }
 
-// Allowance is for a reply that has been read, into a hold that began with the reserved size. If the reply has
-// turned out far too large for a budget that is short, it returns how many bytes to keep, and otherwise 0.
-func (h *Hold) Allowance(reserved int64) int64 {
+// Settle is for a reply that has been read, and whose shard was due so many bytes. If the reply is far larger
+// and the budget is short, Settle returns how many bytes to keep, and otherwise 0. Replies that are still
+// being read do not make the budget short: when the CPU or the network is slow, cutting only adds to its work.
+func (h *Hold) Settle(due int64) int64 {
 	b := h.account.Budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	keep := max(reserved, b.part())
-	isShort := b.oversize == h || !b.hasPlenty(0)
+	if h.fetching && b.oversize != h {
+		b.fetching -= h.size
+	}
+	h.fetching = false
+	keep := max(due, b.part())
+	isShort := b.oversize == h || b.used-b.fetching > b.limit/2
 	if isShort && h.size > 2*keep {
 		return keep
 	}

@@ -125,7 +125,7 @@ func (p *poller) poll(ctx context.Context, limit int, hold *budget.Hold) (*sourc
 		return nil, p.failed(p.target.Failed(sent, err), sent, limit, body)
 	}
 	hold.Resize(body.read)
-	maxBytes := int(hold.Allowance(reserved))
+	maxBytes := int(hold.Settle(reserved))
 	page, cut, err := p.cursor.advance(r, arrival{
 		madeAfter: p.client.timeAt(sent), now: p.client.clock.Now(), maxBytes: maxBytes,
 	})

@@ -147,13 +147,16 @@ func (s *subscriber) nextPage(ctx context.Context) (page *source.Page, err error
 		return nil, err
 	}
 	waited := time.Since(waitBegan)
-	hold, maxBytes, err := s.reserve(ctx, size)
+	hold, due, err := s.reserve(ctx, size)
 	if err != nil {
 		return nil, err
 	}
 	r, ok, err := s.current.read(size)
 	cut := false
+	maxBytes := 0
 	if ok {
+		hold.Resize(size)
+		maxBytes = int(hold.Settle(due))
 		madeAfter := s.client.timeAt(s.freshness.madeAfter(r, waitBegan, waited))
 		page, cut, err = s.cursor.advance(r, arrival{madeAfter: madeAfter, now: s.client.clock.Now(), maxBytes: maxBytes})
 	}
@@ -170,19 +173,17 @@ func (s *subscriber) nextPage(ctx context.Context) (page *source.Page, err error
 		hold.Resize(min(size, sizeAfterCut(page, maxBytes)))
 		s.cursor.continuation = ""
 		s.unsubscribe()
-	} else if maxBytes > 0 {
-		hold.Resize(size)
 	}
 	return page, nil
 }
 
-// reserve gives every shard its turn, however slow the other shards' handlers are. An event
-// that finds no spare room is cut down to the shard's share, maxBytes, and the rest is asked for again.
-func (s *subscriber) reserve(ctx context.Context, size int64) (hold *budget.Hold, maxBytes int, err error) {
+// reserve gives every shard its turn, however slow the other shards' handlers are. An event that finds
+// no spare room is due only the shard's share. It may be cut down to that, and the rest asked for again.
+func (s *subscriber) reserve(ctx context.Context, size int64) (hold *budget.Hold, due int64, err error) {
 	share, _ := s.budget.Share()
 	if size <= share {
 		hold, err = s.budget.Reserve(ctx, size)
-		return hold, 0, err
+		return hold, size, err
 	}
 	patience, giveUp := context.WithCancel(ctx)
 	defer giveUp()
@@ -194,12 +195,13 @@ func (s *subscriber) reserve(ctx context.Context, size int64) (hold *budget.Hold
 		case <-patience.Done():
 		}
 	}).Stop()
-	if hold, err = s.budget.ReserveSpare(patience, size); err == nil || ctx.Err() != nil {
-		return hold, 0, err
+	hold, err = s.budget.ReserveSpare(patience, size)
+	if err == nil || ctx.Err() != nil {
+		return hold, size, err
 	}
 	// Most of it will be garbage at once, and many shards may run out of patience together.
 	hold, err = s.budget.Reserve(ctx, max(size, min(4*size, s.budget.Limit()/16)))
-	return hold, int(share), err
+	return hold, share, err
 }
 
 // noteEnding is for a subscription that Kinesis or the network has ended.
