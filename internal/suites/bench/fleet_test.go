@@ -2,7 +2,6 @@ package bench
 
 import (
 	"fmt"
-	"math"
 	"slices"
 	"sync"
 	"testing"
@@ -69,9 +68,41 @@ func TestTheLeaderOfALargeFleetCrashes(t *testing.T) {
 	})
 }
 
+// throttleLeases has the leases table take so many writes a second, and at most a second's worth at once.
+func throttleLeases(r *rig.Rig, writesASecond float64) (mend func()) {
+	var mu sync.Mutex
+	tokens := writesASecond
+	filled := time.Now()
+	return r.Break(rig.Refusal("ThrottlingException"), func(c fake.Call) bool {
+		if c.Table != rig.LeasesTable || !rig.IsWrite(c) {
+			return false
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		tokens = min(writesASecond, tokens+writesASecond*time.Since(filled).Seconds())
+		filled = time.Now()
+		if tokens < 1 {
+			return true
+		}
+		tokens--
+		return false
+	})
+}
+
 // The shards want twice the writes that the table takes.
+//
+// Each shard that moves takes a release and a claim, and all claims but one may come before the last
+// release. That alone is 4.9 s of the table's time. Until the other clients have read the new plan, their
+// checkpoints may use up the table. From then on they must make way.
 func TestShutdownWhileTheLeaseTableIsThrottled(t *testing.T) {
-	const shards, writesASecond = 100, 10
+	const (
+		shards, clients, writesASecond = 100, 4, 10
+
+		handoverWrites = 2*shards/clients - 1
+		// The leader sees the Shutdown at its next check, and the others see its plan at theirs.
+		untilAllKnow = 2 * time.Second
+		needed       = untilAllKnow + handoverWrites*time.Second/writesASecond
+	)
 	waits := []time.Duration{31 * time.Second}
 	if *full {
 		waits = append(waits, 12*time.Second, 23*time.Second, 45*time.Second, 58*time.Second, 77*time.Second)
@@ -79,33 +110,24 @@ func TestShutdownWhileTheLeaseTableIsThrottled(t *testing.T) {
 	var longest time.Duration
 	for _, wait := range waits {
 		rig.Run(t, shards, func(t *testing.T, r *rig.Rig) {
-			for i := range 4 {
+			for i := range clients {
 				r.NewOf(rig.App, rig.Stream, fmt.Sprint("client-", i), kinlease.WithScanInterval(4*time.Second)).Go(nil)
 			}
 			r.Settle(shards)
 			r.Produce(4*shards, 4*time.Second)
-			var mu sync.Mutex
-			tokens, filled := float64(writesASecond), time.Now()
-			defer r.Break(rig.Refusal("ThrottlingException"), func(c fake.Call) bool {
-				if c.Table != rig.LeasesTable || !rig.IsWrite(c) {
-					return false
-				}
-				mu.Lock()
-				defer mu.Unlock()
-				if tokens, filled = math.Min(writesASecond, tokens+writesASecond*time.Since(filled).Seconds()), time.Now(); tokens < 1 {
-					return true
-				}
-				tokens--
-				return false
-			})()
+			defer throttleLeases(r, writesASecond)()
 			time.Sleep(wait)
 			require.NotEmpty(t, r.ErrorsContaining("throttled"))
-			longest = max(longest, r.Clients()[3].MustShutdown())
+
+			allKnow := time.Now().Add(untilAllKnow)
+			inTheWay := r.Calls(func(c fake.Result) bool {
+				return rig.Purpose(c.Call) == "checkpoint" && time.Now().After(allKnow)
+			})
+			longest = max(longest, r.Clients()[clients-1].MustShutdown())
+			// A shard that has gone many periods without a checkpoint does not make way.
+			assert.Less(t, len(inTheWay()), writesASecond/2, "checkpoints that were tried during the handover")
 		})
 	}
-	t.Logf("Shutdown takes at most %s", longest)
-	if *full { // jitter moves it by a second
-		assert.LessOrEqual(t, longest, 5*time.Second)
-	}
-	assert.LessOrEqual(t, longest, 8*time.Second)
+	t.Logf("Shutdown takes at most %s, where its writes may need %s", longest, needed)
+	assert.LessOrEqual(t, longest, needed)
 }

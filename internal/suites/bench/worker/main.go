@@ -35,6 +35,8 @@ type workload struct {
 	Warmup, Limit time.Duration
 }
 
+const overtime = time.Minute
+
 type usage struct {
 	Records, Shards int64 // delivered, and delivering
 	CPU             time.Duration
@@ -88,6 +90,12 @@ func main() {
 	}
 	<-ctx.Done()
 	u := measure()
+	// On a busy machine, a backlog's last shards may need longer for their first record.
+	giveUp := time.Now().Add(overtime)
+	for w.Records > 0 && u.Shards < int64(w.Shards) && time.Now().Before(giveUp) {
+		time.Sleep(100 * time.Millisecond)
+		u = measure()
+	}
 	u.Records, u.CPU, u.PeakKiB = u.Records-before.Records, u.CPU-before.CPU, peakKiB()
 	check(json.NewEncoder(os.Stdout).Encode(u))
 }
