@@ -100,6 +100,11 @@ func (b *Budget) isWithinPart(a *Account, size int64) bool {
 
 func (b *Budget) leavesLastEighth(size int64) bool { return b.used+size <= b.limit-b.limit/8 }
 
+// canLend is false while many replies are being read. The CPU or the network is then what shards wait for.
+func (b *Budget) canLend(size int64) bool {
+	return b.used+size <= b.limit/4*3 && b.fetching <= b.limit/8
+}
+
 func (b *Budget) isOversized(size int64) bool { return size > b.limit/2 }
 
 // grant gives a request its bytes if the rules allow. Behind a request that has its turn, only a shard's part is given.
@@ -116,7 +121,7 @@ func (b *Budget) grant(r *request, hasTurn bool) bool {
 		return false
 	case r.spare:
 		isAlone := b.holders == 0
-		isPrompt := account.isPrompt(size) && b.used+size <= b.limit/4*3
+		isPrompt := account.isPrompt(size) && b.canLend(size)
 		if !isAlone && !isPrompt {
 			return false
 		}

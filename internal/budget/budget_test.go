@@ -101,7 +101,7 @@ func TestSpareBytesBeyondHalfAreForShardsThatGiveThemBack(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			b := New(8000)
 			b.AddBehind(20)
-			<-ask(t.Context(), b, 4000)
+			(<-ask(t.Context(), b, 4000)).Settle(4000)
 			shard := b.Account()
 			hold := <-askWith(t.Context(), shard.Reserve, last.size)
 			time.Sleep(last.kept)
