@@ -59,8 +59,8 @@ soak:
 bench:
 	go test ./internal/suites/scenarios -count 1 -v -run TestFigure
 	go test ./internal/suites/bench -count 1 -v -timeout 0 -full
-	go test ./internal/suites/bench -run '^$$' -timeout 0 -bench CPU -benchtime 3x
-	go test ./internal/suites/bench -run '^$$' -timeout 0 -bench Memory -benchtime 1x
+	go test ./internal/suites/bench -run '^$$' -timeout 0 -bench CPU -benchtime 5x
+	go test ./internal/suites/bench -run '^$$' -timeout 0 -bench 'Memory|Allocations' -benchtime 1x
 	go test ./internal/kinesis/reply -run '^$$' -bench . -cpu 1
 
 # Without env, some versions of make search the PATH they were started with.

@@ -19,18 +19,20 @@ import (
 
 // BenchmarkCPUBacklog counts the whole process, from its start: leases, checkpoints and garbage collection too.
 func BenchmarkCPUBacklog(b *testing.B) {
-	_, worker := buildWorkers(b, release.Last)
+	released, worker := buildWorkers(b, release.Last)
 	w := workload{Shards: 32, Records: 100_000, Limit: 5 * time.Minute}
 	s, figures := serve(b, w, 1024, false), rounds{}
 	pulling := w
 	pulling.Pull = true
 	for b.Loop() {
 		baseline, pulled, ours := s.measure(b, worker, w.baseline()), s.measure(b, worker, pulling), s.measure(b, worker, w)
-		for _, u := range []usage{baseline, pulled, ours} {
+		theirs := s.measure(b, released, w)
+		for _, u := range []usage{baseline, pulled, ours, theirs} {
 			require.Equal(b, w.Shards*w.Records, u.Records)
 		}
 		figures.add("cpu-ns/record", float64(ours.CPU)/float64(ours.Records))
 		figures.add("cpu/baseline", float64(ours.CPU)/float64(baseline.CPU))
+		figures.add("cpu/release", float64(ours.CPU)/float64(theirs.CPU))
 		figures.add("pull/run", float64(pulled.CPU)/float64(ours.CPU))
 		figures.add("peak-MiB", float64(ours.PeakKiB)/1024)
 	}
