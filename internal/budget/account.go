@@ -11,6 +11,8 @@ type Account struct {
 	*Budget
 	held  int64
 	waits alarm
+	// overPart says that the shard held more than its part when it last read a reply.
+	overPart bool
 	// The hold that was last given back had lastSize bytes, for lastTime.
 	lastSize int64
 	lastTime time.Duration
@@ -27,6 +29,14 @@ func (a *Account) Waiting() bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.waits.on
+}
+
+// TakesTurns reports whether the shard uses the bytes that others wait for. A shard
+// within its part passes them by, so its progress does not show that their turn will come.
+func (a *Account) TakesTurns() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.overPart
 }
 
 // Pressure returns two channels. The first is closed once this shard waits for bytes, and the second once any

@@ -229,7 +229,8 @@ type look struct {
 	// The counts are since the claim.
 	acknowledged, calls, caughtUp, checkpoints int64
 	held, idle, excused, parked                bool
-	queued                                     bool // for memory or to be pulled, behind other shards
+	queued                                     bool // to be pulled, behind other shards
+	needsMemory, takesTurns                    bool
 	cause                                      Cause
 	record                                     *source.Record
 }
@@ -259,8 +260,10 @@ func (s *Shard) look(now time.Time) look {
 	case c.Excused, c.Idle && now.Before(s.excusedUntil):
 		l.excused = true
 	case s.Budget.Waiting():
-		l.queued, l.cause = true, Cause{Err: errNoMemory}
+		l.needsMemory = true
+		l.cause = Cause{Err: errNoMemory}
 	}
+	l.takesTurns = s.Budget.TakesTurns()
 	return l
 }
 

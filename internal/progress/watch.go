@@ -214,6 +214,7 @@ func rank(t Trouble) int {
 }
 
 func (w *Watch) signs(paused bool, now time.Time) map[model.LeaseKey]health.Sign {
+	memoryMoves := false
 	signs, callsReturned := make(map[model.LeaseKey]health.Sign, len(w.watched)), false
 	for key, s := range w.watched {
 		calls := s.last.calls
@@ -226,9 +227,10 @@ func (w *Watch) signs(paused bool, now time.Time) map[model.LeaseKey]health.Sign
 			signs[key] = health.Still
 		}
 		callsReturned = callsReturned || s.last.calls > calls
+		memoryMoves = memoryMoves || s.last.calls > calls && s.last.takesTurns
 	}
 	for key, s := range w.watched {
-		if s.last.queued && callsReturned { // it is in a queue that moves
+		if s.last.queued && callsReturned || s.last.needsMemory && memoryMoves { // it is in a queue that moves
 			signs[key] = health.Advanced
 		}
 	}

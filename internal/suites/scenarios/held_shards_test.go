@@ -137,6 +137,26 @@ func TestSmallRecordsPassWhenLargeOnesHaveFilledTheBudget(t *testing.T) {
 	})
 }
 
+func TestShardsThatWaitForMemoryAreNamedWhileSmallRecordsPass(t *testing.T) {
+	rig.ScenarioPerTransport(t, heldShards+1, func(t *testing.T, r *rig.Rig) {
+		r.Options = append(r.Options, holdingOptions()...)
+		for i := range heldShards {
+			putSized(r, kinesis.ShardID(i), 3<<20, 3<<20)
+		}
+		c := waysToHold["a blocked handler"](r)
+		for range 250 {
+			r.PutTo(healthyShard, "small")
+			time.Sleep(200 * time.Millisecond)
+		}
+		named := map[string]bool{}
+		for _, trouble := range c.Status().Trouble {
+			named[trouble.ShardID] = true
+		}
+		assert.Len(t, named, heldShards)
+		assert.NotEmpty(t, r.ErrorsContaining("WithMaxBufferedBytes"))
+	})
+}
+
 func TestHeldShardsCutNoOtherShardsBatchesShort(t *testing.T) {
 	rig.ScenarioPerTransport(t, heldShards+1, func(t *testing.T, r *rig.Rig) {
 		const batch = 10
