@@ -5,70 +5,90 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/health"
+	"github.com/kinlease/kinlease/internal/ledger"
 	"github.com/kinlease/kinlease/internal/model"
-	"github.com/kinlease/kinlease/internal/pace"
+	"github.com/kinlease/kinlease/internal/plan"
 	"github.com/kinlease/kinlease/internal/position"
-	"github.com/kinlease/kinlease/internal/progress"
 	"github.com/kinlease/kinlease/internal/retry"
 )
 
-// noteAfter is how long a shard goes without a write before it stores a note:
-// how far it has been read, which shows that it is idle and has missed nothing.
-const noteAfter = time.Hour
+const (
+	// idleCheckpointAfter is how long a shard goes without a write before it stores how
+	// far it has been read, which shows that it is idle and has missed nothing.
+	idleCheckpointAfter = time.Hour
+	// throttledReleaseWait is shorter than any other write's wait, since a stop waits for releases.
+	throttledReleaseWait = 250 * time.Millisecond
+)
 
-// checkpointer stores one lease's progress, in writes that only that lease's owner
-// can make. It is used by one goroutine at a time.
+// checkpointer stores one lease's progress, in writes that only that lease's owner can make.
+// One goroutine at a time commits or releases. Any goroutine may call the methods in standing.go.
 type checkpointer struct {
-	commitEvery, callTimeout time.Duration
-	storesLoad               bool
+	config       *shardConfig
+	store        leaseStore
+	member       *membership
+	pace         *writePace
+	events       *events
+	shard        *shardRun
+	acknowledged func() ledger.Progress
 
-	store  leaseStore
-	member *membership
-	writes *pace.Writes
-	events *events
-	shard  *progress.Shard
-
-	lease         model.Lease // as last stored, but for Writes
+	writes        int64 // attempted in this epoch
 	storedRecords int64
 	storedAt      time.Time
-	noteAt        time.Time // the time reserved for a note
+	idleWriteAt   time.Time // the time reserved for an idle checkpoint
 	failures      int       // in a row
 	fenced        bool
+
+	mu    sync.Mutex
+	state leaseState
+	meter plan.LoadMeter
 }
 
-func newCheckpointer(config shardConfig, store leaseStore, member *membership, writes *pace.Writes, events *events,
-	shard *progress.Shard, lease model.Lease,
-) *checkpointer {
+// storing is what came of a write.
+type storing struct {
+	err error
+	// advance is how many records the checkpoint has moved by.
+	advance int
+}
+
+func newCheckpointer(c *shardConsumer, shard *shardRun, lease model.Lease) *checkpointer {
+	state := leaseState{stored: lease, failure: lease.Failure}
+	tolerance := c.config.delivery.Failures.Tolerance
+	if lease.Breaker.Failed == tolerance.Failed && lease.Breaker.Window == tolerance.Window {
+		state.breaker = lease.Breaker
+	}
 	return &checkpointer{
-		commitEvery: config.commitEvery, callTimeout: config.fleet.callTimeout(), storesLoad: config.balanceByLoad,
-		store: store, member: member, writes: writes, events: events, shard: shard, lease: lease, storedAt: time.Now(),
+		config: &c.config, store: c.store, member: c.member, pace: &c.pace, events: c.events, shard: shard,
+		writes: lease.Writes, storedAt: time.Now(), state: state, meter: plan.NewLoadMeter(lease.Load, time.Now()),
 	}
 }
 
 // commitPeriodically returns nil when ctx ends, or ErrFenced if the lease has another owner.
 func (c *checkpointer) commitPeriodically(ctx context.Context) error {
-	backoff := retry.Backoff{Min: min(100*time.Millisecond, c.commitEvery), Max: c.commitEvery}
-	// Shards that were claimed together should not write together.
-	wait := c.commitEvery - retry.Jitter(c.commitEvery/2)
+	period := c.config.commitEvery
+	backoff := retry.Backoff{Min: min(100*time.Millisecond, period), Max: period}
+	wait := period - retry.Jitter(period/2) // shards that were claimed together should not write together
 	for periods := 1; retry.Sleep(ctx, wait) == nil; periods++ {
 		began := time.Now()
-		c.shard.MeasureLoad()
-		var err error
-		if c.due() && c.writes.Allows(periods, began) {
-			periods, err = 0, c.save(ctx, false, false)
+		c.measureLoad()
+		var saved storing
+		if c.claimTurn() && c.pace.allows(periods, began) {
+			periods = 0
+			saved = c.save(ctx, false, false)
+			c.announce(saved)
 		}
 		switch {
 		case c.fenced:
-			return err
-		case err == nil:
+			return saved.err
+		case saved.err == nil:
 			backoff.Reset()
-			wait = c.commitEvery - time.Since(began)
-		case awscall.KindOf(err) == awscall.Throttled:
-			wait = c.commitEvery/2 + retry.Jitter(c.commitEvery)
+			wait = period - time.Since(began)
+		case awscall.KindOf(saved.err) == awscall.Throttled:
+			wait = period/2 + retry.Jitter(period)
 		default:
 			wait = backoff.Next()
 		}
@@ -76,79 +96,83 @@ func (c *checkpointer) commitPeriodically(ctx context.Context) error {
 	return nil
 }
 
-// next returns what the lease should hold now, and how many records that acknowledges since the claim.
-func (c *checkpointer) next() (next model.Progress, records int64) {
-	records = c.shard.Progress().Records // first, so that the progress has them all
-	next = c.lease.Progress
-	if now := c.shard.Standing(); now != nil {
-		next = now.Store(c.shard.Stream, c.lease)
-		next.Forebears = nil
-		if now.Checkpoint.IsZero() {
-			next.Forebears = now.Forebears
-		}
-	}
-	next.Load, next.Failure = c.shard.Load(), c.shard.Failure()
-	return next, records
-}
-
-func (c *checkpointer) due() bool {
-	next := c.lease
-	progress, records := c.next()
-	next.Progress = progress
-	stored, now, awaited := position.Current(c.lease), position.Current(next), c.shard.Awaited()
+// claimTurn reports whether a write is due. For an idle checkpoint, it first reserves a time.
+func (c *checkpointer) claimTurn() bool {
+	stored := c.storedLease()
+	next, records := c.next()
+	before := position.Current(stored)
+	now := position.Current(next)
+	awaited := c.shard.planned.Load().Awaited
 	switch {
-	case position.Reached(now, awaited) && !position.Reached(stored, awaited):
+	case position.Reached(now, awaited) && !position.Reached(before, awaited):
 		return true
-	case records > c.storedRecords, now.Checkpoint != stored.Checkpoint, next.Failure != c.lease.Failure:
+	case records > c.storedRecords, now.Checkpoint != before.Checkpoint:
 		return true
-	case !slices.Equal(next.Forebears, c.lease.Forebears), c.storesLoad && c.lease.Load > 0 && next.Load == 0:
+	case next.Failure != stored.Failure, next.Breaker != stored.Breaker:
 		return true
-	case time.Since(c.storedAt) < noteAfter || !position.Seen(now).After(position.Seen(stored)):
+	case !slices.Equal(next.Forebears, stored.Forebears):
+		return true
+	case c.config.balanceByLoad && stored.Load > 0 && next.Load == 0:
+		return true
+	case time.Since(c.storedAt) < idleCheckpointAfter || !position.Seen(now).After(position.Seen(before)):
 		return false
-	case c.noteAt.IsZero():
-		c.noteAt = c.writes.ReserveNote(time.Now())
+	case c.idleWriteAt.IsZero():
+		c.idleWriteAt = c.pace.reserveIdle(time.Now())
 	}
-	return !time.Now().Before(c.noteAt)
+	return !time.Now().Before(c.idleWriteAt)
 }
 
 // release stores the last checkpoint and frees the lease in one write. It is
 // repeated until it is answered, since otherwise nobody could claim the lease and
 // its records would be repeated. A stop gives up at the deadline, or after a lapse. So
 // does a client that has lapsed and has been able to rejoin for a max age, since it cannot before.
-func (c *checkpointer) release(life *lifecycle, finished bool, deadline time.Time) error {
+func (c *checkpointer) release(life *lifecycle, finished bool, deadline time.Time) storing {
 	if c.fenced {
-		return model.ErrFenced
+		return storing{err: model.ErrFenced}
 	}
-	var couldRejoin time.Time
-	for backoff, began := retry.UntilAnswered(), time.Now(); ; time.Sleep(backoff.Next()) {
-		c.writes.MakeWay(time.Now())
+	began := time.Now()
+	backoff := retry.UntilAnswered()
+	var couldRejoinSince time.Time
+	var lastErr error
+	for {
+		c.pace.pauseCheckpoints(time.Now())
 		if life.stopping.Err() != nil && c.member.lapseCause() != nil {
 			c.failures = 0 // keeps each attempt short
 		}
-		err := c.save(life.values, true, finished)
-		if err == nil || c.fenced {
-			c.shard.Attempted(nil)
-			return err
+		saved := c.save(life.lastCalls, true, finished)
+		switch {
+		case saved.err == nil || c.fenced:
+			c.shard.attempted(nil)
+			return saved
+		case life.lastCalls.Err() != nil: // an earlier attempt says more than a cancelled one
+			return storing{err: cmp.Or(lastErr, saved.err)}
 		}
-		if c.shard.Attempted(err); awscall.KindOf(err) == awscall.Throttled {
-			backoff.Max = 250 * time.Millisecond // sooner than any other write
-		} else if !c.member.couldRejoin() {
-			couldRejoin = time.Time{}
-		} else if couldRejoin = cmp.Or(couldRejoin, time.Now()); time.Since(couldRejoin) >= c.member.config.maxAge {
-			return err
+		lastErr = saved.err
+		c.shard.attempted(saved.err)
+
+		switch {
+		case awscall.KindOf(saved.err) == awscall.Throttled:
+			backoff.Max = throttledReleaseWait
+		case c.member.couldRejoin():
+			couldRejoinSince = cmp.Or(couldRejoinSince, time.Now())
+		default:
+			couldRejoinSince = time.Time{}
 		}
-		if life.stopping.Err() != nil && time.Since(began) >= c.callTimeout && (c.member.lapseCause() != nil || time.Now().After(deadline)) {
-			return err
+		shouldRejoin := !couldRejoinSince.IsZero() && time.Since(couldRejoinSince) >= c.config.fleet.maxAge
+		stopHasTried := life.stopping.Err() != nil && time.Since(began) >= c.config.fleet.callTimeout()
+		if shouldRejoin || stopHasTried && (c.member.lapseCause() != nil || time.Now().After(deadline)) {
+			return saved
 		}
+		_ = retry.Sleep(life.lastCalls, backoff.Next())
 	}
 }
 
 // save makes one attempt.
-func (c *checkpointer) save(ctx context.Context, release, finished bool) error {
-	progress, records := c.next()
-	c.lease.Writes++
-	next := c.lease
-	next.Progress = progress
+func (c *checkpointer) save(ctx context.Context, release, finished bool) storing {
+	before := c.storedLease()
+	next, records := c.next()
+	c.writes++
+	next.Writes = c.writes
 	if finished {
 		next = position.Finish(next)
 	}
@@ -157,21 +181,41 @@ func (c *checkpointer) save(ctx context.Context, release, finished bool) error {
 	if release && c.failures > 0 && errors.Is(err, model.ErrFenced) && c.member.trusted() {
 		err = nil
 	}
-	if c.fenced = errors.Is(err, model.ErrFenced); err == nil || !c.fenced && ctx.Err() == nil {
-		c.events.monitor.Observe(health.LeaseWrites, c.shard.Describe(), err)
+	c.fenced = errors.Is(err, model.ErrFenced)
+	if err == nil || !c.fenced && ctx.Err() == nil {
+		c.events.problems.Observe(c.subject(), health.LeaseWrites, err)
 	}
 	if awscall.KindOf(err) == awscall.Throttled {
-		c.writes.Throttled(c.commitEvery, time.Now())
+		c.pace.throttled(c.config.commitEvery, time.Now())
 	}
 	if err != nil {
 		c.failures++
-		return err
+		return storing{err: err}
 	}
-	advance, moved := records-c.storedRecords, next.Checkpoint != c.lease.Checkpoint
-	c.lease, c.storedRecords, c.storedAt, c.noteAt, c.failures = next, records, time.Now(), time.Time{}, 0
-	c.shard.Saved(next)
-	if advance > 0 && moved { // a replay leaves the lease's checkpoint at its highest
-		c.events.checkpointed(c.shard, int(advance))
+
+	var saved storing
+	if next.Checkpoint != before.Checkpoint { // a replay leaves the lease's checkpoint at its highest
+		saved.advance = int(records - c.storedRecords)
 	}
-	return nil
+	c.noteStored(next)
+	c.storedRecords = records
+	c.storedAt = time.Now()
+	c.idleWriteAt = time.Time{}
+	c.failures = 0
+	return saved
+}
+
+// subject leaves out the lease once the application has been told of its end.
+func (c *checkpointer) subject() health.Subject {
+	if c.shard.current().ended {
+		return c.shard.subject()
+	}
+	return c.shard.Describe()
+}
+
+// announce calls the Checkpointed hook, if the checkpoint has moved.
+func (c *checkpointer) announce(saved storing) {
+	if saved.advance > 0 {
+		c.events.checkpointed(c.shard.Describe(), saved.advance, c.storedLease().Checkpoint)
+	}
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/kinlease/kinlease/internal/health"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/position"
-	"github.com/kinlease/kinlease/internal/progress"
 	"github.com/kinlease/kinlease/internal/retry"
 )
 
@@ -26,26 +25,30 @@ var (
 
 // describe waits for a listing that has the shard, since a hook that is told of no parents would start its keys'
 // state anew. In the end it leaves the shard to a client that can list. Only an expired shard goes without.
-func (c *shardConsumer) describe(wanted context.Context, shard *progress.Shard) (model.Shard, error) {
-	began, backoff := time.Now(), retry.UntilAnswered()
+func (c *shardConsumer) describe(drainCtx context.Context, shard *shardRun) (model.Shard, error) {
+	began := time.Now()
+	backoff := retry.UntilAnswered()
+	shardID := shard.key.ShardID
+	problems := c.events.problems
 	for {
-		listed, err := shard.Entry.Shard(wanted, shard.Key.ShardID)
-		if err == nil || wanted.Err() != nil {
-			return listed, wanted.Err()
+		listed, err := shard.entry.Shard(drainCtx, shardID)
+		if err == nil || drainCtx.Err() != nil {
+			return listed, drainCtx.Err()
 		}
 		settled := time.Since(began) >= catalog.SettleAfter
-		expired := shard.Entry.HasExpired(shard.Key.ShardID) || settled && shard.Hints().Closed
+		expired := shard.entry.HasExpired(shardID) || settled && shard.planned.Load().Closed[shardID]
 		if expired && errors.Is(err, catalog.ErrUnlisted) {
-			c.events.monitor.Report("a shard could not be described", shard.Describe(),
-				fmt.Errorf("the Acquired hook of %s gets no parents or hash keys: %w", shard, err))
+			err = fmt.Errorf("the Acquired hook of %s gets no parents or hash keys: %w", shard, err)
+			problems.Emit(shard.problem(health.NoLineage, err))
 			return model.Shard{}, nil
 		}
-		err = fmt.Errorf("%w: %w", errNotDescribed, err)
-		shard.Failed(err)
+		problem := shard.problem(health.Undescribed, fmt.Errorf("%s: %w: %w", shard, errNotDescribed, err))
+		problem.Since = began
+		problems.Set(problem)
 		if settled {
-			return model.Shard{}, err
+			return model.Shard{}, problem.Err
 		}
-		_ = retry.Sleep(wanted, backoff.Next())
+		_ = retry.Sleep(drainCtx, backoff.Next())
 	}
 }
 
@@ -54,56 +57,86 @@ func (c *shardConsumer) describe(wanted context.Context, shard *progress.Shard) 
 const watchCost = 4 * time.Millisecond
 
 // acquire watches the lease until it can be claimed, and claims it.
-func (c *shardConsumer) acquire(wanted context.Context, shard *progress.Shard, again bool) (model.Lease, error) {
+func (c *shardConsumer) acquire(drainCtx context.Context, shard *shardRun) (model.Lease, error) {
 	c.waiting.Add(1)
 	defer c.waiting.Add(-1)
-	fleet, backoff := c.config.fleet, retry.UntilAnswered()
+	fleet := c.config.fleet
+	backoff := retry.UntilAnswered()
 	var wait leaseWait
-	for wanted.Err() == nil {
-		c.writes.MakeWay(time.Now())
-		lease, err := c.store.Lease(wanted, shard.Key)
-		if err == nil && (lease.Finished || position.Reached(position.Current(lease), c.config.stopAt)) {
-			return model.Lease{}, errNothingToRead
+	for drainCtx.Err() == nil {
+		c.pace.pauseCheckpoints(time.Now())
+		lease, owner, err := c.readLease(drainCtx, shard)
+		if errors.Is(err, errNothingToRead) {
+			return model.Lease{}, err
 		}
-		var owner model.Client
-		taken := err == nil && lease.Owner != "" && lease.Owner != c.member.id
-		if taken {
-			owner, taken, err = c.owners.Find(wanted, lease.Owner)
-		}
-		if wanted.Err() != nil {
+		if drainCtx.Err() != nil {
 			break
 		}
-		c.events.monitor.Observe(health.LeaseReads, shard.Describe(), err)
-		pause := min(max(fleet.watchEvery(), time.Duration(c.waiting.Load())*watchCost), fleet.checkEvery)
-		if taken {
-			wait.observe(lease, owner, shard.Stream.Name)
+		c.events.problems.Observe(shard.Describe(), health.LeaseReads, err)
+		if err != nil {
+			shard.attempted(err)
+			_ = retry.Sleep(drainCtx, backoff.Next())
+			continue
 		}
-		// By then the owner has drained, or has been evicted.
-		limit := cmp.Or(owner.DrainTimeout, c.config.delivery.DrainTimeout) + owner.MaxAge + 4*(owner.CheckEvery+fleet.checkEvery)
+
+		taken := owner.ID != ""
+		if taken {
+			wait.observe(lease, owner, shard.stream.Name)
+		}
+		limit := c.longestHandover(owner)
 		switch {
-		case err != nil:
-			shard.Attempted(err)
-			pause = backoff.Next()
 		case !taken || wait.abandonedFor() > limit+owner.MaxAge:
-			shard.ExcuseUntil(time.Time{})
-			held, ok := c.claim(wanted, shard, lease)
-			if ok {
+			shard.excuseUntil(time.Time{})
+			held, claimed := c.claim(drainCtx, shard, lease)
+			if claimed {
 				return held, nil
 			}
 		case wait.abandonedFor() == 0 && time.Since(wait.since) > limit:
-			err := fmt.Errorf("%w of %s within %s: see the log of client %q, or restart it", errNotReleased, shard, limit, owner.Name)
-			shard.Attempted(nil)
-			shard.SetCause(progress.Cause{Err: err, Reason: health.Other, StillFor: time.Since(wait.writtenAt)})
-			return model.Lease{}, err
+			return model.Lease{}, c.giveUpWaiting(shard, owner, wait, limit)
 		default:
-			shard.Attempted(nil)
-			if !again {
-				shard.ExcuseUntil(wait.since.Add(limit))
+			shard.attempted(nil)
+			if !shard.waitedInVain {
+				shard.excuseUntil(wait.since.Add(limit))
 			}
 		}
-		_ = retry.Sleep(wanted, pause)
+		spread := time.Duration(c.waiting.Load()) * watchCost
+		_ = retry.Sleep(drainCtx, min(max(fleet.watchEvery(), spread), fleet.checkEvery))
 	}
-	return model.Lease{}, wanted.Err()
+	return model.Lease{}, drainCtx.Err()
+}
+
+// readLease also returns the lease's owner, which is zero unless that is another client that is alive.
+func (c *shardConsumer) readLease(ctx context.Context, shard *shardRun) (model.Lease, model.Client, error) {
+	lease, err := c.store.Lease(ctx, shard.key)
+	switch {
+	case err != nil:
+		return lease, model.Client{}, err
+	case lease.Finished, position.Reached(position.Current(lease), c.config.stopAt):
+		return lease, model.Client{}, errNothingToRead
+	case lease.Owner == "", lease.Owner == c.member.id:
+		return lease, model.Client{}, nil
+	}
+	owner, present, err := c.owners.find(ctx, lease.Owner)
+	if !present {
+		return lease, model.Client{}, err
+	}
+	return lease, owner, nil
+}
+
+// longestHandover is the time by which an owner has drained, or has been evicted.
+func (c *shardConsumer) longestHandover(owner model.Client) time.Duration {
+	drain := cmp.Or(owner.DrainTimeout, c.config.delivery.DrainTimeout)
+	return drain + owner.MaxAge + checksInAMove*(owner.CheckEvery+c.config.fleet.checkEvery)
+}
+
+func (c *shardConsumer) giveUpWaiting(shard *shardRun, owner model.Client, wait leaseWait, limit time.Duration) error {
+	shard.attempted(nil)
+	shard.excuseUntil(time.Time{})
+	problem := shard.problem(health.Unreleased, fmt.Errorf(
+		"%w of %s within %s: see the log of client %q, or restart it", errNotReleased, shard, limit, owner.Name))
+	problem.Since = wait.writtenAt
+	c.events.problems.Set(problem)
+	return problem.Err
 }
 
 // leaseWait times the wait for a lease that a live client has.
@@ -121,7 +154,8 @@ func (w *leaseWait) observe(lease model.Lease, owner model.Client, stream string
 	if lease.Epoch != w.lease.Epoch {
 		*w = leaseWait{since: now, writtenAt: now}
 	} else if lease.Writes != w.lease.Writes {
-		w.writtenAt, w.abandonedAt = now, time.Time{}
+		w.writtenAt = now
+		w.abandonedAt = time.Time{}
 	}
 	w.lease = lease
 	if owner.Reads(stream) || owner.Unusable != nil {
@@ -141,33 +175,36 @@ func (w *leaseWait) abandonedFor() time.Duration {
 // claim is repeated until its outcome is known, even if the shard is no longer wanted: a
 // claim that landed unknown to us would leave the lease with a live client that does
 // not read it. When the membership is ending, deleting its row frees such a lease.
-func (c *shardConsumer) claim(wanted context.Context, shard *progress.Shard, seen model.Lease) (model.Lease, bool) {
+func (c *shardConsumer) claim(drainCtx context.Context, shard *shardRun, seen model.Lease) (model.Lease, bool) {
 	want := model.Lease{Owner: c.member.id, Epoch: seen.Epoch + 1, Sink: c.config.sink != nil}
-	for backoff, failures := retry.UntilAnswered(), 0; c.member.trusted(); failures++ {
+	backoff := retry.UntilAnswered()
+	for failures := 0; c.member.trusted(); failures++ {
 		// The row may have been deleted or restored, and Kinesis's clock is ahead of every epoch that it has had.
-		want.Epoch = max(want.Epoch, shard.Entry.Source.Clock().Now().UnixMilli())
-		c.writes.MakeWay(time.Now())
-		held, err := c.store.Claim(c.member.alive, seen, want, failures)
+		want.Epoch = max(want.Epoch, shard.entry.Source.Clock().Now().UnixMilli())
+		c.pace.pauseCheckpoints(time.Now())
+		held, err := c.store.Claim(c.member.memberCtx, seen, want, failures)
 		if err == nil || errors.Is(err, model.ErrFenced) {
-			shard.Attempted(nil)
-			c.events.monitor.Observe(health.LeaseWrites, shard.Describe(), nil)
+			shard.attempted(nil)
+			c.events.problems.Observe(shard.subject(), health.LeaseWrites, nil)
 			return held, err == nil
 		}
-		if c.member.alive.Err() == nil {
-			shard.Attempted(err)
-			c.events.monitor.Observe(health.LeaseWrites, shard.Describe(), err)
+		if c.member.memberCtx.Err() == nil {
+			shard.attempted(err)
+			c.events.problems.Observe(shard.Describe(), health.LeaseWrites, err)
 		}
 		wait := backoff.Next()
-		if awscall.KindOf(err) == awscall.Throttled { // releases come first, since a stop waits for them
-			c.writes.Throttled(c.config.commitEvery, time.Now())
-			wait = max(wait, 250*time.Millisecond+retry.Jitter(time.Second/2))
+		if awscall.KindOf(err) == awscall.Throttled { // releases come first
+			c.pace.throttled(c.config.commitEvery, time.Now())
+			wait = max(wait, throttledReleaseWait+retry.Jitter(2*throttledReleaseWait))
 		}
-		if wanted.Err() != nil { // a claim that is known not to have landed is in nobody's way
-			if now, err := c.store.Lease(c.member.working, seen.LeaseKey); err == nil && now.Owner != c.member.id {
-				shard.Attempted(nil)
+		if drainCtx.Err() != nil { // a claim that is known not to have landed is in nobody's way
+			now, err := c.store.Lease(c.member.readCtx, seen.LeaseKey)
+			if err == nil && now.Owner != c.member.id {
+				shard.attempted(nil)
 			}
 		}
-		if retry.Sleep(c.member.working, wait) != nil {
+		err = retry.Sleep(c.member.readCtx, wait)
+		if err != nil {
 			break
 		}
 	}

@@ -5,8 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"log/slog"
-	mathrand "math/rand/v2"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -14,7 +12,6 @@ import (
 
 	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/health"
-	"github.com/kinlease/kinlease/internal/liveness"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/syncx"
@@ -35,21 +32,20 @@ type clientStore interface {
 // whose heartbeat covers all its leases. Nobody takes those before the row has
 // been silent for the max age, and the client stops using them by then.
 type membership struct {
-	id      string
-	config  fleetConfig
-	store   clientStore
-	life    *lifecycle
-	monitor *health.Monitor
-	summary func() model.ClientProgress
+	id        string
+	config    fleetConfig
+	store     clientStore
+	life      *lifecycle
+	problems  *health.Problems
+	condition func() (progress model.ClientProgress, paused bool)
 	// fleetSize is what the leader row said as the client joined.
 	fleetSize int
 
-	// alive ends at a lapse, and is the parent of every handler's context.
-	// working ends at a lapse or a stop.
-	alive, working context.Context
-	endAlive       context.CancelCauseFunc
-	endWorking     context.CancelFunc
-	lapsed         atomic.Pointer[error]
+	// memberCtx ends at a lapse, and readCtx at a lapse or a stop. See lifecycle.
+	memberCtx, readCtx context.Context
+	endMembership      context.CancelCauseFunc
+	stopReading        context.CancelFunc
+	lapsed             atomic.Pointer[error]
 
 	began        time.Time
 	trustedUntil atomic.Int64 // after began
@@ -62,27 +58,30 @@ type membership struct {
 	// consumed gives state.Consumed, for the plan that state has seen.
 	consumed   func() map[string]model.Watermark
 	watermarks map[string]model.Watermark
+	cannotList []string
 }
 
 // join registers a row under a new id. It returns nil if the run ends first.
-func join(row model.Client, config fleetConfig, store clientStore, life *lifecycle, monitor *health.Monitor,
-	summary func() model.ClientProgress,
+func join(row model.Client, config fleetConfig, store clientStore, life *lifecycle, problems *health.Problems,
+	condition func() (model.ClientProgress, bool),
 ) *membership {
-	for backoff := retry.UntilAnswered(); ; {
+	backoff := retry.UntilAnswered()
+	for life.leaving.Err() == nil {
 		row.ID = strings.ToLower(rand.Text()[:16])
-		m := &membership{id: row.ID, config: config, store: store, life: life, monitor: monitor, summary: summary, beatNow: syncx.NewSignal()}
-		m.state = row.ClientState
+		m := &membership{
+			id: row.ID, config: config, store: store, life: life, problems: problems, condition: condition,
+			beatNow: syncx.NewSignal(), state: row.ClientState,
+		}
 		err := m.register(row)
 		if err == nil || life.leaving.Err() == nil {
-			monitor.Observe(health.Joining, health.Subject{}, err)
+			problems.Observe(health.Subject{}, health.Joining, err)
 		}
 		if err == nil {
 			return m
 		}
-		if retry.Sleep(life.leaving, backoff.Next()) != nil {
-			return nil
-		}
+		_ = retry.Sleep(life.leaving, backoff.Next())
 	}
+	return nil
 }
 
 func (m *membership) register(row model.Client) error {
@@ -91,45 +90,59 @@ func (m *membership) register(row model.Client) error {
 	if err != nil {
 		return err
 	}
-	m.began, m.fleetSize = time.Now(), leader.FleetSize
-	ctx, cancel := context.WithTimeout(m.life.leaving, m.config.maxAge/2)
+	m.began = time.Now()
+	m.fleetSize = leader.FleetSize
+	ctx, cancel := context.WithTimeout(m.life.leaving, m.config.beatTimeout())
 	defer cancel()
-	if err := m.store.Register(ctx, row); err != nil {
+	err = m.store.Register(ctx, row)
+	if err != nil {
 		_ = m.deleteRow() // the write may have landed; if this fails too, the row is evicted
 		return err
 	}
 	m.trustedUntil.Store(int64(m.config.maxAge))
 	m.noteProgress()
-	m.alive, m.endAlive = context.WithCancelCause(m.life.values)
-	m.working, m.endWorking = context.WithCancel(m.life.stopping)
+	m.memberCtx, m.endMembership = context.WithCancelCause(m.life.lastCalls)
+	m.readCtx, m.stopReading = context.WithCancel(m.life.stopping)
 	return nil
 }
 
 // whileBeating heartbeats until work returns, and then ends the membership.
 func (m *membership) whileBeating(work func()) {
-	beating, stopBeating := context.WithCancel(m.alive)
+	beating, stopBeating := context.WithCancel(m.memberCtx)
 	stopped := syncx.Go(func() { m.heartbeat(beating) })
 	defer context.AfterFunc(m.life.leaving, m.beatNow.Notify)()
 	work()
 	stopBeating()
 	<-stopped
-	m.endWorking()
-	m.endAlive(ErrLeaseLost)
-	for backoff, began := retry.UntilAnswered(), time.Now(); ; time.Sleep(backoff.Next()) {
+	m.stopReading()
+	m.endMembership(ErrLeaseLost)
+	m.leave()
+}
+
+// leave deletes the row. The row would be evicted in time, so a stop does not wait long for that.
+func (m *membership) leave() {
+	backoff := retry.UntilAnswered()
+	began := time.Now()
+	for {
 		err := m.deleteRow()
 		if err == nil {
 			return
 		}
-		m.monitor.Observe(health.Joining, health.Subject{}, err)
-		// The row will be evicted in time, so it is not worth a long wait.
-		if awscall.KindOf(err) == awscall.Denied || m.life.leaving.Err() != nil && time.Since(began) >= m.config.callTimeout() {
+		m.problems.Observe(health.Subject{}, health.Joining, err)
+		waitedEnough := m.life.leaving.Err() != nil && time.Since(began) >= m.config.callTimeout()
+		if waitedEnough || m.life.lastCalls.Err() != nil || awscall.KindOf(err) == awscall.Denied {
 			return
 		}
+		time.Sleep(backoff.Next())
 	}
 }
 
 func (m *membership) deleteRow() error {
-	ctx, cancel := context.WithTimeout(m.life.values, m.config.callTimeout())
+	timeout := m.config.callTimeout()
+	if m.life.lastCalls.Err() != nil { // Close is overdue, but deleting the row frees the leases that were not released
+		timeout = min(timeout, time.Second)
+	}
+	ctx, cancel := context.WithTimeout(m.life.values, timeout)
 	defer cancel()
 	return m.store.Leave(ctx, m.id)
 }
@@ -149,13 +162,14 @@ func (m *membership) trusted() bool {
 // lapse ends the membership for good.
 func (m *membership) lapse(why error) {
 	m.lapsed.CompareAndSwap(nil, &why)
-	m.endWorking() // first, so that records which fail for the cancellation go to the next owner
-	m.endAlive(ErrLeaseLost)
+	m.stopReading() // first, so that records which fail for the cancellation go to the next owner
+	m.endMembership(ErrLeaseLost)
 }
 
 // lapseCause is nil until the membership has lapsed.
 func (m *membership) lapseCause() error {
-	if why := m.lapsed.Load(); why != nil {
+	why := m.lapsed.Load()
+	if why != nil {
 		return *why
 	}
 	return nil
@@ -195,7 +209,8 @@ func (m *membership) heartbeat(ctx context.Context) {
 		case <-timer.C:
 		case <-m.beatNow:
 			// Changes that come together share a beat. No beat sent so far has this one.
-			due, lastSent = min(due, lastSent+m.config.watchEvery()/4), m.age()+1
+			due = min(due, lastSent+m.config.shortestGap())
+			lastSent = m.age() + 1
 		case o := <-outcomes:
 			switch {
 			case errors.Is(o.err, model.ErrEvicted):
@@ -203,27 +218,29 @@ func (m *membership) heartbeat(ctx context.Context) {
 			case o.err == nil && m.trusted():
 				m.trustedUntil.Store(max(m.trustedUntil.Load(), int64(o.sent+maxAge)))
 				if o.sent >= lastSent {
-					due = o.sent + maxAge/4
+					due = o.sent + m.config.beatEvery()
 				}
 			}
 		}
 		now := m.age()
-		if stuck := now - time.Duration(m.coordinated.Load()); stuck > m.config.stuckAfter() {
-			m.lapse(fmt.Errorf("the clients table could not be followed for %s; is a hook blocking?", stuck.Round(time.Second)))
+		stuck := now - time.Duration(m.coordinated.Load())
+		if stuck > m.config.stuckAfter() {
+			m.lapse(fmt.Errorf("the clients table could not be followed for %s", stuck.Round(time.Second)))
 		}
 		if !m.trusted() {
 			return
 		}
 		if now >= due {
-			due, lastSent = now+maxAge/12, now
+			due = now + m.config.beatAgainAfter()
+			lastSent = now
 			beats.Go(func() {
-				err := m.store.Heartbeat(ctx, m.id, m.beatState(), maxAge/2)
+				err := m.store.Heartbeat(ctx, m.id, m.beatState(), m.config.beatTimeout())
 				select {
 				case outcomes <- outcome{now, err}:
 				case <-ctx.Done():
 				}
 				if ctx.Err() == nil {
-					m.monitor.Observe(health.Heartbeats, health.Subject{}, err)
+					m.problems.Observe(health.Subject{}, health.Heartbeats, err)
 				}
 			})
 		}
@@ -242,11 +259,13 @@ func (m *membership) currentState() model.ClientState {
 // beatState adds what is worked out afresh for each heartbeat.
 func (m *membership) beatState() model.ClientState {
 	m.mu.Lock()
-	state, consumed := m.state, m.consumed
+	state := m.state
 	state.Watermarks = m.watermarks
+	state.CannotList = m.cannotList
+	consumed := m.consumed
 	m.mu.Unlock()
 	state.Leaving = m.life.leaving.Err() != nil
-	state.Progress = m.summary() // after the state, so that it covers every shard of the plan that has been seen
+	state.Progress, state.Paused = m.condition()
 	if consumed != nil {
 		state.Consumed = consumed()
 	}
@@ -257,7 +276,8 @@ func (m *membership) beatState() model.ClientState {
 func (m *membership) publish(state model.ClientState, consumed func() map[string]model.Watermark, urgent bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.state, m.consumed = state, consumed
+	m.state = state
+	m.consumed = consumed
 	if urgent {
 		m.beatNow.Notify()
 	}
@@ -269,126 +289,17 @@ func (m *membership) publishWatermarks(marks map[string]model.Watermark) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for name := range m.watermarks {
-		if _, kept := marks[name]; !kept {
+		_, kept := marks[name]
+		if !kept {
 			m.beatNow.Notify()
 		}
 	}
 	m.watermarks = marks
 }
 
-// fleetWatcher reads other clients' rows, and evicts those that have been silent for too long.
-type fleetWatcher struct {
-	self     string
-	store    clientStore
-	log      *slog.Logger
-	observer liveness.Observer
-	// watchAll is set when the leader is late, so that if others died with it
-	// their silence is being timed already.
-	watchAll bool
-	// rank is random, from 0 to 1. In a large fleet only the lowest few stand in for a late leader.
-	rank       float64
-	fleetSize  int
-	checkEvery time.Duration
-}
-
-// fleetView is the result of one reading.
-type fleetView struct {
-	leader model.Leader
-	// clients are all the live ones for the leader. For a follower they may be only the leader.
-	clients      []model.Client
-	silence      map[string]time.Duration
-	nextEviction time.Time // zero if nobody is silent
-	// deference is how long this client leaves an eviction or an election to others.
-	deference time.Duration
-}
-
-func newFleetWatcher(member *membership, config fleetConfig, store clientStore, log *slog.Logger) *fleetWatcher {
-	observer := liveness.Observer{MaxGap: config.checkEvery + max(config.checkEvery, config.maxAge/4)}
-	return &fleetWatcher{
-		self: member.id, store: store, log: log, observer: observer, watchAll: true,
-		rank: mathrand.Float64(), fleetSize: member.fleetSize, checkEvery: config.checkEvery,
-	}
-}
-
-// standIns is about how many followers of a large fleet watch everyone while the leader is late.
-const standIns = 6
-
-// deference is 0 for the few that stand in. If all did, their reads and writes would throttle the heartbeats.
-func (w *fleetWatcher) deference(leading bool) time.Duration {
-	if leading || w.rank*float64(w.fleetSize) < standIns {
-		return 0
-	}
-	return time.Duration((2 + 2*w.rank) * float64(w.checkEvery))
-}
-
-// watch reads every client's row if this one leads, and otherwise as few as it can.
-func (w *fleetWatcher) watch(ctx context.Context, leading bool) (fleetView, error) {
-	sent, all := time.Now(), leading || w.watchAll && w.deference(leading) == 0
-	leader, clients, err := w.read(ctx, all)
-	if err != nil {
-		w.observer.Failed()
-		return fleetView{}, err
-	}
-	w.observer.Read(sent, time.Now())
-	w.watchAll, w.fleetSize = false, leader.FleetSize
-	view := fleetView{leader: leader, silence: map[string]time.Duration{}, deference: w.deference(leading)}
-	for _, client := range clients {
-		silence := w.observer.Silence(client.ID, client.Beat)
-		view.silence[client.ID] = silence
-		w.watchAll = w.watchAll || client.ID == leader.Holder && silence >= client.MaxAge/3
-		left := client.MaxAge + client.CheckEvery + view.deference - silence
-		switch due := time.Now().Add(left); {
-		case client.ID == w.self:
-		case left <= 0:
-			if gone, err := w.store.Evict(ctx, client); err != nil {
-				return fleetView{}, err
-			} else if gone {
-				w.log.WarnContext(ctx, "kinlease: evicted a silent client", "evicted", client.Name, "id", client.ID)
-				continue
-			}
-		case silence > 0 && (view.nextEviction.IsZero() || due.Before(view.nextEviction)):
-			view.nextEviction = due
-		}
-		view.clients = append(view.clients, client)
-	}
-	if all {
-		w.observer.Keep(func(id string) bool { _, present := view.silence[id]; return present })
-	} else if leader.Holder == w.self { // an election whose reply was lost
-		return w.watch(ctx, true)
-	}
-	return view, nil
-}
-
-// read costs two rows unless all are asked for, however large the fleet.
-func (w *fleetWatcher) read(ctx context.Context, all bool) (model.Leader, []model.Client, error) {
-	if all {
-		return w.store.Fleet(ctx)
-	}
-	leader, err := w.store.Leader(ctx)
-	if err != nil || leader.Holder == "" {
-		return leader, nil, err
-	}
-	client, present, err := w.store.Client(ctx, leader.Holder)
-	if !present {
-		return leader, nil, err
-	}
-	return leader, []model.Client{client}, nil
-}
-
-// lookUp reads some clients' rows. Those that are absent are zero.
-func (w *fleetWatcher) lookUp(ctx context.Context, ids []string) (found map[string]model.Client, err error) {
-	found = map[string]model.Client{}
-	if len(ids) > 2 {
-		_, clients, err := w.store.Fleet(ctx)
-		for _, client := range clients {
-			found[client.ID] = client
-		}
-		return found, err
-	}
-	for _, id := range ids {
-		if found[id], _, err = w.store.Client(ctx, id); err != nil {
-			return nil, err
-		}
-	}
-	return found, nil
+// publishCannotList names the streams that this client would fail to list as leader.
+func (m *membership) publishCannotList(streams []string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.cannotList = streams
 }

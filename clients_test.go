@@ -14,7 +14,7 @@ import (
 	"github.com/kinlease/kinlease/internal/catalog"
 	"github.com/kinlease/kinlease/internal/delivery"
 	"github.com/kinlease/kinlease/internal/model"
-	"github.com/kinlease/kinlease/internal/progress"
+	"github.com/kinlease/kinlease/internal/outcome"
 	"github.com/kinlease/kinlease/internal/source"
 	"github.com/kinlease/kinlease/internal/syncx"
 )
@@ -41,10 +41,10 @@ func TestNoHandlerCallStartsOnceTheMembershipHasRunOut(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				c, err := newConfig("app", "orders", nil)
 				require.NoError(t, err)
-				life := newLifecycle(t.Context(), time.Second)
+				life := newLifecycle(t.Context(), c.fleet)
 				defer life.stop()
-				events := newEvents(c, nil, slog.New(slog.DiscardHandler), life)
-				member := join(model.Client{}, c.fleet, agreeingStore{}, life, events.monitor, nil)
+				events := newEvents(c, nil, slog.New(slog.DiscardHandler), life, budget.New(1<<20))
+				member := join(model.Client{}, c.fleet, agreeingStore{}, life, events.problems, nil)
 
 				calls, deliver := 0, c.delivery
 				shape(&deliver)
@@ -58,11 +58,10 @@ func TestNoHandlerCallStartsOnceTheMembershipHasRunOut(t *testing.T) {
 					}
 					return nil
 				}
-				shard := &progress.Shard{Entry: &catalog.Entry{}, Inherited: map[string]time.Time{}}
-				d := delivery.New(deliver, delivery.Lease[*Record]{
-					Held: member.alive, Wanted: member.working, Trusted: member.trusted, Stopping: life.toldToStop,
-					App: &application{config: &shardConfig{}, shard: shard, events: events, life: life},
-				})
+				shard := &shardRun{shardOrders: shardOrders{entry: &catalog.Entry{}, inherited: map[string]time.Time{}}}
+				consumer := &shardConsumer{config: shardConfig{delivery: deliver}, member: member, life: life, events: events}
+				held, _ := consumer.assemble(member.memberCtx, member.readCtx, shard, model.Lease{})
+				d := held.delivery
 				go d.Offer(&source.Page{Count: 2, Ended: true, Records: func(yield func(*source.Record) bool) {
 					_ = yield(&source.Record{Key: "k", Checkpoint: model.Checkpoint{Sequence: "1"}}) &&
 						yield(&source.Record{Key: "k", Checkpoint: model.Checkpoint{Sequence: "2"}})
@@ -70,7 +69,7 @@ func TestNoHandlerCallStartsOnceTheMembershipHasRunOut(t *testing.T) {
 				if deliver.Queue != nil {
 					go func() {
 						for {
-							records, err := deliver.Queue.Pull(member.alive, life.stopping, true)
+							records, err := deliver.Queue.Pull(member.memberCtx, life.stopping, true)
 							if err != nil {
 								return
 							}
@@ -81,7 +80,7 @@ func TestNoHandlerCallStartsOnceTheMembershipHasRunOut(t *testing.T) {
 				}
 				end := d.Run().End
 				assert.Equal(t, 1, calls, "two readers")
-				assert.Equal(t, delivery.LeaseLost, end)
+				assert.Equal(t, outcome.Lost, end)
 			})
 		})
 	}

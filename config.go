@@ -46,30 +46,15 @@ type config struct {
 	delivery      delivery.Config[*Record]
 	sink          sinkFunc
 
-	outageLimit time.Duration
-	logger      *slog.Logger
-	hooks       hookSet
+	outageLimit     time.Duration
+	logger          *slog.Logger
+	hooks           hookSet
+	storesErrorText bool
 
 	problems []error
 }
 
 type sinkFunc = func(context.Context, Event) (Checkpoint, error)
-
-// fleetConfig is the timing of membership and leadership.
-type fleetConfig struct{ maxAge, checkEvery time.Duration }
-
-// watchEvery is the period at which a move under way is followed.
-func (c fleetConfig) watchEvery() time.Duration {
-	return min(max(c.checkEvery/5, 10*time.Millisecond), 200*time.Millisecond)
-}
-
-// callTimeout bounds one attempt at any DynamoDB call but a heartbeat.
-func (c fleetConfig) callTimeout() time.Duration {
-	return min(max(c.maxAge/3, time.Second), 3*time.Second)
-}
-
-// stuckAfter is how long the coordinator may take over a pass, even if its every call times out.
-func (c fleetConfig) stuckAfter() time.Duration { return c.maxAge + 2*c.checkEvery + 8*c.callTimeout() }
 
 // shardConfig says how each shard is read and checkpointed.
 type shardConfig struct {
@@ -81,52 +66,71 @@ type shardConfig struct {
 	sink                  sinkFunc // may be nil
 	sinkBlanks            *sink.Blanks
 	commands              remedy.App
+	clientName            string
+	storesErrorText       bool
 }
 
 func newConfig(app, stream string, options []Option) (*config, error) {
 	c := &config{
 		app: app, createTables: true, unpack: true, maxBuffered: 256 << 20, commitEvery: 5 * time.Second,
-		fleet:    fleetConfig{maxAge: 10 * time.Second, checkEvery: time.Second},
-		reading:  kinesis.Config{Interval: 250 * time.Millisecond, MaxRecords: maxRecords},
-		delivery: delivery.Config[*Record]{KeyConcurrency: 1, DrainTimeout: 20 * time.Second, AckTimeout: 5 * time.Minute},
+		fleet:   fleetConfig{maxAge: 10 * time.Second, checkEvery: time.Second},
+		reading: kinesis.Config{Interval: 250 * time.Millisecond, MaxRecords: maxRecords},
+		delivery: delivery.Config[*Record]{
+			KeyConcurrency: 1, DrainTimeout: 20 * time.Second, AckTimeout: 5 * time.Minute,
+		},
 	}
 	c.clientsTable, c.leaseTable = dynamo.DefaultTables(app)
 	c.addStream("stream", stream)
 	for i, o := range options {
-		if c.require(o != nil, "option %d is nil", i+1) {
+		c.require(o != nil, "option %d is nil", i+1)
+		if o != nil {
 			o.apply(c)
 		}
 	}
 	c.checkNames()
 	c.checkFanOut()
-	c.require(c.delivery.Batch == nil || c.delivery.KeyConcurrency <= 1, "WithBatch and WithKeyConcurrency: %s", whyNoKeyedBatches)
-	c.require(c.reading.MaxInterval == 0 || c.reading.MaxInterval >= c.reading.Interval,
-		"WithMaxScanInterval: must be at least the scan interval (%s), not %s", c.reading.Interval, c.reading.MaxInterval)
-	start, stop := c.start.position, c.stop.position
-	c.require(start.Kind != catalog.AtTime || stop.Kind != catalog.AtTime || start.Time.Before(stop.Time),
-		"WithStopPosition: must be after WithStartPosition (%s), not %s", start.Time, stop.Time)
-	c.require(c.sink == nil || !c.bounded(),
-		"WithSinkCheckpoints and WithStopPosition: the lease table decides when a stop is reached, and the sink may be behind it; use one or the other")
-	c.require(c.sink == nil || c.delivery.KeyConcurrency <= 1, "WithSinkCheckpoints and WithKeyConcurrency: a later "+
-		"record's position could be stored before an earlier record, which a restart would then miss; use one or the other")
-	if retries := c.delivery.Retries; retries.MaxBackoff > 0 &&
-		c.require(retries.Backoff > 0, "WithMaxRetryBackoff: needs WithRetries, with a backoff above 0 for it to double") {
-		c.require(retries.MaxBackoff >= retries.Backoff,
-			"WithMaxRetryBackoff: must be at least the backoff of WithRetries (%s), not %s", retries.Backoff, retries.MaxBackoff)
-	}
+	c.checkCombinations()
+	c.checkRetries()
 	if len(c.problems) > 0 {
 		return nil, fmt.Errorf("kinlease: bad configuration:\n%w", errors.Join(c.problems...))
 	}
 	return c, nil
 }
 
-const whyNoKeyedBatches = "a batch is consecutive records of one shard, so it cannot be divided by key; use one or the other"
+const whyNoKeyedBatches = "a batch is consecutive records of one shard, so it cannot be divided by key; " +
+	"use one or the other"
 
-func (c *config) require(ok bool, format string, args ...any) bool {
+func (c *config) checkCombinations() {
+	keyed := c.delivery.KeyConcurrency > 1
+	c.require(c.delivery.Batch == nil || !keyed, "WithBatch and WithKeyConcurrency: %s", whyNoKeyedBatches)
+	c.require(c.reading.MaxInterval == 0 || c.reading.MaxInterval >= c.reading.Interval,
+		"WithMaxScanInterval: must be at least the scan interval (%s), not %s",
+		c.reading.Interval, c.reading.MaxInterval)
+	start := c.start.position
+	stop := c.stop.position
+	c.require(start.Kind != catalog.AtTime || stop.Kind != catalog.AtTime || start.Time.Before(stop.Time),
+		"WithStopPosition: must be after WithStartPosition (%s), not %s", start.Time, stop.Time)
+	c.require(c.sink == nil || !c.bounded(), "WithSinkCheckpoints and WithStopPosition: the lease table "+
+		"decides when a stop is reached, and the sink may be behind it; use one or the other")
+	c.require(c.sink == nil || !keyed, "WithSinkCheckpoints and WithKeyConcurrency: a later record's position "+
+		"could be stored before an earlier record, which a restart would then miss; use one or the other")
+}
+
+func (c *config) checkRetries() {
+	retries := c.delivery.Retries
+	if retries.MaxBackoff == 0 {
+		return
+	}
+	c.require(retries.Backoff > 0, "WithMaxRetryBackoff: needs WithRetries, with a backoff above 0 for it to double")
+	c.require(retries.MaxBackoff >= retries.Backoff,
+		"WithMaxRetryBackoff: must be at least the backoff of WithRetries (%s), not %s",
+		retries.Backoff, retries.MaxBackoff)
+}
+
+func (c *config) require(ok bool, format string, args ...any) {
 	if !ok {
 		c.problems = append(c.problems, fmt.Errorf(format, args...))
 	}
-	return ok
 }
 
 func (c *config) atLeast(name string, value, least time.Duration) time.Duration {
@@ -144,14 +148,18 @@ func (c *config) position(name string, p Position) Position {
 
 func (c *config) addStream(name, nameOrARN string) {
 	ref, err := model.ParseStreamRef(nameOrARN)
-	if !c.require(err == nil, "%s: %w", name, err) {
+	c.require(err == nil, "%s: %w", name, err)
+	if err != nil {
 		return
 	}
 	for _, other := range c.streams {
-		c.require(other.Name != ref.Name, "%s: %q and %q have the same name; each stream's must differ", name, other, ref)
+		c.require(other.Name != ref.Name,
+			"%s: %q and %q have the same name; each stream's must differ", name, other, ref)
 	}
 	for _, other := range c.streams {
-		if err := catalog.CheckRegion(ref, other.Region); !c.require(err == nil, "%s: %w", name, err) {
+		err := catalog.CheckRegion(ref, other.Region)
+		c.require(err == nil, "%s: %w", name, err)
+		if err != nil {
 			break
 		}
 	}
@@ -163,7 +171,8 @@ func (c *config) addStream(name, nameOrARN string) {
 // changeableStream parses the argument of AddStream or RemoveStream.
 func (c *config) changeableStream(nameOrARN string) (model.StreamRef, error) {
 	if c.bounded() {
-		return model.StreamRef{}, errors.New("a Consumer with a stop position keeps its streams, since it ends when all have reached that")
+		return model.StreamRef{}, errors.New(
+			"a Consumer with a stop position keeps its streams, since it ends when all have reached that")
 	}
 	return model.ParseStreamRef(nameOrARN)
 }
@@ -180,16 +189,19 @@ func (c *config) batchLimits() *delivery.BatchLimits {
 
 func (c *config) commands() remedy.App {
 	app := remedy.App{Name: c.app}
-	if clients, leases := dynamo.DefaultTables(c.app); clients != c.clientsTable || leases != c.leaseTable {
-		app.ClientsTable, app.LeaseTable = c.clientsTable, c.leaseTable
+	clients, leases := dynamo.DefaultTables(c.app)
+	if clients != c.clientsTable || leases != c.leaseTable {
+		app.ClientsTable = c.clientsTable
+		app.LeaseTable = c.leaseTable
 	}
 	return app
 }
 
 func (c *config) checkNames() {
 	const rule = dynamo.TableNameRule
-	if c.require(c.app != "" && len(c.app) <= maxNameLength, "app: the name must be 1 to %d bytes, not %d", maxNameLength, len(c.app)) &&
-		!c.tablesNamed {
+	named := c.app != "" && len(c.app) <= maxNameLength
+	c.require(named, "app: the name must be 1 to %d bytes, not %d", maxNameLength, len(c.app))
+	if named && !c.tablesNamed {
 		c.require(dynamo.ValidTable(c.clientsTable),
 			"app: %q does not make a table name (%s); change it, or use WithTables", c.app, rule)
 	}
@@ -203,11 +215,14 @@ func (c *config) checkFanOut() {
 		return
 	}
 	streamARN, err := kinesis.ParseConsumer(c.reading.FanOut)
-	if !c.require(err == nil, "WithEnhancedFanOut: %w", err) || streamARN == "" || len(c.streams) == 0 {
+	c.require(err == nil, "WithEnhancedFanOut: %w", err)
+	if err != nil || streamARN == "" || len(c.streams) == 0 {
 		return
 	}
-	c.require(len(c.streams) == 1, "WithEnhancedFanOut and WithStreams: a consumer ARN belongs to one stream; give a name instead")
+	c.require(len(c.streams) == 1,
+		"WithEnhancedFanOut and WithStreams: a consumer ARN belongs to one stream; give a name instead")
 	stream := c.streams[0]
-	c.require(len(c.streams) > 1 || streamARN == stream.ARN || stream.ARN == "" && strings.HasSuffix(streamARN, ":stream/"+stream.Name),
+	isOfStream := streamARN == stream.ARN || stream.ARN == "" && strings.HasSuffix(streamARN, ":stream/"+stream.Name)
+	c.require(len(c.streams) > 1 || isOfStream,
 		"WithEnhancedFanOut: %q is not a consumer of stream %q", c.reading.FanOut, stream)
 }

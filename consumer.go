@@ -11,6 +11,7 @@ import (
 	"github.com/kinlease/kinlease/internal/budget"
 	"github.com/kinlease/kinlease/internal/catalog"
 	"github.com/kinlease/kinlease/internal/delivery"
+	"github.com/kinlease/kinlease/internal/dynamo"
 	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/syncx"
 )
@@ -22,7 +23,7 @@ type Consumer struct {
 	budget  *budget.Budget
 	pause   syncx.Gate
 	board   statusBoard
-	streams *catalog.Set
+	streams *catalog.Catalog
 	done    chan struct{} // closed as Run returns
 
 	mu            sync.Mutex
@@ -40,7 +41,10 @@ func New(app, stream string, opts ...Option) (*Consumer, error) {
 	}
 	// The rest is left to the garbage collector, which lets the heap reach twice what is live.
 	usable := max(1, config.maxBuffered/2)
-	return &Consumer{config: config, budget: budget.New(usable), streams: catalog.NewSet(config.streams), done: make(chan struct{})}, nil
+	streams := catalog.New(catalog.Config{
+		Start: config.start.position, LeaveWithin: config.fleet.maxAge, MaxShards: dynamo.MaxShards,
+	}, config.streams)
+	return &Consumer{config: config, budget: budget.New(usable), streams: streams, done: make(chan struct{})}, nil
 }
 
 // Run joins the fleet and passes the records of this client's shards to h, until
@@ -49,7 +53,7 @@ func New(app, stream string, opts ...Option) (*Consumer, error) {
 // checkpoints, releases its shards and returns nil.
 //
 // It returns an error, after the same orderly release, only for what the caller
-// must correct: a failed record; a missing stream, table, permission or credentials at
+// must correct: a failed record ([RecordError]); a missing stream, table, permission or credentials at
 // the start; tables that it cannot understand; [ErrDrainTimeout]; [ErrOutage]; [ErrIncomplete].
 // All other trouble is retried, and reported to the log and the Error hook.
 func (c *Consumer) Run(ctx context.Context, h Handler) error {
@@ -74,7 +78,8 @@ func (c *Consumer) RunBatch(ctx context.Context, h BatchHandler) error {
 		return errors.New("kinlease: RunBatch and WithKeyConcurrency: " + whyNoKeyedBatches)
 	}
 	deliver := c.config.delivery
-	deliver.Handler, deliver.Batch = h, c.config.batchLimits()
+	deliver.Handler = h
+	deliver.Batch = c.config.batchLimits()
 	return c.runOnce(ctx, deliver)
 }
 
@@ -93,7 +98,7 @@ func (c *Consumer) begin(ctx context.Context) (*lifecycle, error) {
 	if c.life != nil {
 		return nil, errors.New("kinlease: a Consumer runs once: make another with New")
 	}
-	c.life = newLifecycle(context.WithValue(ctx, insideRun{c}, true), c.config.fleet.maxAge)
+	c.life = newLifecycle(context.WithValue(ctx, insideRun{c}, true), c.config.fleet)
 	return c.life, nil
 }
 
@@ -105,7 +110,8 @@ func (c *Consumer) run(life *lifecycle, deliver delivery.Config[*Record]) error 
 	c.mu.Unlock()
 	var err error
 	if !shutdownAsked {
-		deliver.Pause, deliver.Budget = &c.pause, c.budget
+		deliver.Pause = &c.pause
+		deliver.Budget = c.budget
 		err = run(c.config, deliver, life, c.streams, &c.board)
 	}
 	if err == nil && c.config.bounded() && !life.completed.Load() {
@@ -152,13 +158,18 @@ func (c *Consumer) CreateTables(ctx context.Context) error {
 		return fmt.Errorf("kinlease: %w", err)
 	}
 	defer clients.Close()
+	const maxAttempts = 8
 	backoff := retry.UntilAnswered()
 	for attempt := 1; ; attempt++ {
 		err := tables.EnsureTables(ctx, true)
 		if err == nil {
 			return nil
 		}
-		if attempt == 8 || isPermanent(err) || retry.Sleep(ctx, backoff.Next()) != nil {
+		givenUp := attempt == maxAttempts || isPermanent(err)
+		if !givenUp {
+			_ = retry.Sleep(ctx, backoff.Next())
+		}
+		if givenUp || ctx.Err() != nil {
 			return fmt.Errorf("kinlease: %w", errors.Join(err, ctx.Err()))
 		}
 	}
@@ -171,28 +182,50 @@ func (c *Consumer) Pause() { c.pause.Close() }
 // Resume undoes [Consumer.Pause].
 func (c *Consumer) Resume() { c.pause.Open() }
 
-// lifecycle is how far one Run is on its way to returning.
+// lifecycle is how far one Run is on its way to returning. Each context ends those below it:
+//
+//	Run's context
+//	└─ stopping       delivery must stop
+//	   ├─ leaving     also ends at a Shutdown, while delivery goes on
+//	   └─ readCtx     of a membership; also ends at a lapse
+//	      └─ drainCtx of a shard; also ends when the shard is to be given up
+//
+//	values            has the values of Run's context, and never ends
+//	└─ lastCalls      ends soon after the context of Close
+//	   └─ memberCtx   of a membership; also ends at a lapse, or once its shards are released
+//	      └─ leaseCtx of a shard; the parent of the handlers' contexts
 type lifecycle struct {
-	// values has the caller's values, and never ends. stopping ends when delivery
-	// must stop. leaving ends then too, or earlier at a Shutdown.
-	values, stopping, leaving context.Context
-	caller                    context.Context // given to Run
-	stop, leave               context.CancelFunc
-	joined                    syncx.Signal // is notified each time that the client joins its fleet
-	completed                 atomic.Bool  // the stop position has been reached
+	values, stopping, leaving, lastCalls context.Context
+	caller                               context.Context // given to Run
+	stop, leave                          context.CancelFunc
+	// abortDrain closes drainAborted, and gives the last calls the time for one attempt.
+	abortDrain   func()
+	drainAborted <-chan struct{}
+	joined       syncx.Signal // is notified each time that the client joins its fleet
+	completed    atomic.Bool  // the stop position has been reached
 
-	mu  sync.Mutex
-	err error
+	mu     sync.Mutex
+	err    error
+	onFail func(error) // may be nil
 }
 
-// newLifecycle stops at most maxLeaving after it starts to leave. The caller must call stop.
-func newLifecycle(ctx context.Context, maxLeaving time.Duration) *lifecycle {
+// newLifecycle stops at most a max age after it starts to leave. The caller must call stop.
+func newLifecycle(ctx context.Context, fleet fleetConfig) *lifecycle {
 	l := &lifecycle{values: context.WithoutCancel(ctx), caller: ctx, joined: syncx.NewSignal()}
 	l.stopping, l.stop = context.WithCancel(ctx)
 	l.leaving, l.leave = context.WithCancel(l.stopping)
 	context.AfterFunc(l.leaving, func() {
-		_ = retry.Sleep(l.stopping, maxLeaving)
+		_ = retry.Sleep(l.stopping, fleet.maxAge)
 		l.stop()
+	})
+
+	aborted := make(chan struct{})
+	lastCalls, endLastCalls := context.WithCancel(l.values)
+	l.drainAborted = aborted
+	l.lastCalls = lastCalls
+	l.abortDrain = sync.OnceFunc(func() {
+		close(aborted)
+		time.AfterFunc(fleet.callTimeout(), endLastCalls)
 	})
 	return l
 }
@@ -209,11 +242,23 @@ func (l *lifecycle) complete() {
 // fail stops the run. The first error is the one that Run returns.
 func (l *lifecycle) fail(err error) {
 	l.mu.Lock()
-	if l.err == nil {
+	first := l.err == nil
+	if first {
 		l.err = err
 	}
+	onFail := l.onFail
 	l.mu.Unlock()
 	l.stop()
+	if first && onFail != nil {
+		onFail(err)
+	}
+}
+
+// tellFailure has a function called with the run's error as soon as there is one.
+func (l *lifecycle) tellFailure(onFail func(error)) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.onFail = onFail
 }
 
 func (l *lifecycle) result() error {

@@ -16,10 +16,10 @@ import (
 // coordinator is one membership's loop on the shard-check ticker: it watches the
 // fleet, leads it if elected, and follows the plan. Its parts belong to its goroutine.
 type coordinator struct {
-	config  fleetConfig
-	member  *membership
-	life    *lifecycle
-	monitor *health.Monitor
+	config   fleetConfig
+	member   *membership
+	life     *lifecycle
+	problems *health.Problems
 
 	watcher *fleetWatcher
 	leader  *leader
@@ -30,82 +30,99 @@ type coordinator struct {
 	alone   bool // no other client was seen in the last pass
 }
 
-// run returns once the membership has stopped working and holds no shard. It goes
+// run returns once the membership has stopped reading and holds no shard. It goes
 // on during a stop's drain, since a leader must place the shards that it leaves.
 func (c *coordinator) run() {
 	// Calls are cancelled when they can no longer matter, so that a stop need not wait for them.
-	ctx, cancel := context.WithCancel(c.member.alive)
+	ctx, cancel := context.WithCancel(c.member.memberCtx)
 	finished := syncx.Go(func() {
 		defer cancel()
 		c.awaitLastShard()
 	})
 	c.loop(ctx)
-	c.leader.stepDown()
-	if why := c.member.lapseCause(); why != nil {
+	c.leader.close()
+	why := c.member.lapseCause()
+	if why != nil {
 		if c.alone { // nobody else will answer for any shard
 			c.shards.watch.Adopt(c.plan)
 		} else {
 			c.shards.watch.Follow(nil)
 		}
-		c.monitor.Report("the membership lapsed", health.Subject{}, fmt.Errorf("%w, with all this client's others: %w", ErrLeaseLost, why))
+		err := fmt.Errorf("%w, with all this client's others: %w", ErrLeaseLost, why)
+		c.problems.Emit(health.Subject{}.Has(health.Lapse, err))
 	}
 	<-finished
 	c.shards.wait()
 }
 
-// awaitLastShard returns once the membership has stopped working and holds no
+// awaitLastShard returns once the membership has stopped reading and holds no
 // shard. It also ends a Shutdown that has nothing left to hand over.
 func (c *coordinator) awaitLastShard() {
-	leaving, working := c.life.leaving.Done(), c.member.working.Done()
+	leaving := c.life.leaving.Done()
+	reading := c.member.readCtx.Done()
 	for {
 		select {
 		case <-leaving:
 			leaving = nil
-		case <-working:
-			working = nil
+		case <-reading:
+			reading = nil
 		case <-c.shards.emptied:
 		}
 		empty := c.shards.empty()
 		if c.life.leaving.Err() != nil && (empty || c.member.lapseCause() != nil) {
 			c.life.stop()
 		}
-		if c.member.working.Err() != nil && empty {
+		if c.member.readCtx.Err() != nil && empty {
 			return
 		}
 	}
 }
 
+// Following the plan takes time for each shard, so shards that end close together are collected at once.
+// The gap grows with their number, which keeps the work for each shard constant.
+const followGapPerShard, longestFollowGap = 250 * time.Microsecond, 500 * time.Millisecond
+
 func (c *coordinator) loop(ctx context.Context) {
 	// While it joins, leaves or changes its streams, a client expects a new plan sooner than the next tick.
-	eagerUntil, leaving := time.Now().Add(min(2*c.config.checkEvery, 2*time.Second)), c.life.leaving.Done()
+	eagerUntil := time.Now().Add(c.config.eagerFor())
+	leaving := c.life.leaving.Done()
+	ended := c.shards.ended
+	var gapOver <-chan time.Time
 	tick := time.NewTimer(0)
 	defer tick.Stop()
 	for ctx.Err() == nil {
 		select {
 		case <-ctx.Done():
 			continue
-		case <-c.shards.ended:
+		case <-ended:
 			c.shards.follow(ctx, c.plan)
+			ended = nil
+			gapOver = time.After(min(time.Duration(c.shards.size())*followGapPerShard, longestFollowGap))
+			continue
+		case <-gapOver:
+			ended = c.shards.ended
 			continue
 		case <-c.shards.streams.Changed:
 			c.shards.follow(ctx, c.plan)
-			eagerUntil = model.Later(eagerUntil, time.Now().Add(min(2*c.config.checkEvery, 2*time.Second)))
+			eagerUntil = model.Later(eagerUntil, time.Now().Add(c.config.eagerFor()))
 		case <-leaving:
-			leaving, eagerUntil = nil, time.Now().Add(c.config.maxAge)
+			leaving = nil
+			eagerUntil = time.Now().Add(c.config.maxAge)
 		case <-c.leader.wake:
 		case <-tick.C:
 		}
 		began := time.Now()
 		nextEviction, err := c.pass(ctx)
 		if ctx.Err() == nil {
-			c.monitor.Observe(health.Coordination, health.Subject{}, err)
+			c.problems.Observe(health.Subject{}, health.Coordination, err)
 		}
-		wait := c.config.checkEvery
+		period := c.config.checkEvery
 		if began.Before(eagerUntil) || len(c.shards.successors()) > 0 {
-			wait = c.config.watchEvery()
+			period = c.config.watchEvery()
 		}
-		if wait -= time.Since(began); !nextEviction.IsZero() {
-			wait = min(wait, max(time.Until(nextEviction), c.config.watchEvery()/4))
+		wait := period - time.Since(began)
+		if !nextEviction.IsZero() {
+			wait = min(wait, max(time.Until(nextEviction), c.config.shortestGap()))
 		}
 		tick.Reset(wait)
 	}
@@ -137,7 +154,8 @@ func (c *coordinator) pass(ctx context.Context) (nextEviction time.Time, err err
 	if c.life.leaving.Err() != nil && c.shards.allDraining() { // a puller learns at once that no more will come
 		c.life.stop()
 	}
-	return fleet.nextEviction, cmp.Or(leadErr, err, c.stopIfReached(ctx))
+	stopErr := c.stopIfReached(ctx)
+	return fleet.nextEviction, cmp.Or(leadErr, err, stopErr)
 }
 
 // shareWatermarks takes the streams' watermarks from the leader's row, or puts them there if this client leads.
@@ -161,7 +179,8 @@ func (c *coordinator) learnWatermarks(said map[string]model.Watermark) {
 // stopIfReached ends the run at its stop position. The plan says when to look, but
 // only the leases are proof: they may have been replaced since it was made.
 func (c *coordinator) stopIfReached(ctx context.Context) error {
-	stop, shards := c.shards.row.StopAt, c.shards.plannedToStop(c.plan)
+	stop := c.shards.row.StopAt
+	shards := c.shards.plannedToStop(c.plan)
 	if len(shards) == 0 || c.life.stopping.Err() != nil {
 		return nil
 	}

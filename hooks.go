@@ -19,14 +19,15 @@ type Event struct {
 	// Reason is set for Draining, Released and Error, and in [Status.Trouble].
 	Reason Reason
 	// Record is the one retried, skipped, parked or stalled on, if there is one. It is a
-	// copy that cannot be answered, and shares its Data with the handler's.
+	// copy that cannot be answered, and shares its Data with the handler's. In
+	// [Status.Trouble], Data is nil if it is over 4 KiB.
 	Record *Record `json:"-"`
 	// Checkpoint is what the lease table holds. It is set for the function of
 	// [WithSinkCheckpoints], and for Acquired, Checkpointed and Released.
 	Checkpoint Checkpoint
 	// These are set for that function and for Acquired, so that state can follow its keys through
-	// a reshard. A split has one parent, and a merge two. If listings fail for 5 s or leave
-	// the shard out, that is reported, and unless there is a sink Acquired runs without them.
+	// a reshard. A split has one parent, and a merge two. They are empty only for a
+	// closed shard that has expired, which is reported.
 	ParentShardID, AdjacentParentShardID string
 	HashKeys                             HashKeyRange
 }
@@ -84,7 +85,8 @@ const (
 // That, a panic or [runtime.Goexit] is reported like any other trouble.
 type Hooks struct {
 	// Acquired runs before a shard's first record, once a listing has given the
-	// shard's parents and hash keys. An error gives the shard back.
+	// shard's parents and hash keys. An error gives the shard back. If the shard
+	// is given up meanwhile, the context is cancelled a second later.
 	Acquired func(context.Context, Event) error
 	// Draining runs after a shard's last handler call, at the shard's end too, but
 	// not if the lease was lost: flush and acknowledge here. An error ends the
@@ -98,6 +100,8 @@ type Hooks struct {
 	Fetched, Checkpointed func(context.Context, Event)
 	// Error is told of trouble that does not stop Run: whatever is being retried,
 	// skipped records, shards that nobody has room for, [ErrPossibleGap] and [ErrStalled].
+	// If it falls a second behind with one kind of trouble on one shard, it is told only
+	// the latest of that kind. It is told of every skip and every gap, however slow it is.
 	Error func(context.Context, Event)
 }
 
@@ -108,9 +112,12 @@ type hookSet struct {
 }
 
 func (s *hookSet) add(h Hooks) {
-	s.acquired, s.draining = appendHook(s.acquired, h.Acquired), appendHook(s.draining, h.Draining)
-	s.released, s.errors = appendHook(s.released, h.Released), appendHook(s.errors, h.Error)
-	s.fetched, s.checkpointed = appendHook(s.fetched, h.Fetched), appendHook(s.checkpointed, h.Checkpointed)
+	s.acquired = appendHook(s.acquired, h.Acquired)
+	s.draining = appendHook(s.draining, h.Draining)
+	s.released = appendHook(s.released, h.Released)
+	s.fetched = appendHook(s.fetched, h.Fetched)
+	s.checkpointed = appendHook(s.checkpointed, h.Checkpointed)
+	s.errors = appendHook(s.errors, h.Error)
 }
 
 func appendHook[F func(context.Context, Event) | func(context.Context, Event) error](hooks []F, hook F) []F {

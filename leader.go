@@ -1,11 +1,9 @@
 package kinlease
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"time"
 
@@ -13,7 +11,6 @@ import (
 	"github.com/kinlease/kinlease/internal/health"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/plan"
-	"github.com/kinlease/kinlease/internal/progress"
 	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/syncx"
 )
@@ -34,28 +31,26 @@ type planStore interface {
 // The plan is only advice: two leaders at once, or none, can delay work but
 // cannot lose, repeat or reorder a record.
 type leader struct {
-	member  *membership
-	config  fleetConfig
-	store   planStore
-	streams *catalog.Catalog
-	monitor *health.Monitor
-	watch   *progress.Watch
-	log     *slog.Logger
+	member   *membership
+	config   fleetConfig
+	store    planStore
+	streams  *catalog.Catalog
+	problems *health.Problems
+	watch    *health.Watch
+	log      *slog.Logger
 	// wake asks for a pass before the next tick.
 	wake syncx.Signal
 
 	row         model.Leader
 	vacantSince time.Time
 	resignedAt  time.Time
-	// silentSince has the clients that were seen to fall silent while the last leader did.
-	silentSince map[string]time.Time
-	unheldSince map[model.LeaseKey]time.Time
-	term        *term // nil while another client leads
+	listProbe   *listProbe // nil unless the last term ended in a resignation
+	term        *term      // nil while another client leads
 	// watermarks are the streams' as of the last pass; nil while another client leads.
 	watermarks map[string]model.Watermark
-	// The plans up to putOffVersion change nothing for this client, and are read at readPlanAt.
-	putOffVersion int64
-	readPlanAt    time.Time
+	// The plans up to delayedVersion change nothing for this client, and are read at readPlanAt.
+	delayedVersion int64
+	readPlanAt     time.Time
 	// lostVersion is the last plan that was announced, and deleted or restored before this client read it.
 	lostVersion int64
 }
@@ -63,22 +58,25 @@ type leader struct {
 // term is the state of one term as leader.
 type term struct {
 	number   int64
-	listers  map[string]*catalog.Lister   // by stream name
-	clients  map[string]model.ClientState // by id, as last seen
+	listers  map[string]*catalog.Lister // by stream name
 	coverage plan.Coverage
 	marks    plan.Watermarks
 	state    plan.LeaderState
 	planning health.Streak
 
-	reported       map[plan.Finding]bool
-	noRoom         int
-	reportNoRoomAt time.Time
+	reported map[plan.Finding]bool
+	// noRoom counts the shards that no client has room for. There have been some since noRoomSince.
+	noRoom      int
+	noRoomSince time.Time
 }
 
-func newLeader(member *membership, config fleetConfig, store planStore, streams *catalog.Catalog,
-	monitor *health.Monitor, watch *progress.Watch, log *slog.Logger,
+func newLeader(member *membership, store planStore, streams *catalog.Catalog, problems *health.Problems,
+	watch *health.Watch, log *slog.Logger,
 ) *leader {
-	return &leader{member: member, config: config, store: store, streams: streams, monitor: monitor, watch: watch, log: log, wake: syncx.NewSignal()}
+	return &leader{
+		member: member, config: member.config, store: store, streams: streams,
+		problems: problems, watch: watch, log: log, wake: syncx.NewSignal(),
+	}
 }
 
 func (l *leader) elected() bool { return l.row.Holder == l.member.id }
@@ -86,17 +84,12 @@ func (l *leader) elected() bool { return l.row.Holder == l.member.id }
 // elect takes over if there is no leader, and starts or ends this client's term.
 func (l *leader) elect(ctx context.Context, fleet fleetView) error {
 	l.row = fleet.leader
-	l.noteSilence(fleet)
 	if slices.ContainsFunc(fleet.clients, func(c model.Client) bool { return c.ID == l.row.Holder }) {
 		l.vacantSince = time.Time{}
 	} else if l.vacantSince.IsZero() {
 		l.vacantSince = time.Now()
 	}
-	// A client that has trouble with Kinesis lets the others go first.
-	wait := fleet.deference
-	if !l.mayResign() || len(l.member.currentState().CannotRead) > 0 {
-		wait += 3 * l.config.checkEvery
-	}
+	wait := fleet.electionDelay + l.handicap()
 	justElected := false
 	if !l.vacantSince.IsZero() && !l.elected() && time.Since(l.vacantSince) >= wait {
 		row, err := l.store.Elect(ctx, l.member.id, l.row, 0)
@@ -112,26 +105,28 @@ func (l *leader) elect(ctx context.Context, fleet fleetView) error {
 	if justElected {
 		l.wake.Notify() // the term starts with a reading of the whole fleet
 	} else if l.elected() && l.term == nil {
-		l.log.DebugContext(ctx, "kinlease: leading", "term", l.row.Term)
-		l.member.leading.Store(true)
-		l.term = &term{number: l.row.Term, listers: map[string]*catalog.Lister{}, reported: map[plan.Finding]bool{}}
-		l.term.coverage.SilentSince, l.term.coverage.UnheldSince = l.silentSince, l.unheldSince
+		l.beginTerm(ctx)
 	}
 	return nil
 }
 
-func (l *leader) noteSilence(fleet fleetView) {
-	if silence, present := fleet.silence[l.row.Holder]; l.silentSince == nil || present && silence == 0 && (l.term != nil || !l.elected()) {
-		l.silentSince = map[string]time.Time{}
+// handicap lets the clients stand first that are likely to make better leaders.
+func (l *leader) handicap() (wait time.Duration) {
+	if len(l.member.currentState().CannotRead) > 0 {
+		wait += l.config.troubledElectionDelay()
 	}
-	for id, silence := range fleet.silence {
-		l.silentSince[id] = time.Now().Add(-silence)
+	if !l.mayResign() || len(l.listProbe.streams()) > 0 { // it has had its try
+		wait += l.config.troubledElectionDelay()
 	}
+	return wait
 }
 
-// mayResign limits how often the leader changes when no client can list.
-func (l *leader) mayResign() bool {
-	return time.Since(l.resignedAt) >= 6*(l.config.maxAge+l.config.checkEvery)
+func (l *leader) beginTerm(ctx context.Context) {
+	l.log.DebugContext(ctx, "kinlease: leading", "term", l.row.Term)
+	l.listProbe.close()
+	l.listProbe = nil
+	l.member.leading.Store(true)
+	l.term = &term{number: l.row.Term, listers: map[string]*catalog.Lister{}, reported: map[plan.Finding]bool{}}
 }
 
 func (l *leader) stepDown() {
@@ -143,13 +138,49 @@ func (l *leader) stepDown() {
 	}
 	l.term = nil
 	l.watermarks = nil
-	l.watch.Lead(nil, 0, time.Now())
+	l.watch.Lead(nil)
+	l.problems.Clear(health.Subject{}, health.Unread)
 	l.member.leading.Store(false)
+}
+
+// close is for the end of the membership.
+func (l *leader) close() {
+	l.stepDown()
+	l.listProbe.close()
+}
+
+func (l *leader) mayResign() bool { return time.Since(l.resignedAt) >= l.config.resignAgainAfter() }
+
+// shouldResign reports whether this leader fails at its job, and another client may do better.
+func (l *leader) shouldResign(clients []model.Client, unlisted map[string]*catalog.Entry) bool {
+	cannotPlan := l.term.planning.FailingFor(time.Now()) > l.config.resignAfter()
+	mayDoBetter := func(client model.Client) bool {
+		failures := 0
+		for _, name := range client.CannotList {
+			if l.term.listers[name] != nil {
+				failures++
+			}
+		}
+		return client.ID != l.member.id && (cannotPlan || failures < len(unlisted))
+	}
+	return l.mayResign() && slices.ContainsFunc(clients, mayDoBetter)
+}
+
+func (l *leader) resign(ctx context.Context, unlisted map[string]*catalog.Entry) error {
+	number := l.term.number
+	l.resignedAt = time.Now()
+	l.stepDown()
+	l.listProbe = startListProbe(ctx, unlisted, l.config.probeEvery())
+	return l.store.Resign(ctx, number)
 }
 
 // latestPlan reads the plan if a newer one has been announced.
 func (l *leader) latestPlan(ctx context.Context, current model.Plan) (model.Plan, error) {
-	if l.row.PlanVersion <= current.Version || l.putsOff(current) {
+	if l.row.PlanVersion <= current.Version {
+		return current, nil
+	}
+	l.schedulePlanRead(current)
+	if l.delaysPlanRead() {
 		return current, nil
 	}
 	stored, err := l.store.Plan(ctx)
@@ -162,217 +193,101 @@ func (l *leader) latestPlan(ctx context.Context, current model.Plan) (model.Plan
 	return stored, nil
 }
 
-// putsOff spreads out a large fleet's reads of a plan, among the clients that it does not affect.
-func (l *leader) putsOff(current model.Plan) bool {
-	if version := l.row.PlanVersion; version != l.putOffVersion {
-		// The list says nothing of versions before AffectedSince, nor of a row that has gone back.
-		known := max(current.Version, l.putOffVersion)
-		if len(l.row.Affected) == 0 || slices.Contains(l.row.Affected, l.member.id) || known < l.row.AffectedSince || known > version {
-			return false
-		}
-		if l.putOffVersion <= current.Version {
-			l.readPlanAt = time.Now().Add(retry.Jitter(time.Duration(l.row.FleetSize) * l.config.checkEvery / 50))
-		}
-		l.putOffVersion = version
+// planReadsInACheck is how many clients of a large fleet read a plan that does not affect them in one check period.
+const planReadsInACheck = 50
+
+// schedulePlanRead spreads out a large fleet's reads of a plan, among the clients that the plan does not affect.
+func (l *leader) schedulePlanRead(current model.Plan) {
+	version := l.row.PlanVersion
+	// The list says nothing of versions before AffectedSince, nor of a row that has gone back.
+	known := max(current.Version, l.delayedVersion)
+	listHolds := len(l.row.Affected) > 0 && known >= l.row.AffectedSince && known <= version
+	if version == l.delayedVersion || !listHolds || slices.Contains(l.row.Affected, l.member.id) {
+		return
 	}
-	return time.Now().Before(l.readPlanAt) && !l.elected()
+	if l.delayedVersion <= current.Version {
+		spread := time.Duration(l.row.FleetSize) * l.config.checkEvery / planReadsInACheck
+		l.readPlanAt = time.Now().Add(retry.Jitter(spread))
+	}
+	l.delayedVersion = version
+}
+
+func (l *leader) delaysPlanRead() bool {
+	return l.row.PlanVersion == l.delayedVersion && time.Now().Before(l.readPlanAt) && !l.elected()
 }
 
 // lead does nothing for a follower. It returns the plan to follow, even with an error.
-func (l *leader) lead(ctx context.Context, fleet fleetView, current model.Plan) (_ model.Plan, err error) {
-	t := l.term
-	if slices.ContainsFunc(fleet.clients, func(c model.Client) bool { return c.ID == l.row.Holder && c.Leaving }) {
-		l.unheldSince = nil // a leader that is leaving may still be draining them
-	}
-	if l.unheldSince = plan.Unheld(current, l.unheldSince, time.Now()); t == nil {
+func (l *leader) lead(ctx context.Context, fleet fleetView, current model.Plan) (model.Plan, error) {
+	if l.term == nil {
+		l.member.publishCannotList(l.listProbe.streams())
 		return current, nil
 	}
-	snapshot := plan.Snapshot{Clients: l.usable(fleet.clients), Silence: fleet.silence, Plan: current, CheckEvery: l.config.checkEvery}
+	snapshot := plan.Snapshot{
+		Clients: l.usable(fleet.clients), Silence: fleet.silence, Plan: current, CheckEvery: l.config.checkEvery,
+	}
 	l.refreshListers(ctx, snapshot.Clients)
-	var unansweredFor time.Duration
-	snapshot.Listings, unansweredFor = t.listings()
-	failingFor := max(unansweredFor, t.planning.FailingFor(time.Now()))
-	if len(snapshot.Clients) > 1 && l.mayResign() && failingFor > l.config.maxAge+l.config.checkEvery {
-		l.resignedAt = time.Now()
-		l.stepDown()
-		return current, l.store.Resign(ctx, t.number)
+	var unlisted map[string]*catalog.Entry
+	snapshot.Listings, unlisted = l.listings()
+	l.member.publishCannotList(slices.Sorted(maps.Keys(unlisted)))
+	if l.shouldResign(snapshot.Clients, unlisted) {
+		return current, l.resign(ctx, unlisted)
 	}
-
-	var due bool
-	t.coverage.Begin(current, time.Now())
-	if due, t.state = plan.Review(snapshot, t.state, time.Now()); due {
-		current, err = l.replan(ctx, snapshot)
-	}
-	l.reportUnread(current, snapshot.Clients)
-	l.watermarks = t.marks.Compute(snapshot)
-	switch {
-	case errors.Is(err, model.ErrPlanChanged): // the next pass starts from the stored plan
-		return current, nil
-	case err != nil:
-		t.planning.Failed(health.Began(err, time.Now()), time.Now())
-		return current, err
-	}
-	t.planning.Succeeded(time.Now())
-	return current, l.announce(ctx, current, current, len(snapshot.Clients))
+	return l.review(ctx, snapshot)
 }
 
-func (l *leader) reportUnread(current model.Plan, clients []model.Client) {
-	t, now, maxAge := l.term, time.Now(), l.config.maxAge
+// usable leaves out the clients whose rows this release cannot understand, and reports them.
+func (l *leader) usable(clients []model.Client) (usable []model.Client) {
 	for _, client := range clients {
-		maxAge = max(maxAge, client.MaxAge)
-	}
-	// A client's word takes a check period to reach the leader.
-	l.watch.Lead(t.coverage.Waits(current, clients, progress.NoticeAfter, now), maxAge+health.StallMargin+l.config.checkEvery, now)
-	if t.noRoom > 0 && !now.Before(t.reportNoRoomAt) {
-		t.reportNoRoomAt = now.Add(health.RepeatAfter)
-		l.monitor.Report("shards are going unread", health.Subject{},
-			fmt.Errorf("%w for %d shards: add clients, or raise WithMaxShards", model.ErrNoRoom, t.noRoom))
-	}
-}
-
-// usable leaves out the clients whose rows this release cannot understand.
-func (l *leader) usable(clients []model.Client) []model.Client {
-	return slices.DeleteFunc(slices.Clone(clients), func(c model.Client) bool {
-		if c.Unusable != nil {
-			l.monitor.Report("a client is given no shards", health.Subject{}, c.Unusable)
-		}
-		return c.Unusable != nil
-	})
-}
-
-// replan reads the plan and the leases, and carries out what the planner decides. It
-// takes neither from memory, since either may have been deleted or restored.
-func (l *leader) replan(ctx context.Context, snapshot plan.Snapshot) (current model.Plan, err error) {
-	t, current := l.term, snapshot.Plan
-	var planErr error
-	planRead := syncx.Go(func() { snapshot.Plan, planErr = l.store.Plan(ctx) })
-	snapshot.Leases, err = l.store.Leases(ctx)
-	if <-planRead; cmp.Or(err, planErr) != nil {
-		return current, cmp.Or(err, planErr)
-	}
-	l.member.noteProgress()
-	stored := snapshot.Plan
-	if stored.Term > t.number { // this term is over, or the leader row has gone back
-		if _, err := l.store.Elect(ctx, l.member.id, l.row, stored.Term); err != nil {
-			return current, err
-		}
-		l.wake.Notify()
-		return current, model.ErrPlanChanged
-	}
-	decision, state := plan.Next(snapshot, t.state, time.Now())
-	if highest := max(stored.Version, current.Version, l.row.PlanVersion, snapshot.HighestSeen()); decision.Changed || highest > stored.Version {
-		decision.Plan.Version, decision.Plan.Term = highest+1, t.number
-		if err := l.store.WritePlan(ctx, decision.Plan, stored.Version); err != nil {
-			return current, err
-		}
-		l.member.noteProgress()
-	} else {
-		decision.Plan = stored
-	}
-	current = decision.Plan
-	t.coverage.Decided(decision, snapshot.Leases, time.Now())
-	if t.noRoom == 0 { // a fleet that is starting has too little room for a moment
-		t.reportNoRoomAt = time.Now().Add(2 * l.config.checkEvery)
-	}
-	t.noRoom = len(decision.NoRoom)
-	l.reportFindings(decision.Cleanup) // before a client can read, and so cover up, what was found
-	t.marks.Planned(current, decision.Stored)
-	if err := l.announce(ctx, stored, current, len(snapshot.Clients)); err != nil {
-		return current, err
-	}
-	if err := l.cleanUp(ctx, decision.Cleanup); err != nil {
-		return current, err
-	}
-	t.state = state
-	return current, nil
-}
-
-func (l *leader) announce(ctx context.Context, before, p model.Plan, clients int) error {
-	next := plan.Announcement(l.row, before, p, clients)
-	if p.Version < max(l.row.PlanVersion, 1) || next.PlanVersion == l.row.PlanVersion && next.FleetSize == l.row.FleetSize {
-		return nil
-	}
-	err := l.store.Announce(ctx, l.row, next)
-	if err == nil {
-		l.row = next // the next pass reads whether that is so
-	}
-	return err
-}
-
-func (l *leader) reportFindings(cleanup plan.Cleanup) {
-	report := func(findings []plan.Finding, message string, explain func(what string) error) {
-		for _, f := range findings {
-			if !l.term.reported[f] {
-				l.term.reported[f] = true
-				l.monitor.Report(message, health.Subject{Stream: f.Stream, StreamID: f.StreamID, ShardID: f.ShardID},
-					explain(fmt.Sprintf("%s of stream %q %s", f.ShardID, f.Stream, f.Why)))
-			}
+		if client.Unusable == nil {
+			usable = append(usable, client)
+		} else {
+			l.problems.Emit(health.Subject{}.Has(health.StrangeClient, client.Unusable))
 		}
 	}
-	report(cleanup.Gaps, "records may have expired unread", func(what string) error {
-		return fmt.Errorf("%w: %s; raise the retention, or read sooner", ErrPossibleGap, what)
-	})
-	report(cleanup.OutOfOrder, "a parent is read after its children", func(what string) error {
-		return fmt.Errorf("%s: its row was deleted or restored, or a listing left it out; it is read now, "+
-			"and they are read again after it, so that each key's latest record comes last", what)
-	})
-}
-
-func (l *leader) cleanUp(ctx context.Context, cleanup plan.Cleanup) error {
-	for _, rewind := range cleanup.Rewinds {
-		if err := l.store.Reopen(ctx, rewind.Seen, rewind.Next); err != nil {
-			return err
-		}
-		l.member.noteProgress()
-	}
-	for _, lease := range cleanup.Delete {
-		if err := l.store.DeleteLease(ctx, lease); err != nil {
-			return err
-		}
-		l.member.noteProgress()
-	}
-	for name, lister := range l.term.listers {
-		lister.Check(cleanup.Check[name])
-	}
-	return nil
+	return usable
 }
 
 // refreshListers lists every stream that some client reads, whether or not this one does.
 func (l *leader) refreshListers(ctx context.Context, clients []model.Client) {
-	t, wanted, seen, recheck := l.term, map[string]bool{}, make(map[string]model.ClientState, len(clients)), false
+	listers := l.term.listers
+	wanted := map[string]bool{}
 	for _, client := range clients {
-		// A change may be that a reader found its stream recreated, unless it is one of the client's streams.
-		before, known := t.clients[client.ID]
-		recheck = recheck || client.Changes != before.Changes && (!known || slices.Equal(client.Streams, before.Streams))
-		seen[client.ID] = client.ClientState
 		for _, nameOrARN := range client.Streams {
 			name := model.StreamName(nameOrARN)
-			if wanted[name] = true; t.listers[name] != nil {
+			wanted[name] = true
+			if listers[name] != nil {
 				continue
-			} else if ref, err := model.ParseStreamRef(nameOrARN); err == nil {
-				entry := cmp.Or(l.streams.Find(name), l.streams.Open(ref, catalog.Position{}, time.Now()))
-				t.listers[name] = catalog.StartLister(ctx, entry, l.config.checkEvery, l.wake)
 			}
+			ref, err := model.ParseStreamRef(nameOrARN)
+			if err != nil {
+				continue
+			}
+			entry := l.streams.Find(name)
+			if entry == nil {
+				entry = l.streams.Open(ref, catalog.Position{})
+			}
+			listers[name] = catalog.StartLister(ctx, entry, l.config.checkEvery, l.wake)
 		}
 	}
-	for name, lister := range t.listers {
+	for name, lister := range listers {
 		if !wanted[name] {
 			lister.Close()
-			delete(t.listers, name)
-			l.monitor.Forget(name)
-		} else if recheck {
-			lister.Recheck()
+			delete(listers, name)
+			l.problems.Forget(name)
 		}
 	}
-	t.clients = seen
 }
 
-// listings also returns the longest time for which Kinesis has not answered a lister.
-func (t *term) listings() (listings map[string]model.Listing, unansweredFor time.Duration) {
+// listings also returns the streams whose listers Kinesis has not answered for too long.
+func (l *leader) listings() (listings map[string]model.Listing, unlisted map[string]*catalog.Entry) {
 	listings = map[string]model.Listing{}
-	for name, lister := range t.listers {
+	unlisted = map[string]*catalog.Entry{}
+	for name, lister := range l.term.listers {
 		listing, answeredAt := lister.Latest()
-		listings[name], unansweredFor = listing, max(unansweredFor, time.Since(answeredAt))
+		listings[name] = listing
+		if time.Since(answeredAt) > l.config.resignAfter() {
+			unlisted[name] = lister.Entry()
+		}
 	}
-	return listings, unansweredFor
+	return listings, unlisted
 }

@@ -13,15 +13,15 @@ import (
 )
 
 // A takeover makes two plans within one check, so most followers never see the first announced.
-func TestWhoPutsOffReadingSeveralPlans(t *testing.T) {
+func TestWhoDelaysReadingSeveralPlans(t *testing.T) {
 	const clients = 800
 	var crowd []string // more than the leader row can name
 	for i := range 150 {
 		crowd = append(crowd, fmt.Sprint("client-", i))
 	}
 	for name, c := range map[string]struct {
-		owners  []string // of one shard, in each version after the follower's
-		putsOff bool
+		owners []string // of one shard, in each version after the follower's
+		delays bool
 	}{
 		"none concerns it":             {[]string{"", "b"}, true},
 		"the last concerns it":         {[]string{"", "follower"}, false},
@@ -36,9 +36,11 @@ func TestWhoPutsOffReadingSeveralPlans(t *testing.T) {
 				next := model.Plan{Version: before.Version + 1, Streams: map[string]model.StreamPlan{"orders": {Shards: map[string]string{"0": owner}}}}
 				follower.row, before = plan.Announcement(follower.row, before, next, clients), next
 			}
-			assert.Equal(t, c.putsOff, follower.putsOff(known), name)
+			follower.schedulePlanRead(known)
+			assert.Equal(t, c.delays, follower.delaysPlanRead(), name)
 			time.Sleep(time.Minute)
-			assert.False(t, follower.putsOff(known), name)
+			follower.schedulePlanRead(known)
+			assert.False(t, follower.delaysPlanRead(), name)
 		})
 	}
 }

@@ -135,7 +135,8 @@ func WithStartPosition(p Position) Option {
 // other than the first run's, unless `kinlease reset` has moved the stream there.
 func WithStopPosition(p Position) Option {
 	return option(func(c *config) {
-		c.require(p.position.Kind != catalog.Oldest, "WithStopPosition: must be Latest() or AtTime(t), since nothing comes before Oldest()")
+		c.require(p.position.Kind != catalog.Oldest,
+			"WithStopPosition: must be Latest() or AtTime(t), since nothing comes before Oldest()")
 		c.stop = c.position("WithStopPosition", p)
 	})
 }
@@ -149,7 +150,9 @@ func WithManualCheckpointing() Option {
 // WithDrainTimeout sets how long a shard that is being given up waits for its
 // outstanding records. The default is 20 s.
 func WithDrainTimeout(timeout time.Duration) Option {
-	return option(func(c *config) { c.delivery.DrainTimeout = c.atLeast("WithDrainTimeout", timeout, time.Millisecond) })
+	return option(func(c *config) {
+		c.delivery.DrainTimeout = c.atLeast("WithDrainTimeout", timeout, time.Millisecond)
+	})
 }
 
 // WithAckTimeout sets how long a record may go unanswered from its first
@@ -157,7 +160,8 @@ func WithDrainTimeout(timeout time.Duration) Option {
 // not retried. The default is 5 min, and 0 is no timeout.
 func WithAckTimeout(timeout time.Duration) Option {
 	return option(func(c *config) {
-		if c.delivery.AckTimeout = 0; timeout != 0 {
+		c.delivery.AckTimeout = 0
+		if timeout != 0 {
 			c.delivery.AckTimeout = c.atLeast("WithAckTimeout", timeout, time.Millisecond)
 		}
 	})
@@ -179,7 +183,8 @@ func WithMaxUnacked(records int) Option {
 func WithRetries(n int, backoff time.Duration) Option {
 	return option(func(c *config) {
 		c.require(n >= 0, "WithRetries: n must be at least 0, not %d", n)
-		c.delivery.Retries.Count, c.delivery.Retries.Backoff = n, c.atLeast("WithRetries: backoff", backoff, 0)
+		c.delivery.Retries.Count = n
+		c.delivery.Retries.Backoff = c.atLeast("WithRetries: backoff", backoff, 0)
 	})
 }
 
@@ -240,7 +245,10 @@ func WithFailureHandler(handle func(context.Context, *Record, error) error) Opti
 
 // WithFailureTolerance skips failed records, and reports them to the Error hook,
 // while at most failed of a shard's last window records have failed. One more
-// stops Run, even if there is a failure handler. The count starts anew with each lease
+// stops Run, even if there is a failure handler.
+//
+// That record is refused again after a restart or a move, until the handler accepts it, the command
+// passes over it, or the tolerance is changed. Otherwise the count starts anew with each lease
 // that does not follow a parked one.
 func WithFailureTolerance(failed, window int) Option {
 	return option(func(c *config) {
@@ -248,6 +256,16 @@ func WithFailureTolerance(failed, window int) Option {
 			"WithFailureTolerance: window must be at least 1 and failed from 0 to window, not %d of %d", failed, window)
 		c.delivery.Failures.Tolerance = ledger.Tolerance{Failed: failed, Window: window}
 	})
+}
+
+// WithStoredErrorText lets the text of the application's errors and panics into the tables, for
+// `kinlease status`: a handler's, a hook's, a sink's or a credentials provider's. Without it the
+// tables hold only the library's and AWS's own words, the error's type and the client's name.
+//
+// An error may quote a record or a password, and the tables and their backups
+// can be read without access to the stream or its key.
+func WithStoredErrorText() Option {
+	return option(func(c *config) { c.storesErrorText = true })
 }
 
 // WithOutageLimit makes Run stop with [ErrOutage] when calls that it depends on
@@ -302,7 +320,8 @@ func WithBatch(maxRecords, maxBytes int, maxWait time.Duration) Option {
 	return option(func(c *config) {
 		c.require(maxRecords >= 1, "WithBatch: maxRecords must be at least 1, not %d", maxRecords)
 		c.require(maxBytes >= 1, "WithBatch: maxBytes must be at least 1, not %d", maxBytes)
-		c.delivery.Batch = &delivery.BatchLimits{Records: maxRecords, Bytes: maxBytes, Wait: c.atLeast("WithBatch: maxWait", maxWait, 0)}
+		wait := c.atLeast("WithBatch: maxWait", maxWait, 0)
+		c.delivery.Batch = &delivery.BatchLimits{Records: maxRecords, Bytes: maxBytes, Wait: wait}
 	})
 }
 

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"sync"
 
 	"github.com/kinlease/kinlease/internal/delivery"
 	"github.com/kinlease/kinlease/internal/syncx"
@@ -20,10 +19,9 @@ import (
 // timeout starts, and the record leaves the memory budget. A drain waits only for
 // records that have been returned: watch [Draining] to answer them in time.
 type Reader struct {
-	consumer     *Consumer
-	life         *lifecycle
-	queue        *delivery.Queue[*Record]
-	losePatience func()
+	consumer *Consumer
+	life     *lifecycle
+	queue    *delivery.Queue[*Record]
 
 	ended syncx.Done
 	err   error // of the run, once it has ended
@@ -38,9 +36,11 @@ func (c *Consumer) Start(ctx context.Context) (*Reader, error) {
 	deliver := c.config.delivery
 	switch {
 	case deliver.Retries.Count > 0:
-		return nil, errors.New("kinlease: Start and WithRetries: there is no handler to call again; retry before you call Fail, or use Run")
+		return nil, errors.New("kinlease: Start and WithRetries: there is no handler to call again; " +
+			"retry before you call Fail, or use Run")
 	case deliver.KeyConcurrency > 1:
-		return nil, errors.New("kinlease: Start and WithKeyConcurrency: there is no handler to call; divide the pulled records by key, or use Run")
+		return nil, errors.New("kinlease: Start and WithKeyConcurrency: there is no handler to call; " +
+			"divide the pulled records by key, or use Run")
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
 	}
@@ -48,9 +48,11 @@ func (c *Consumer) Start(ctx context.Context) (*Reader, error) {
 	if err != nil {
 		return nil, err
 	}
-	impatient := make(chan struct{})
-	r := &Reader{consumer: c, life: life, queue: delivery.NewQueue[*Record](), losePatience: sync.OnceFunc(func() { close(impatient) })}
-	deliver.Queue, deliver.Manual, deliver.Batch, deliver.Impatient = r.queue, true, c.config.batchLimits(), impatient
+	r := &Reader{consumer: c, life: life, queue: delivery.NewQueue[*Record]()}
+	deliver.Queue = r.queue
+	deliver.Manual = true
+	deliver.Batch = c.config.batchLimits()
+	deliver.DrainAborted = life.drainAborted
 	r.ended = syncx.Go(func() { r.err = c.run(life, deliver) })
 	select {
 	case <-life.joined:
@@ -62,9 +64,11 @@ func (c *Consumer) Start(ctx context.Context) (*Reader, error) {
 		return r, nil // after a Shutdown
 	case <-ctx.Done():
 		trouble := c.Status().Trouble
-		if err := r.Close(ctx); err != nil {
+		err := r.Close(ctx)
+		if err != nil {
 			return nil, errors.Join(ctx.Err(), err)
-		} else if len(trouble) > 0 {
+		}
+		if len(trouble) > 0 {
 			return nil, fmt.Errorf("kinlease: %w before the client had joined: %w", ctx.Err(), trouble[0].Err)
 		}
 		return nil, ctx.Err()
@@ -110,8 +114,8 @@ func (r *Reader) All(ctx context.Context) iter.Seq2[*Record, error] {
 // have, each time that it is called. For a deploy, call [Consumer.Shutdown] first, and
 // go on pulling until [io.EOF].
 //
-// If ctx ends first, the drain times out then; what is acknowledged is still stored. Given a
-// hook's or a record's context, Close starts the stop and returns at once.
+// If ctx ends first, the drain times out then, and Close takes a few seconds more at most to store what
+// is acknowledged. Given a hook's or a record's context, Close starts the stop and returns at once.
 func (r *Reader) Close(ctx context.Context) error {
 	r.life.stop()
 	if r.consumer.isInsideRun(ctx) && !r.ended.Ended() {
@@ -120,7 +124,7 @@ func (r *Reader) Close(ctx context.Context) error {
 	select {
 	case <-r.ended:
 	case <-ctx.Done():
-		r.losePatience()
+		r.life.abortDrain()
 		<-r.ended
 	}
 	return r.err

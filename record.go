@@ -68,7 +68,8 @@ func (r *Record) Checkpoint() Checkpoint {
 // Context returns the context that a [Handler] is given for the record. For a Record
 // literal, and for the copy in an [Event], it is [context.Background].
 func (r *Record) Context() context.Context {
-	if ctx := r.ticket.Context(); ctx != nil {
+	ctx := r.ticket.Context()
+	if ctx != nil {
 		return ctx
 	}
 	return context.Background()

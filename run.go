@@ -3,102 +3,194 @@ package kinlease
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/backoff"
 	"github.com/kinlease/kinlease/internal/catalog"
 	"github.com/kinlease/kinlease/internal/delivery"
 	"github.com/kinlease/kinlease/internal/dynamo"
 	"github.com/kinlease/kinlease/internal/health"
 	"github.com/kinlease/kinlease/internal/kinesis"
-	"github.com/kinlease/kinlease/internal/liveness"
 	"github.com/kinlease/kinlease/internal/model"
-	"github.com/kinlease/kinlease/internal/progress"
 	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/sink"
 	"github.com/kinlease/kinlease/internal/source"
 	"github.com/kinlease/kinlease/internal/syncx"
 )
 
+// client is the parts of a Consumer that last for its whole run.
+type client struct {
+	config  *config
+	deliver delivery.Config[*Record]
+	name    string
+	life    *lifecycle
+	streams *catalog.Catalog
+	board   *statusBoard
+	events  *events
+	watch   *health.Watch
+}
+
 // run connects the parts of a client. It checks the streams and tables, and then
 // joins the fleet, again after each lapse, until the run is to end.
-func run(c *config, deliver delivery.Config[*Record], life *lifecycle, asked *catalog.Set, board *statusBoard) error {
-	began, name := time.Now(), c.clientName
+func run(c *config, deliver delivery.Config[*Record], life *lifecycle, streams *catalog.Catalog,
+	board *statusBoard,
+) error {
+	began := time.Now()
+	name := c.clientName
 	if name == "" {
 		name, _ = os.Hostname() // the name is only for people
 	}
-	first, ready := asked.Take()
-	defer ready(nil)
-	names := asked.Names()
-	events := newEvents(c, names, cmp.Or(c.logger, slog.Default()).With("app", c.app, "client", name), life)
+	streams.Begin(life.leaving)
+	names := streams.Names()
+	log := cmp.Or(c.logger, slog.Default()).With("app", c.app, "client", name)
+	events := newEvents(c, names, log, life, deliver.Budget)
+	defer events.close()
 	events.starting(c, names, deliver)
-	monitor, watch := events.monitor, progress.NewWatch(c.fleet.maxAge, names)
-	watching, stopWatching := context.WithCancel(life.values)
-	watched := syncx.Go(func() { watchProgress(watching, watch, board, events, deliver.Pause) })
-	defer func() { stopWatching(); <-watched }()
-
-	clients, store, err := c.connect(life.leaving, asked.Region())
-	if err != nil {
-		if life.leaving.Err() != nil {
-			return nil
-		}
-		return fmt.Errorf("kinlease: %w", err)
+	board.problems.Store(events.problems)
+	self := &client{
+		config: c, deliver: deliver, name: name, life: life, streams: streams, board: board,
+		events: events, watch: health.NewWatch(events.problems, names),
 	}
-	defer clients.Close()
-	reading := c.reading
-	reading.GridOrigin, reading.SubscribeVia = began.Add(-retry.Jitter(reading.Interval)), clients.ForSubscriptions
-	openSource := func(ref model.StreamRef) source.Source { return kinesis.New(clients.Kinesis, ref, reading) }
-	streams := catalog.New(openSource, store, monitor)
-	if err := start(life.leaving, c, first, began, streams, store, monitor); err != nil {
-		if life.leaving.Err() == nil {
-			life.fail(fmt.Errorf("kinlease: %w", err))
-		}
-		return life.result()
+	stopWatching := self.startWatching()
+	defer stopWatching()
+
+	clients, store, err := c.connect(life.leaving, streams.Region())
+	if err == nil {
+		defer clients.Close()
+		err = self.start(clients, store, began)
 	}
+	if err == nil {
+		self.stayInFleet(store)
+	} else if life.leaving.Err() == nil {
+		life.fail(fmt.Errorf("kinlease: %w", err))
+	}
+	return life.result()
+}
 
-	ready(&runningStreams{config: c, catalog: streams, region: clients.Region(), life: life, monitor: monitor, watch: watch})
+// startWatching gives the watch a goroutine of its own, since any other may be what is stuck.
+func (c *client) startWatching() (stop func()) {
+	ctx, cancel := context.WithCancel(c.life.values)
+	stopped := syncx.Go(func() {
+		period := c.config.fleet.lookEvery()
+		for retry.Sleep(ctx, period) == nil {
+			c.events.tidy()
+			member := c.board.member.Load()
+			news := c.watch.Look(health.Surroundings{
+				Paused:  c.deliver.Pause.IsClosed(),
+				Joined:  member != nil && member.lapseCause() == nil,
+				Streams: c.streams.Names(),
+			}, period)
+			if news && member != nil {
+				member.beatNow.Notify()
+			}
+		}
+	})
+	return func() {
+		cancel()
+		<-stopped
+	}
+}
 
+// start checks the streams and tables. Streams come first, so that a mistyped name leaves no tables behind.
+func (c *client) start(clients *awscall.Clients, store *dynamo.Store, began time.Time) error {
+	problems := c.events.problems
+	reading := c.config.reading
+	reading.GridOrigin = began.Add(-retry.Jitter(reading.Interval))
+	reading.SubscribeVia = clients.ForSubscriptions
+	entries := c.streams.Connect(catalog.Services{
+		Open:  func(ref model.StreamRef) source.Source { return kinesis.New(clients.Kinesis, ref, reading) },
+		Store: store, Problems: problems, Region: clients.Region(),
+		Check: func(ctx context.Context, e *catalog.Entry) error { return c.config.checkAddedStream(ctx, e, problems) },
+	})
+
+	var steps []func(context.Context) error
+	for _, entry := range entries {
+		steps = append(steps, c.config.firstCall(entry))
+	}
+	steps = append(steps, func(ctx context.Context) error { return store.EnsureTables(ctx, c.config.createTables) })
+	steps = append(steps, store.TryLeases)
+	for _, entry := range entries {
+		steps = append(steps, entry.Prepare)
+		if c.config.bounded() {
+			begin := func(ctx context.Context) error { return entry.BeginBackfill(ctx, c.config.commands()) }
+			steps = append(steps, begin)
+		}
+	}
+	observe := func(err error) { problems.Observe(health.Subject{}, health.Starting, err) }
+	for _, step := range steps {
+		err := retryUntilDone(c.life.leaving, observe, step)
+		if err != nil {
+			return err
+		}
+	}
+	problems.Observe(health.Subject{}, health.Listing, nil) // each first call was a listing
+	return c.streams.Started()
+}
+
+// stayInFleet joins the fleet, again after each lapse, until the run is to end.
+func (c *client) stayInFleet(store *dynamo.Store) {
+	config := c.config
+	problems := c.events.problems
+	if c.deliver.Queue != nil { // the goroutine that would learn the error from Close may be what has hung
+		c.life.tellFailure(func(err error) { problems.Set(pulledRunFailure(err)) })
+	}
 	row := model.Client{
-		Name: name, MaxAge: c.fleet.maxAge, CheckEvery: c.fleet.checkEvery, MaxShards: c.maxShards, DrainTimeout: deliver.DrainTimeout,
-		BalanceByLoad: c.balanceByLoad, Sink: c.sink != nil,
+		Name: c.name, MaxAge: config.fleet.maxAge, CheckEvery: config.fleet.checkEvery, MaxShards: config.maxShards,
+		DrainTimeout: c.deliver.DrainTimeout, BalanceByLoad: config.balanceByLoad, Sink: config.sink != nil,
 	}
-	if entries := streams.Entries(); len(entries) > 0 { // only a client without a stop position can have none
-		row.StopAt = entries[0].StopTime(life.leaving, c.stop.position)
+	entries := c.streams.Entries()
+	if len(entries) > 0 { // only a client without a stop position can have none
+		row.StopAt = entries[0].StopTime(c.life.leaving, config.stop.position)
 	}
 	shardConfig := shardConfig{
-		fleet: c.fleet, commitEvery: c.commitEvery, balanceByLoad: c.balanceByLoad,
-		unpack: c.unpack, stopAt: row.StopAt, delivery: deliver, commands: c.commands(),
-		sink: c.sink, sinkBlanks: &sink.Blanks{},
+		fleet: config.fleet, commitEvery: config.commitEvery, balanceByLoad: config.balanceByLoad,
+		unpack: config.unpack, stopAt: row.StopAt, delivery: c.deliver, commands: config.commands(),
+		sink: config.sink, sinkBlanks: &sink.Blanks{}, clientName: c.name, storesErrorText: config.storesErrorText,
 	}
-	history := progress.NewHistory(c.fleet.checkEvery)
-	for life.leaving.Err() == nil {
-		row.Streams = streams.NamesOrARNs()
-		member := join(row, c.fleet, store, life, monitor, watch.Summary)
+	backoffs := backoff.New(config.fleet.checkEvery)
+	for c.life.leaving.Err() == nil {
+		row.Streams = c.streams.NamesOrARNs()
+		member := join(row, config.fleet, store, c.life, problems, c.condition)
 		if member == nil {
-			break
+			return
 		}
-		events.log.DebugContext(life.values, "kinlease: joined", "id", member.id)
+		c.events.log.DebugContext(c.life.values, "kinlease: joined", "id", member.id)
 		consumers := &shardConsumer{
-			config: shardConfig, store: store, member: member, life: life, events: events, board: board,
-			owners: liveness.NewOwners(store.Client, c.fleet.checkEvery),
+			config: shardConfig, store: store, member: member, life: c.life, events: c.events, board: c.board,
+			owners: newOwners(store.Client, config.fleet.checkEvery),
 		}
 		coordinator := &coordinator{
-			config: c.fleet, member: member, life: life, monitor: monitor, marks: &board.watermarks,
-			watcher: newFleetWatcher(member, c.fleet, store, events.log),
-			leader:  newLeader(member, c.fleet, store, streams, monitor, watch, events.log),
-			shards:  newShardSet(member, row, streams, deliver.Budget, consumers.consume, history, monitor, watch),
+			config: config.fleet, member: member, life: c.life, problems: problems, marks: &c.board.watermarks,
+			watcher: newFleetWatcher(member, store, c.events.log),
+			leader:  newLeader(member, store, c.streams, problems, c.watch, c.events.log),
+			shards:  newShardSet(member, row, c.streams, consumers, backoffs, c.watch),
 		}
-		board.setMember(member)
-		life.joined.Notify()
+		c.board.member.Store(member)
+		c.life.joined.Notify()
 		member.whileBeating(func() {
-			defer board.setMember(nil)
+			defer c.board.member.Store(nil)
 			coordinator.run()
 		})
 	}
-	return life.result()
+}
+
+// pulledRunFailure leaves the record out of the error, since Status.Trouble keeps no large data.
+func pulledRunFailure(err error) health.Problem {
+	stopped, byRecord := errors.AsType[stoppedByRecord](err)
+	if byRecord {
+		err = stopped.error
+	}
+	return health.Subject{}.Has(health.PulledRunFailed, fmt.Errorf("%w; call Close", err))
+}
+
+// condition returns what each heartbeat says of the client's health.
+func (c *client) condition() (progress model.ClientProgress, paused bool) {
+	return c.events.problems.Summary(c.config.storesErrorText), c.deliver.Pause.IsClosed()
 }
 
 func (c *config) connect(ctx context.Context, region string) (*awscall.Clients, *dynamo.Store, error) {
@@ -108,42 +200,9 @@ func (c *config) connect(ctx context.Context, region string) (*awscall.Clients, 
 	}
 	return clients, dynamo.New(dynamo.Config{
 		App: c.app, ClientsTable: c.clientsTable, LeaseTable: c.leaseTable,
-		Clients: clients.Members, Heartbeats: clients.Heartbeats, Leases: clients.Leases, Timeout: c.fleet.callTimeout(),
+		Clients: clients.Members, Heartbeats: clients.Heartbeats, Leases: clients.Leases,
+		Timeout: c.fleet.callTimeout(),
 	}), nil
-}
-
-// tableStore is what the start needs of the tables.
-type tableStore interface {
-	EnsureTables(ctx context.Context, create bool) error
-	TryLeases(ctx context.Context) error
-}
-
-// start checks the streams and tables, and adds the streams to the catalog. Streams
-// come first, so that a mistyped name leaves no tables behind.
-func start(ctx context.Context, c *config, first []catalog.First, began time.Time, streams *catalog.Catalog, tables tableStore, monitor *health.Monitor) error {
-	var entries []*catalog.Entry
-	var steps []func(context.Context) error
-	for _, stream := range first {
-		entry := streams.Open(stream.Ref, c.start.position, cmp.Or(stream.AddedAt, began))
-		entries, steps = append(entries, entry), append(steps, c.firstCall(entry))
-	}
-	steps = append(steps, func(ctx context.Context) error { return tables.EnsureTables(ctx, c.createTables) }, tables.TryLeases)
-	for _, entry := range entries {
-		steps = append(steps, entry.Prepare)
-		if c.bounded() {
-			steps = append(steps, func(ctx context.Context) error { return entry.BeginBackfill(ctx, c.commands()) })
-		}
-	}
-	for _, step := range steps {
-		if err := retryUntilDone(ctx, func(err error) { monitor.Observe(health.Starting, health.Subject{}, err) }, step); err != nil {
-			return err
-		}
-	}
-	monitor.Observe(health.Listing, health.Subject{}, nil) // each first call was a listing
-	for _, entry := range entries {
-		streams.Add(entry)
-	}
-	return checkOpenShards(streams.Entries())
 }
 
 // firstCall shows that a stream can be listed. If the application will be told of shards' parents and

@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"github.com/kinlease/kinlease/internal/delivery"
+	"github.com/kinlease/kinlease/internal/guard"
 	"github.com/kinlease/kinlease/internal/health"
-	"github.com/kinlease/kinlease/internal/liveness"
 	"github.com/kinlease/kinlease/internal/model"
-	"github.com/kinlease/kinlease/internal/pace"
-	"github.com/kinlease/kinlease/internal/progress"
+	"github.com/kinlease/kinlease/internal/outcome"
 	"github.com/kinlease/kinlease/internal/sink"
 	"github.com/kinlease/kinlease/internal/source"
 	"github.com/kinlease/kinlease/internal/syncx"
@@ -34,199 +34,177 @@ type shardConsumer struct {
 	life   *lifecycle
 	events *events
 	board  *statusBoard
-	owners *liveness.Owners
+	owners *owners
 
 	waiting atomic.Int64 // shards that wait for their lease
-	writes  pace.Writes
+	pace    writePace
 }
 
-// shardResult is how a shard's goroutine ended.
-type shardResult struct {
-	ending     ending
-	handedBack error // the application's own words, for the log
-	advanced   bool  // some record was acknowledged
-	stuck      []syncx.Done
-}
-
-// consume takes one shard through one lease. It gives the shard up when wanted ends.
-// again says that the last attempt did not get as far as a claim.
-func (c *shardConsumer) consume(wanted context.Context, shard *progress.Shard, again bool) shardResult {
+// consume takes one shard through one lease. It gives the shard up when drainCtx ends.
+func (c *shardConsumer) consume(drainCtx context.Context, shard *shardRun) outcome.Outcome {
+	problems := c.events.problems
+	defer problems.Clear(shard.subject(), health.LeaseReads, health.LeaseWrites)
 	var listed model.Shard
 	var lease model.Lease
 	var err error
 	if len(c.events.hooks.acquired) > 0 && c.config.sink == nil {
-		listed, err = c.describe(wanted, shard)
+		listed, err = c.describe(drainCtx, shard)
 	}
 	if err == nil {
-		lease, err = c.acquire(wanted, shard, again)
+		lease, err = c.acquire(drainCtx, shard)
 	}
-	if err != nil {
-		shard.End(func() {})
+	if err == nil {
+		return c.hold(drainCtx, shard, lease, listed)
 	}
+
+	shard.change(func(p *phase) { p.ended = true })
 	switch {
 	case errors.Is(err, errNothingToRead):
-		shard.SetCause(doneCause(shard))
-		return shardResult{ending: ending{next: progress.ClaimLater, replan: true}}
+		problems.Set(completion(shard))
+		return outcome.Outcome{End: outcome.NothingToRead}
 	case errors.Is(err, errNotDescribed):
-		c.events.monitor.Report("a shard could not be described", shard.Describe(), fmt.Errorf("%s: %w", shard, err))
-		return shardResult{ending: ending{next: progress.LeaveToOthers}}
+		return outcome.Outcome{End: outcome.Undescribed}
 	case errors.Is(err, errNotReleased):
-		// After a table restore, the row may name a live client that is not
-		// reading the shard. Decline it, so that the leader gives it to that client.
-		c.events.monitor.Report("a lease is not being released", shard.Describe(), err)
-		return shardResult{ending: ending{next: progress.LeaveToOthers, replan: true}}
-	case err != nil:
-		return shardResult{}
+		return outcome.Outcome{End: outcome.Unreleased}
 	}
-	result := c.hold(wanted, shard, lease, listed)
-	shard.End(func() { c.events.released(shard, result.ending, result.handedBack) })
-	return result
+	return outcome.Outcome{End: outcome.Unwanted}
 }
 
-func doneCause(shard *progress.Shard) progress.Cause {
-	return progress.Cause{Done: true, Err: fmt.Errorf("%s has no more to deliver, and the leader has not planned what follows", shard.Key.ShardID)}
+func completion(shard *shardRun) health.Problem {
+	err := fmt.Errorf("%s has no more to deliver, and the leader has not planned what follows", shard.key.ShardID)
+	return shard.problem(health.Completion, err)
 }
 
 // hold reads a claimed shard until it has been released. Scanning, delivering and
 // checkpointing run side by side, so that fetches overlap handler calls and neither
 // a stuck handler nor a slow write holds up the rest.
-func (c *shardConsumer) hold(wanted context.Context, shard *progress.Shard, lease model.Lease, listed model.Shard) shardResult {
-	wanted, drain := context.WithCancel(wanted)
+func (c *shardConsumer) hold(drainCtx context.Context, shard *shardRun, lease model.Lease,
+	listed model.Shard,
+) outcome.Outcome {
+	drainCtx, drain := context.WithCancel(drainCtx)
 	defer drain()
-	held, endLease := context.WithCancelCause(c.member.alive)
-	app := &application{config: &c.config, shard: shard, lease: lease, listed: listed, store: c.store, events: c.events, life: c.life}
-	deliver := c.config.delivery
-	if parked := shard.Parked(); parked != nil && parked.Tolerance != nil {
-		deliver.Failures.Tolerance = *parked.Tolerance
-	}
-	deliveries := delivery.New(deliver, delivery.Lease[*Record]{
-		Held: held, Wanted: wanted, Trusted: c.member.trusted, App: app,
-		Stored: lease.Checkpoint, FailedBefore: lease.Failure.Record,
-		Stopping: func() bool { return c.life.toldToStop() || shard.Entry.Leaving() },
-	})
-	shard.Begin(lease, deliveries)
+	leaseCtx, endLease := context.WithCancelCause(c.member.memberCtx)
+	held, app := c.assemble(leaseCtx, drainCtx, shard, lease)
+	app.listed = listed
+	shard.change(func(p *phase) { *p = phase{lease: held} })
 	c.board.add(shard)
-	defer c.board.remove(shard)
 	c.events.claimed(shard.Describe())
 
-	saver := newCheckpointer(c.config, c.store, c.member, &c.writes, c.events, shard, lease)
 	committed := syncx.Go(func() {
-		if errors.Is(saver.commitPeriodically(held), model.ErrFenced) {
+		err := held.checkpointer.commitPeriodically(leaseCtx)
+		if errors.Is(err, model.ErrFenced) {
 			drain()
 			endLease(ErrLeaseLost)
 		}
 	})
-	var facts leaseFacts
-	scanned := syncx.Go(func() {
-		if ctx := deliveries.Ready(); ctx.Err() == nil {
-			scan := &scanner{spec: c.config.readSpec(lease, shard), shard: shard, to: deliveries, events: c.events}
-			facts.shardGone = errors.Is(scan.run(ctx), source.ErrGone)
-		}
-	})
-
-	result := deliveries.Run()
-	if facts.parked = result.Tolerance != nil; facts.parked {
-		shard.KeepTolerance(result.Tolerance)
-	}
-	if result.End == delivery.DrainTimedOut && syncx.Done(deliver.Impatient).Ended() {
-		c.drainTimedOut(shard, errors.New("the context of Close ended; answer records before it, or give it longer"))
-	} else if result.End == delivery.DrainTimedOut {
-		c.drainTimedOut(shard, fmt.Errorf("after %s; raise WithDrainTimeout, or answer records sooner", c.config.delivery.DrainTimeout))
+	scanned := syncx.Go(held.scanner.run)
+	result := held.delivery.Run()
+	if result.End == outcome.DrainTimedOut {
+		c.drainTimedOut(shard, c.whyDrainTimedOut())
 	}
 	endLease(ErrLeaseLost)
 	<-committed
-	finished := result.End == delivery.ShardEnded && !deliveries.Progress().Outstanding
-	releaseErr := saver.release(c.life, finished, result.Deadline)
-	advanced := deliveries.Close().Records > 0
+
+	// After a lapse others may own the shard, so the application is told without waiting for DynamoDB.
+	var last storing
+	finished := result.End == outcome.ShardEnded
+	deadline := result.Deadline
+	released := syncx.Go(func() { last = held.checkpointer.release(c.life, finished, deadline) })
+	err := released.Wait(c.member.memberCtx)
+	if err != nil {
+		awaitAll([]syncx.Done{released}, guard.Grace)
+	}
+	if released.Ended() {
+		held.checkpointer.announce(last)
+		c.addRelease(&result, shard, last.err)
+	} else {
+		result.Add(outcome.Lost)
+	}
 	<-scanned
 
-	facts.end, facts.handedBack, facts.leftAtStop, facts.finished = result.End, result.HandedBack != nil, result.LeftAtStop, finished
-	facts.releaseErr, facts.lapsed = releaseErr, c.member.lapseCause() != nil
-	ending := whyEnded(facts)
-	if errors.Is(ending.err, ErrDrainTimeout) && result.End != delivery.DrainTimedOut {
-		c.drainTimedOut(shard, fmt.Errorf("its last checkpoint could not be stored: %w", releaseErr))
-	}
-	switch {
-	case len(result.Stuck) > 0:
-		shard.SetCause(progress.Cause{Err: errors.New("a handler or hook of an earlier lease has not returned"), Reason: health.Reason(ending.reason)})
-	case result.HandedBack != nil:
-		shard.SetCause(progress.Cause{Err: fmt.Errorf("the handler hands its record back: %w", result.HandedBack), Reason: health.Lost})
-	case facts.shardGone:
-		shard.Failed(fmt.Errorf("%w, yet the leader goes on planning it", source.ErrGone))
-	case finished, result.End == delivery.StopReached:
-		shard.SetCause(doneCause(shard))
-	case ending.err != nil:
-		shard.Failed(ending.err)
-	}
-	return shardResult{ending: ending, handedBack: result.HandedBack, advanced: advanced, stuck: result.Stuck}
+	result.Stuck = append(result.Stuck, app.abandonedCalls()...)
+	result.Consumed = shard.consumed()
+	c.end(shard, result, held.checkpointer.storedLease().Checkpoint, app.parkedOn.Swap(nil))
+	<-released
+	return result
 }
 
-func (c *shardConsumer) drainTimedOut(shard *progress.Shard, detail error) {
+// assemble makes the parts of a lease. None of them runs yet.
+func (c *shardConsumer) assemble(leaseCtx, drainCtx context.Context, shard *shardRun,
+	lease model.Lease,
+) (*heldLease, *application) {
+	saver := newCheckpointer(c, shard, lease)
+	app := &application{
+		config: &c.config, shard: shard, lease: lease, checkpointer: saver,
+		store: c.store, events: c.events, life: c.life,
+	}
+	deliver := c.config.delivery
+	if shard.tolerance != nil && !lease.Failure.Record.IsZero() {
+		deliver.Failures.Tolerance = *shard.tolerance
+	}
+	deliveries := delivery.New(deliver, delivery.Lease[*Record]{
+		LeaseCtx: leaseCtx, DrainCtx: drainCtx, Trusted: c.member.trusted, App: app,
+		Stored: lease.Checkpoint, FailedBefore: lease.Failure.Record, Refused: saver.current().breaker.Record,
+		Stopping: func() bool { return c.life.toldToStop() || shard.entry.Leaving() },
+	})
+	saver.acknowledged = deliveries.Progress
+	scan := &scanner{config: &c.config, shard: shard, to: deliveries, checkpointer: saver, events: c.events}
+	return &heldLease{epoch: lease.Epoch, scanner: scan, delivery: deliveries, checkpointer: saver}, app
+}
+
+// addRelease takes in how the release went.
+func (c *shardConsumer) addRelease(result *outcome.Outcome, shard *shardRun, err error) {
+	switch {
+	case err == nil && result.End == outcome.ShardEnded:
+	case c.member.lapseCause() != nil:
+		result.Add(outcome.Lost)
+	case errors.Is(err, model.ErrFenced):
+		result.Add(outcome.Fenced)
+	case err != nil && result.End < outcome.HandedBack:
+		result.Add(outcome.DrainTimedOut)
+		c.drainTimedOut(shard, fmt.Errorf("its last checkpoint could not be stored: %w", err))
+	}
+}
+
+// end tells the application that a lease is over, and leaves the cause for a stall that may follow.
+func (c *shardConsumer) end(shard *shardRun, result outcome.Outcome, stored model.Checkpoint, parkedOn *Record) {
+	c.board.remove(shard)
+	shard.change(func(p *phase) { p.ended = true })
+	problems := c.events.problems
+	interrupt := func(err error) { problems.Set(shard.problem(health.Interruption, err)) }
+	err := result.End.Rule().Err
+	switch {
+	case len(result.Stuck) > 0 && err != nil:
+		interrupt(fmt.Errorf("%w, and a handler or hook of an earlier lease has not returned", err))
+	case len(result.Stuck) > 0:
+		interrupt(errors.New("a handler or hook of an earlier lease has not returned"))
+	case result.HandedBack != nil:
+		interrupt(guard.Quote("the handler hands its record back", result.HandedBack))
+	case result.End == outcome.ShardGone:
+		interrupt(fmt.Errorf("%w, yet the leader goes on planning it", source.ErrGone))
+	case result.End == outcome.ShardEnded, result.End == outcome.StopReached:
+		problems.Set(completion(shard))
+	case err != nil:
+		interrupt(err)
+	}
+	shard.waitFor("the Released hook has not returned", func() {
+		c.events.released(shard.Describe(), result, stored, parkedOn)
+	})
+}
+
+func (c *shardConsumer) whyDrainTimedOut() error {
+	if syncx.Done(c.life.drainAborted).Ended() {
+		return errors.New("the context of Close ended; answer records before it, or give it longer")
+	}
+	limit := c.config.delivery.DrainTimeout.Round(time.Millisecond)
+	return fmt.Errorf("after %s; raise WithDrainTimeout, or answer records sooner", limit)
+}
+
+func (c *shardConsumer) drainTimedOut(shard *shardRun, detail error) {
 	err := fmt.Errorf("%w on %s, whose next owner will repeat records: %w", ErrDrainTimeout, shard, detail)
 	if c.life.leaving.Err() != nil {
 		c.life.fail(err)
 	} else {
-		c.events.monitor.Report("a drain timed out", shard.Describe(), err)
+		c.events.problems.Emit(shard.problem(health.DrainOverrun, err))
 	}
-}
-
-// leaseFacts is what happened during a lease.
-type leaseFacts struct {
-	end               delivery.End
-	handedBack        bool // the application returned ErrLeaseLost
-	leftAtStop        bool // a failed record was left to the next owner because of a stop
-	shardGone, parked bool
-	finished          bool // the shard is acknowledged to its end
-	lapsed            bool
-	releaseErr        error
-}
-
-// ending is why a lease ended, and what follows from that.
-type ending struct {
-	err    error // for the Released hook
-	reason Reason
-	next   progress.NextClaim
-	replan bool // the leader should read the leases
-}
-
-func whyEnded(f leaseFacts) ending {
-	fenced := errors.Is(f.releaseErr, model.ErrFenced)
-	e := ending{reason: ReasonHandedOver, replan: f.finished || f.end == delivery.StopReached || f.shardGone}
-	switch {
-	case f.finished && f.releaseErr == nil:
-		e.err, e.reason = ErrShardEnded, ReasonShardEnded
-	case f.end == delivery.DrainTimedOut:
-		e.err, e.reason = ErrDrainTimeout, ReasonDrainTimeout
-	case f.end == delivery.LeaseLost, f.lapsed, f.handedBack, fenced:
-		e.err, e.reason = ErrLeaseLost, ReasonLost
-	case f.releaseErr != nil:
-		e.err, e.reason = ErrDrainTimeout, ReasonDrainTimeout
-	case f.parked:
-		e.reason = ReasonParked
-	case f.end == delivery.AcquiredFailed, f.end == delivery.DrainingFailed:
-		e.reason = ReasonDeclined
-	}
-	switch {
-	case f.parked:
-		e.next = progress.ClaimAfterParking
-	case f.end == delivery.AcquiredFailed:
-		e.next = progress.LeaveToOthers
-	case e.replan, f.handedBack, f.leftAtStop, f.end == delivery.ShardEnded, f.end == delivery.DrainingFailed:
-		e.next = progress.ClaimLater
-	}
-	e.replan = e.replan || fenced && !f.lapsed // the row may have been deleted or restored
-	return e
-}
-
-// readSpec says how to read a claimed shard from where it stands.
-func (c *shardConfig) readSpec(claimed model.Lease, shard *progress.Shard) source.ReadSpec {
-	from := shard.Standing().Account
-	spec := source.ReadSpec{
-		ShardID: shard.Key.ShardID, Account: from, FromSink: c.sink != nil && from.Checkpoint != claimed.Checkpoint,
-		Stop: c.stopAt, Unpack: c.unpack, Budget: shard.Budget, Pause: c.delivery.Pause,
-	}
-	if c.delivery.Batch == nil { // a batch's time says little about a record's
-		spec.Handlers = c.delivery.KeyConcurrency
-	}
-	return spec
 }

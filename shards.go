@@ -9,71 +9,77 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/kinlease/kinlease/internal/budget"
+	"github.com/kinlease/kinlease/internal/backoff"
 	"github.com/kinlease/kinlease/internal/catalog"
 	"github.com/kinlease/kinlease/internal/health"
+	"github.com/kinlease/kinlease/internal/ledger"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/outcome"
 	"github.com/kinlease/kinlease/internal/plan"
 	"github.com/kinlease/kinlease/internal/position"
-	"github.com/kinlease/kinlease/internal/progress"
 	"github.com/kinlease/kinlease/internal/syncx"
 )
 
 // shardSet starts and ends one membership's shard goroutines as the plan says.
 type shardSet struct {
-	member  *membership
-	row     model.Client
-	streams *catalog.Catalog
-	consume func(wanted context.Context, shard *progress.Shard, again bool) shardResult
-	monitor *health.Monitor
-	watch   *progress.Watch
-	budget  *budget.Budget
-	history *progress.History
+	member   *membership
+	row      model.Client
+	streams  *catalog.Catalog
+	consumer *shardConsumer
+	backoffs *backoff.Table
+	watch    *health.Watch
 
 	running map[model.LeaseKey]*runningShard
+	resting map[model.LeaseKey]restingShard
 	probes  map[string]probe // by stream name
 	changes int64            // how often the leader has been asked to read the leases
 	// askedVersion is the last lost plan that the leader has been asked to replace.
 	askedVersion int64
 
 	// Other goroutines may use these. ended is notified when a shard's goroutine
-	// ends, and emptied when that was the last.
+	// ends or a parked shard is due, and emptied when no goroutine is left.
 	ended, emptied syncx.Signal
 	active         atomic.Int64
 	goroutines     sync.WaitGroup
 }
 
 type runningShard struct {
-	status *progress.Shard
-	wanted context.Context
-	drain  context.CancelFunc
-	move   plan.Move
+	run      *shardRun
+	drainCtx context.Context
+	drain    context.CancelFunc
+	move     plan.Move
 	// wantedElsewhere says that some plan has given the shard to another client.
 	wantedElsewhere bool
-	// releaseAwaited says that the leader waits to hear of its release: the plan gives it to nobody, or its stream was recreated.
+	// releaseAwaited says that the leader waits to hear of the release, because the
+	// plan gives the shard to nobody or its stream was recreated.
 	releaseAwaited bool
 	countedClaim   bool
 	reached        time.Time // the awaited stop position that the leader was last told of
-	result         atomic.Pointer[shardResult]
+	result         atomic.Pointer[outcome.Outcome]
 }
 
-type probe struct {
-	began time.Time
-	done  syncx.Done
+// restingShard is what is kept between two leases of a shard that stays with this client.
+type restingShard struct {
+	entry     *catalog.Entry // a stream that has been removed since may have been reset
+	consumed  model.Watermark
+	tolerance *ledger.Tolerance
 }
 
-func newShardSet(member *membership, row model.Client, streams *catalog.Catalog, budget *budget.Budget,
-	consume func(context.Context, *progress.Shard, bool) shardResult, history *progress.History, monitor *health.Monitor, watch *progress.Watch,
+func newShardSet(member *membership, row model.Client, streams *catalog.Catalog, consumer *shardConsumer,
+	backoffs *backoff.Table, watch *health.Watch,
 ) *shardSet {
 	return &shardSet{
-		member: member, row: row, streams: streams, budget: budget, consume: consume, history: history, monitor: monitor, watch: watch,
-		running: map[model.LeaseKey]*runningShard{}, probes: map[string]probe{},
-		ended: syncx.NewSignal(), emptied: syncx.NewSignal(),
+		member: member, row: row, streams: streams, consumer: consumer, backoffs: backoffs, watch: watch,
+		running: map[model.LeaseKey]*runningShard{}, resting: map[model.LeaseKey]restingShard{},
+		probes: map[string]probe{}, ended: syncx.NewSignal(), emptied: syncx.NewSignal(),
 	}
 }
 
 // empty may be called from any goroutine.
 func (s *shardSet) empty() bool { return s.active.Load() == 0 }
+
+// size counts the shards that are running or resting.
+func (s *shardSet) size() int { return len(s.running) + len(s.resting) }
 
 // wait returns when every goroutine started here has ended.
 func (s *shardSet) wait() {
@@ -87,38 +93,95 @@ func (s *shardSet) wait() {
 // follow brings the running shards into line with the plan, and says so in the client's row.
 func (s *shardSet) follow(ctx context.Context, p model.Plan) {
 	s.collect()
-	held := s.held(p)
+	s.learn(p)
+	s.reviewJobs()
+	held := s.held()
 	actions := plan.Reconcile(p, held, time.Now())
 	for _, key := range actions.Drain {
 		s.running[key].drain()
 	}
+	planned := make(map[string]*model.StreamPlan, len(p.Streams))
+	for name, stream := range p.Streams {
+		planned[name] = &stream
+	}
 	for key, name := range actions.Start {
-		s.start(key, name, p.Streams[name])
+		s.start(key, planned[name], held.Delayed[key])
 	}
 	for _, name := range held.Unreadable {
-		if entry := s.streams.Find(name); entry != nil {
-			s.probe(ctx, entry, p.Streams[name])
-		}
-	}
-	before, state := s.member.currentState(), model.ClientState{
-		Streams: s.streams.NamesOrARNs(), PlanSeen: p.Version, Declined: actions.Declined, CannotRead: actions.CannotRead, CannotClaim: s.cannotClaim(),
-	}
-	if !slices.Equal(before.Streams, state.Streams) {
-		s.changes++ // the first release's leader looks at nothing else
-		s.forget(before.Streams)
+		s.probe(ctx, name, p.Streams[name])
 	}
 	for key, shard := range s.running {
 		shard.move = actions.Moves[key]
-		state.Load += shard.status.Load()
-		s.followShard(shard, p.Streams[shard.status.Stream.Name])
+		s.followShard(shard, planned[shard.run.stream.Name])
 	}
-	state.Changes = s.changes
+	maps.DeleteFunc(s.resting, func(key model.LeaseKey, shard restingShard) bool {
+		stream := p.Streams[shard.entry.Ref.Name]
+		return shard.entry.Leaving() || stream.Shards[key.ShardID] != s.member.id
+	})
 	if s.member.lapseCause() == nil {
 		s.watch.Follow(s.assignments(p, held))
 	}
+	s.publish(p, actions)
+}
+
+// learn passes on what the plan says of the client's streams.
+func (s *shardSet) learn(p model.Plan) {
+	for _, entry := range s.streams.Entries() {
+		planned, found := p.Streams[entry.Ref.Name]
+		if found {
+			entry.Learn(planned.Stream)
+			entry.LearnShards(planned)
+		}
+	}
+}
+
+func (s *shardSet) held() plan.Held {
+	now := time.Now()
+	held := plan.Held{
+		ClientID: s.member.id, MaxShards: s.row.MaxShards, Stopping: s.member.readCtx.Err() != nil,
+		Streams: map[string]string{}, Running: make(map[model.LeaseKey]plan.Running, len(s.running)),
+		Delayed: s.backoffs.Waits(),
+	}
+	for _, entry := range s.streams.Entries() {
+		name := entry.Ref.Name
+		held.Streams[name] = entry.Stream().ID()
+		if !entry.Leaving() && s.backoffs.Declines(backoff.Job(name), now) {
+			held.Unreadable = append(held.Unreadable, name)
+		}
+	}
+	for key, shard := range s.running {
+		phase := shard.run.current()
+		held.Running[key] = plan.Running{
+			Stream: shard.run.stream.Name, Claimed: phase.claimed(), Draining: shard.drainCtx.Err() != nil,
+			Move: shard.move, Blocked: phase.blockedFor() >= s.row.MaxAge,
+		}
+	}
+	return held
+}
+
+// publish says in the client's row what the leader and other clients need to know.
+func (s *shardSet) publish(p model.Plan, actions plan.Actions) {
+	before := s.member.currentState()
+	state := model.ClientState{
+		Streams: s.streams.NamesOrARNs(), PlanSeen: p.Version, Declined: actions.Declined,
+		CannotRead: actions.CannotRead, CannotClaim: s.backoffs.Declines(backoff.Claiming, time.Now()),
+	}
+	if !slices.Equal(before.Streams, state.Streams) {
+		s.changes++ // the first release's leader looks at nothing else
+		s.forgetRemoved(before.Streams)
+	}
+	state.Changes = s.changes
+	for _, shard := range s.running {
+		lease := shard.run.current().lease
+		if lease != nil {
+			state.Load += lease.checkpointer.load()
+		}
+	}
 	// The owner of a shard that we gain waits to hear that we have seen the plan.
-	s.member.publish(state, s.consumed(p), actions.Gained && before.PlanSeen != state.PlanSeen || before.Changes != state.Changes ||
-		before.CannotClaim != state.CannotClaim || !slices.Equal(before.Declined, state.Declined) || !slices.Equal(before.CannotRead, state.CannotRead))
+	awaited := actions.Gained && before.PlanSeen != state.PlanSeen
+	changed := before.Changes != state.Changes || before.CannotClaim != state.CannotClaim ||
+		!slices.Equal(before.Declined, state.Declined) || !slices.Equal(before.CannotRead, state.CannotRead)
+	s.member.publish(state, s.consumed(p), awaited || changed)
 }
 
 // askForLostPlan has the leader plan again. It follows the plan from memory, and so would not notice the loss.
@@ -129,138 +192,64 @@ func (s *shardSet) askForLostPlan(version int64) {
 	}
 }
 
-// consumed returns the function that says how far the shards that a plan gives this client are
-// consumed, stream by stream. The heartbeat calls it, so that what it sends is fresh.
-func (s *shardSet) consumed(p model.Plan) func() map[string]model.Watermark {
-	given := map[string][]*progress.Shard{} // nil for a shard that has not had a goroutine lately
-	for name, planned := range p.Streams {
-		id, entry := planned.ID(), s.streams.Find(name)
-		for shardID, holder := range planned.Shards {
-			if holder != s.member.id {
-				continue
-			}
-			key := model.LeaseKey{StreamID: id, ShardID: shardID}
-			shard := s.history.Last(key)
-			if running := s.running[key]; running != nil {
-				shard = running.status
-			}
-			if shard != nil && shard.Entry != entry { // the stream has been removed since, and may have been reset
-				shard = nil
-			}
-			given[name] = append(given[name], shard)
+// followShard takes a nil plan for a stream that has none any more.
+func (s *shardSet) followShard(shard *runningShard, planned *model.StreamPlan) {
+	run := shard.run
+	if planned == nil {
+		planned = &model.StreamPlan{}
+	}
+	run.planned.Store(planned)
+	phase := run.current()
+	if phase.claimed() && !shard.reached.Equal(planned.Awaited) {
+		stored := phase.lease.checkpointer.storedLease()
+		if position.Reached(position.Current(stored), planned.Awaited) {
+			shard.reached = planned.Awaited
+			s.changes++
 		}
 	}
-	return func() map[string]model.Watermark {
-		consumed := make(map[string]model.Watermark, len(given))
-		for name, shards := range given {
-			least := shards[0].Watermark()
-			for _, shard := range shards[1:] {
-				mark := shard.Watermark()
-				least = model.Watermark{Time: model.Earlier(least.Time, mark.Time), Rewound: least.Rewound || mark.Rewound}
-			}
-			consumed[name] = least
-		}
-		return consumed
-	}
-}
-
-// forget drops what is kept for those of the streams that have been removed.
-func (s *shardSet) forget(streams []string) {
-	for _, stream := range streams {
-		name := model.StreamName(stream)
-		if entry := s.streams.Find(name); entry == nil || entry.Leaving() {
-			s.history.Forget(name)
-		}
-	}
-	maps.DeleteFunc(s.probes, func(name string, p probe) bool { return p.done.Ended() && s.streams.Find(name) == nil })
-}
-
-func (s *shardSet) followShard(shard *runningShard, planned model.StreamPlan) {
-	shard.status.Follow(planned)
-	if position.Reached(position.Current(shard.status.Stored()), planned.Awaited) && !shard.reached.Equal(planned.Awaited) {
-		shard.reached = planned.Awaited
+	asked := run.asksForPlan.Swap(false)
+	if asked {
 		s.changes++
 	}
-	if shard.status.TakePlanRequest() {
-		s.changes++
-	}
-	holder, readable := planned.Shards[shard.status.Key.ShardID]
-	shard.releaseAwaited = readable && holder == "" || planned.Replaces(shard.status.Key.StreamID)
+	holder, readable := planned.Shards[run.key.ShardID]
+	shard.releaseAwaited = readable && holder == "" || planned.Replaces(run.key.StreamID)
 	shard.wantedElsewhere = shard.wantedElsewhere || holder != "" && holder != s.member.id
 	// A lease that its owner cannot release is freed only by the end of that owner's membership.
-	if shard.wantedElsewhere && shard.status.BlockedFor() >= s.watch.StallAfter() {
-		s.member.lapse(fmt.Errorf("the lease of %s could not be released for %s, and another client waits for it", shard.status, s.watch.StallAfter()))
+	limit := s.member.config.stallAfter()
+	if shard.wantedElsewhere && phase.blockedFor() >= limit {
+		s.member.lapse(fmt.Errorf(
+			"the lease of %s could not be released for %s, and another client waits for it", run, limit))
 	}
-}
-
-func (s *shardSet) cannotClaim() bool {
-	var failing, succeeded bool
-	for _, shard := range s.running {
-		failing = failing || !shard.status.Claimed() && shard.status.BlockedFor() >= s.row.MaxAge
-		succeeded = succeeded || shard.status.Claimed() && !shard.countedClaim
-		shard.countedClaim = shard.status.Claimed()
-	}
-	return s.history.CannotClaim(failing, succeeded, time.Now())
-}
-
-func (s *shardSet) cannotRead(stream string) bool {
-	reading := false
-	for _, shard := range s.running {
-		reading = reading || shard.status.Stream.Name == stream && time.Since(shard.status.LastFetch()) < s.row.MaxAge
-	}
-	return s.history.CannotRead(stream, s.monitor.ReadsFailingFor(stream) >= s.row.MaxAge, reading, time.Now())
 }
 
 // assignments returns what this client answers for.
-func (s *shardSet) assignments(p model.Plan, held plan.Held) map[model.LeaseKey]progress.Assignment {
-	assignments := make(map[model.LeaseKey]progress.Assignment, len(s.running))
+func (s *shardSet) assignments(p model.Plan, held plan.Held) map[model.LeaseKey]health.Assignment {
+	assignments := make(map[model.LeaseKey]health.Assignment, s.size())
 	for name, id := range held.Streams {
-		if entry := s.streams.Find(name); held.Stopping || entry == nil || entry.Leaving() {
+		if held.Stopping || !s.streams.Reads(name) {
 			continue
-		} else if p.Streams[name].ID() != id {
-			assignments[model.LeaseKey{StreamID: name}] = progress.Assignment{Stream: name}
+		}
+		if p.Streams[name].ID() != id {
+			assignments[model.LeaseKey{StreamID: name}] = health.Assignment{Stream: name}
 			continue
 		}
 		for shardID, holder := range p.Streams[name].Shards {
-			if key := (model.LeaseKey{StreamID: id, ShardID: shardID}); holder == s.member.id {
-				assignments[key] = progress.Assignment{Stream: name, Shard: s.history.Last(key)}
+			if holder == s.member.id {
+				assignments[model.LeaseKey{StreamID: id, ShardID: shardID}] = health.Assignment{Stream: name}
 			}
 		}
 	}
 	for key, shard := range s.running {
-		if _, planned := assignments[key]; planned || shard.status.Held() {
-			assignments[key] = progress.Assignment{Stream: shard.status.Stream.Name, Shard: shard.status}
+		_, planned := assignments[key]
+		if planned || shard.run.current().held() {
+			assignments[key] = health.Assignment{Stream: shard.run.stream.Name, Shard: shard.run}
 		}
 	}
 	return assignments
 }
 
-func (s *shardSet) held(p model.Plan) plan.Held {
-	held := plan.Held{
-		ClientID: s.member.id, MaxShards: s.row.MaxShards, Stopping: s.member.working.Err() != nil, Streams: map[string]string{},
-		Running: make(map[model.LeaseKey]plan.Running, len(s.running)), Delayed: s.history.Delays(time.Now()),
-	}
-	for _, entry := range s.streams.Entries() {
-		name := entry.Ref.Name
-		if planned, ok := p.Streams[name]; ok {
-			entry.Learn(planned.Stream)
-			entry.LearnShards(planned)
-		}
-		if held.Streams[name] = entry.Stream().ID(); !entry.Leaving() && s.cannotRead(name) {
-			held.Unreadable = append(held.Unreadable, name)
-		}
-	}
-	for key, shard := range s.running {
-		held.Running[key] = plan.Running{
-			Stream: shard.status.Stream.Name, Claimed: shard.status.Claimed(), Draining: shard.wanted.Err() != nil, Move: shard.move,
-			Blocked: shard.status.BlockedFor() >= s.row.MaxAge,
-		}
-	}
-	return held
-}
-
-func (s *shardSet) start(key model.LeaseKey, stream string, planned model.StreamPlan) {
-	entry, done := s.streams.Use(stream)
+func (s *shardSet) start(key model.LeaseKey, planned *model.StreamPlan, last backoff.Wait) {
+	entry, done := s.streams.Use(planned.Name)
 	if entry == nil {
 		return
 	}
@@ -269,22 +258,26 @@ func (s *shardSet) start(key model.LeaseKey, stream string, planned model.Stream
 		known = planned.Stream
 	}
 	known.Start = planned.Start
-	shard := &runningShard{status: &progress.Shard{
-		Key: key, Stream: known, Inherited: planned.Inherited, Entry: entry, Budget: s.budget.Account(),
+	run := &shardRun{shardOrders: shardOrders{
+		key: key, stream: known, inherited: planned.Inherited, entry: entry,
+		account: s.consumer.config.delivery.Budget.Account(), tolerance: s.resting[key].tolerance,
+		waitedInVain: last.Reason == backoff.Unreleased,
 	}}
-	shard.status.Follow(planned)
-	shard.status.Inherit(s.history.Last(key))
-	shard.wanted, shard.drain = context.WithCancel(s.member.working)
-	unlink := context.AfterFunc(entry.Wanted, shard.drain)
-	again := s.history.Last(key) != nil && !s.history.Last(key).Claimed()
+	run.planned.Store(planned)
+	shard := &runningShard{run: run}
+	shard.drainCtx, shard.drain = context.WithCancel(s.member.readCtx)
+	unlink := context.AfterFunc(entry.DrainCtx, shard.drain)
+	delete(s.resting, key)
 	s.running[key] = shard
 	s.active.Add(1)
 	s.goroutines.Go(func() {
-		shard.result.Store(new(s.consume(shard.wanted, shard.status, again)))
+		result := s.consumer.consume(shard.drainCtx, run)
+		shard.result.Store(&result)
 		shard.drain()
 		unlink()
 		done()
-		if s.active.Add(-1) == 0 {
+		left := s.active.Add(-1)
+		if left == 0 {
 			s.emptied.Notify()
 		}
 		s.ended.Notify()
@@ -293,26 +286,36 @@ func (s *shardSet) start(key model.LeaseKey, stream string, planned model.Stream
 
 // collect takes note of the shard goroutines that have ended.
 func (s *shardSet) collect() {
+	now := time.Now()
 	for key, shard := range s.running {
 		result := shard.result.Load()
 		if result == nil {
 			continue
 		}
 		delete(s.running, key)
-		delay := s.history.Ended(shard.status, result.ending.next, result.advanced, result.stuck, time.Now())
-		if result.ending.next == progress.ClaimAfterParking { // on time, however long the check period
-			time.AfterFunc(delay, s.ended.Notify)
-		}
-		if result.ending.replan || shard.releaseAwaited {
+		s.resting[key] = restingShard{entry: shard.run.entry, consumed: result.Consumed, tolerance: result.Tolerance}
+		rule := result.End.Rule()
+		if rule.Replan || shard.releaseAwaited {
 			s.changes++
 		}
+		if result.Advanced || result.End.Claimed() && rule.Backoff == backoff.None {
+			s.backoffs.Reset(key)
+		}
+		if rule.Backoff == backoff.None && len(result.Stuck) == 0 {
+			continue
+		}
+		wait := s.backoffs.Add(key, rule.Backoff, result.Stuck, now)
+		if rule.Backoff == backoff.Parked { // on time, however long the check period
+			time.AfterFunc(wait.Until.Sub(now), s.ended.Notify)
+		}
 	}
+	s.backoffs.Tidy(now)
 }
 
 // allDraining reports whether no shard will deliver any more.
 func (s *shardSet) allDraining() bool {
 	for _, shard := range s.running {
-		if shard.wanted.Err() == nil {
+		if shard.drainCtx.Err() == nil {
 			return false
 		}
 	}
@@ -343,37 +346,19 @@ func (s *shardSet) handOver(successors map[string]model.Client) {
 // plannedToStop returns the readable shards of this client's streams, by
 // stream name, if the plan says that all have reached its stop position.
 func (s *shardSet) plannedToStop(p model.Plan) map[string][]model.LeaseKey {
+	if s.row.StopAt.IsZero() {
+		return nil
+	}
 	shards := map[string][]model.LeaseKey{}
 	for _, entry := range s.streams.Entries() {
 		planned := p.Streams[entry.Ref.Name]
-		if s.row.StopAt.IsZero() || planned.ID() != entry.Stream().ID() || planned.ReadUntil.Before(s.row.StopAt) || len(planned.Shards) == 0 {
+		id := planned.ID()
+		if id != entry.Stream().ID() || planned.ReadUntil.Before(s.row.StopAt) || len(planned.Shards) == 0 {
 			return nil
 		}
 		for shardID := range planned.Shards {
-			shards[planned.Name] = append(shards[planned.Name], model.LeaseKey{StreamID: planned.ID(), ShardID: shardID})
+			shards[planned.Name] = append(shards[planned.Name], model.LeaseKey{StreamID: id, ShardID: shardID})
 		}
 	}
 	return shards
-}
-
-// probe keeps trying a stream that this client could not read, once it has no
-// shard left whose reader would find out.
-func (s *shardSet) probe(ctx context.Context, entry *catalog.Entry, planned model.StreamPlan) {
-	name := entry.Ref.Name
-	if last, ok := s.probes[name]; ok && (!last.done.Ended() || time.Since(last.began) < max(s.row.MaxAge/2, time.Second)) {
-		return
-	}
-	for _, shard := range s.running {
-		if shard.status.Entry == entry && shard.status.Claimed() {
-			return
-		}
-	}
-	for shardID := range planned.Shards { // any one, and not always the same
-		s.probes[name] = probe{time.Now(), syncx.Go(func() {
-			if err := entry.Source.Probe(ctx, shardID); ctx.Err() == nil {
-				s.monitor.ObserveRead(health.Subject{Stream: name}, err)
-			}
-		})}
-		return
-	}
 }

@@ -6,82 +6,85 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/kinlease/kinlease/internal/delivery"
 	"github.com/kinlease/kinlease/internal/guard"
 	"github.com/kinlease/kinlease/internal/health"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/position"
-	"github.com/kinlease/kinlease/internal/progress"
 	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/sink"
+	"github.com/kinlease/kinlease/internal/syncx"
 )
 
+// sinkGrace is how long a drain waits for a sink whose context it has cancelled.
+const sinkGrace = 2 * time.Second
+
 // Prepare finds out where reading begins: where the lease says, or the sink.
-func (a *application) Prepare(held, wanted context.Context) bool {
-	origin := progress.Origin{Account: position.Of(a.shard.Stream, a.lease, a.inherited())}
-	if a.config.sink != nil {
-		start, ok := a.followSink(held, wanted)
-		if !ok {
-			return false
-		}
-		a.listed = start.Shard
-		origin = progress.Origin{Account: start.Account, Forebears: start.Forebears}
-		origin.Lost = position.LostBySink(a.lease, start.Checkpoint, a.shard.Entry.Source.Clock().Now())
+func (a *application) Prepare(leaseCtx, drainCtx context.Context) bool {
+	if a.config.sink == nil {
+		a.checkpointer.startAt(origin{Account: position.Of(a.shard.stream, a.lease, a.inherited())})
+		return true
 	}
-	a.shard.SetCause(progress.Cause{})
-	a.shard.StartAt(origin)
+	start, found := a.followSink(leaseCtx, drainCtx)
+	if !found {
+		return false
+	}
+	a.events.problems.Clear(a.shard.subject(), health.Unresumable, health.Mismatch, health.AncestorFirst)
+	a.listed = start.Shard
+	lost := position.LostBySink(a.lease, start.Checkpoint, a.shard.entry.Source.Clock().Now())
+	a.checkpointer.startAt(origin{Account: start.Account, forebears: start.Forebears, lost: lost})
 	return true
 }
 
 // inherited returns the time from which the shard's ancestors say that it is owed records.
 func (a *application) inherited() time.Time {
-	if a.shard.Inherited == nil { // an earlier release's leader reports what expired before the claim
-		return a.shard.Entry.Source.Clock().Now()
+	if a.shard.inherited == nil { // an earlier release's leader reports what expired before the claim
+		return a.shard.entry.Source.Clock().Now()
 	}
-	return a.shard.Inherited[a.lease.ShardID]
+	return a.shard.inherited[a.lease.ShardID]
 }
 
-// followSink keeps the lease until the sink's position can be resumed from, so that a stall has its cause.
-func (a *application) followSink(held, wanted context.Context) (sink.Start, bool) {
-	var refusal, last error
+// followSink keeps the lease until the sink's position can be resumed from, so that the trouble stays in one place.
+func (a *application) followSink(leaseCtx, drainCtx context.Context) (sink.Start, bool) {
+	askCtx, returned := delivery.UntilDrain(leaseCtx, drainCtx, 0)
+	defer returned()
+	var refusal error
 	resolver := &sink.Resolver{
-		Store: a.store, Entry: a.shard.Entry, Stream: a.shard.Stream,
+		Store: a.store, Entry: a.shard.entry, Stream: a.shard.stream,
 		Unpack: a.config.unpack, Commands: a.config.commands, Blanks: a.config.sinkBlanks,
-		Ask: func(shard model.Shard, offered model.Checkpoint) (model.Checkpoint, error) {
-			if last == nil { // otherwise the stall keeps its remedy while the sink is asked again
-				a.shard.SetCause(progress.Cause{Err: errors.New("the function of WithSinkCheckpoints has not returned")})
-				defer a.shard.SetCause(progress.Cause{})
-			}
-			answer, err := a.askSink(held, shard, offered)
-			refusal = err
-			return answer.place(), err
+		Ask: func(shard model.Shard, offered model.Checkpoint) (answer model.Checkpoint, err error) {
+			a.shard.waitFor("the function of WithSinkCheckpoints has not returned", func() {
+				answer, refusal = a.askSink(askCtx, shard, offered)
+			})
+			return answer, refusal
 		},
 	}
+	problems := a.events.problems
 	backoff := retry.Backoff{Min: 100 * time.Millisecond, Max: 10 * time.Second}
 	reported := map[string]bool{}
-	for wanted.Err() == nil {
-		start, err := resolver.Resume(wanted, a.lease)
+	for drainCtx.Err() == nil {
+		start, err := resolver.Resume(drainCtx, a.lease)
 		a.reportOnAncestors(start, reported)
 		switch {
-		case refusal != nil:
-			a.decline("a shard was given back", fmt.Errorf("the function of WithSinkCheckpoints failed on %s: %w", a.shard, refusal))
-			return start, false
 		case err == nil:
 			return start, true
-		case wanted.Err() != nil:
+		case drainCtx.Err() != nil:
+			return start, false
+		case refusal != nil:
+			err = guard.Quote(fmt.Sprint("the function of WithSinkCheckpoints failed on ", a.shard), refusal)
+			problems.Set(a.shard.problem(health.Decline, err))
 			return start, false
 		case errors.Is(err, sink.ErrAncestorFirst):
-			a.shard.AskForPlan()
-			a.shard.SetCause(progress.Cause{Err: err})
+			a.shard.asksForPlan.Store(true)
+			problems.Set(a.shard.problem(health.AncestorFirst, err))
 			backoff.Min = min(a.config.fleet.checkEvery, backoff.Max)
-		case errors.Is(err, sink.ErrMismatch) && errors.Is(last, sink.ErrMismatch): // the stall reports it again
-			a.shard.Failed(err)
+		case errors.Is(err, sink.ErrMismatch):
+			problems.Set(a.shard.problem(health.Mismatch, fmt.Errorf("%s: %w", a.shard, err)))
 			backoff.Min = backoff.Max
 		default:
-			a.events.monitor.Report("a shard is not being read", a.shard.Describe(), fmt.Errorf("%s: %w", a.shard, err))
-			a.shard.Failed(err)
+			problems.Set(a.shard.problem(health.Unresumable, fmt.Errorf("%s: %w", a.shard, err)))
 		}
-		last = err
-		_ = retry.Sleep(wanted, backoff.Next())
+		_ = retry.Sleep(drainCtx, backoff.Next())
 	}
 	return sink.Start{}, false
 }
@@ -96,28 +99,52 @@ func (a *application) reportOnAncestors(start sink.Start, reported map[string]bo
 		return subject
 	}
 	for _, id := range start.Reopened {
-		a.events.log.WarnContext(a.life.values, "kinlease: reopened a shard, since the sink lacks some of its records", about(id).LogKeys()...)
+		a.events.log.WarnContext(a.life.values,
+			"kinlease: reopened a shard, since the sink lacks some of its records", about(id).LogKeys()...)
 	}
 	for _, id := range start.Expired {
 		if reported[id] {
 			continue
 		}
 		reported[id] = true
-		a.events.monitor.Report("records may have expired unread", about(id), fmt.Errorf(
+		a.events.problems.Emit(about(id).Has(health.Gap, fmt.Errorf(
 			"%w: the sink may lack records of %s of stream %q, or from before it, that cannot be read any more",
-			ErrPossibleGap, id, a.shard.Stream.Name))
+			ErrPossibleGap, id, a.shard.stream.Name)))
 	}
 }
 
-func (a *application) askSink(ctx context.Context, shard model.Shard, offered model.Checkpoint) (answer Checkpoint, err error) {
+// askSink does not hold up a drain: no record has been delivered, so nothing depends on the answer.
+func (a *application) askSink(ctx context.Context, shard model.Shard,
+	offered model.Checkpoint,
+) (model.Checkpoint, error) {
 	event := a.claimEvent(shard, offered)
 	if shard.ID != a.lease.ShardID {
 		event.Shard = Shard{Stream: event.Stream, StreamID: event.StreamID, ShardID: shard.ID}
 		event.Reason = ReasonShardEnded
 	}
-	err = guard.Isolate(func() (err error) {
-		answer, err = a.config.sink(ctx, event)
-		return err
+	var answer Checkpoint
+	result := guard.ErrGoexit
+	asked := syncx.Go(func() {
+		result = guard.Call(func() (err error) {
+			answer, err = a.config.sink(ctx, event)
+			return err
+		})
 	})
-	return answer, err
+	err := asked.Wait(ctx)
+	if err != nil {
+		awaitAll([]syncx.Done{asked}, sinkGrace)
+	}
+	if !asked.Ended() {
+		a.abandoned.Store(&asked)
+		return model.Checkpoint{}, err
+	}
+	return answer.place(), result
+}
+
+func (a *application) abandonedCalls() []syncx.Done {
+	asked := a.abandoned.Load()
+	if asked == nil {
+		return nil
+	}
+	return []syncx.Done{*asked}
 }

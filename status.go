@@ -2,15 +2,13 @@ package kinlease
 
 import (
 	"cmp"
-	"context"
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/kinlease/kinlease/internal/progress"
-	"github.com/kinlease/kinlease/internal/retry"
-	"github.com/kinlease/kinlease/internal/syncx"
+	"github.com/kinlease/kinlease/internal/health"
 )
 
 // Status is a snapshot of one Consumer.
@@ -18,13 +16,15 @@ type Status struct {
 	// Joined says that the Consumer is a live member of its fleet, whether or not
 	// it holds shards. Use it as the readiness probe.
 	Joined, Leader, Stopping bool
+	// Paused says that [Consumer.Pause] is in force.
+	Paused bool
 	// Shards are those held, sorted by stream and id.
 	Shards []Shard
 	// Streams are the names of those that the Consumer is to read, sorted.
 	Streams []string
 	// BufferedBytes is the part of [WithMaxBufferedBytes] in use.
 	BufferedBytes int64
-	// Trouble is what is wrong now, one for each shard or cause, with stalls first and parked shards next. Err
+	// Trouble is what is wrong now, one for each shard and cause, with stalls first and parked shards next. Err
 	// is never nil. A failure is listed once it has lasted for 5 s, and until it ends.
 	Trouble []Event
 }
@@ -44,100 +44,56 @@ type Shard struct {
 
 // Status does no I/O, and may be called at any time from any goroutine.
 func (c *Consumer) Status() Status {
+	status := Status{Paused: c.pause.IsClosed(), Streams: c.streams.Names(), BufferedBytes: c.budget.Used()}
 	c.mu.Lock()
-	status := Status{Stopping: c.shutdownAsked || c.life != nil && c.life.leaving.Err() != nil, BufferedBytes: c.budget.Used()}
+	status.Stopping = c.shutdownAsked || c.life != nil && c.life.leaving.Err() != nil
 	c.mu.Unlock()
 
-	status.Streams = c.streams.Names()
-	shown := c.board.read()
-	status.Joined = shown.member != nil && shown.member.trusted()
-	status.Leader = status.Joined && shown.member.leading.Load()
+	member := c.board.member.Load()
+	status.Joined = member != nil && member.trusted()
+	status.Leader = status.Joined && member.leading.Load()
 	for _, shard := range c.board.shards() {
 		status.Shards = append(status.Shards, Shard(shard.Describe()))
-	}
-	if shown.watch != nil {
-		for _, trouble := range shown.watch.Trouble() {
-			status.Trouble = append(status.Trouble, troubleEvent(trouble))
-		}
-		status.Trouble = append(status.Trouble, shown.events.blockedHooks()...)
 	}
 	slices.SortFunc(status.Shards, func(a, b Shard) int {
 		return cmp.Or(cmp.Compare(a.StreamID, b.StreamID), cmp.Compare(a.ShardID, b.ShardID))
 	})
+	problems := c.board.problems.Load()
+	if problems != nil {
+		for _, problem := range problems.Trouble() {
+			status.Trouble = append(status.Trouble, eventOf(problem))
+		}
+	}
 	return status
 }
 
 // statusBoard is where a run shows itself to Status.
 type statusBoard struct {
 	watermarks watermarks
+	member     atomic.Pointer[membership]      // nil between memberships
+	problems   atomic.Pointer[health.Problems] // nil before the run
 
-	mu    sync.Mutex
-	shown shownRun
-	held  map[*progress.Shard]bool
+	mu   sync.Mutex
+	held map[*shardRun]bool
 }
 
-// shownRun has nil for what does not exist just now.
-type shownRun struct {
-	member *membership
-	watch  *progress.Watch
-	events *events
-}
-
-func (b *statusBoard) read() shownRun {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.shown
-}
-
-func (b *statusBoard) shards() []*progress.Shard {
+func (b *statusBoard) shards() []*shardRun {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return slices.Collect(maps.Keys(b.held))
 }
 
-func (b *statusBoard) setRun(watch *progress.Watch, events *events) {
+func (b *statusBoard) add(shard *shardRun) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.shown.watch, b.shown.events = watch, events
-}
-
-// setMember is called while no shard is held.
-func (b *statusBoard) setMember(m *membership) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.shown.member, b.held = m, map[*progress.Shard]bool{}
-}
-
-func (b *statusBoard) add(shard *progress.Shard) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+	if b.held == nil {
+		b.held = map[*shardRun]bool{}
+	}
 	b.held[shard] = true
 }
 
-func (b *statusBoard) remove(shard *progress.Shard) {
+func (b *statusBoard) remove(shard *shardRun) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	delete(b.held, shard)
-}
-
-// watchProgress reports stalls until ctx ends. It has a goroutine of its own, since any other may be what is stuck.
-func watchProgress(ctx context.Context, watch *progress.Watch, board *statusBoard, events *events, pause *syncx.Gate) {
-	board.setRun(watch, events)
-	defer board.setRun(nil, nil)
-	defer events.flush(true)
-	period := max(watch.StallAfter()/60, time.Second)
-	for retry.Sleep(ctx, period) == nil {
-		member := board.read().member
-		stalls, news := watch.Look(progress.Surroundings{
-			Paused: pause.IsClosed(), Joined: member != nil && member.lapseCause() == nil,
-			Failing: events.monitor.Failing(progress.NoticeAfter, watch.StallAfter()),
-		}, period, time.Now())
-		if news && member != nil {
-			member.beatNow.Notify()
-		}
-		for _, stall := range stalls {
-			events.report("reading has stalled", troubleEvent(stall))
-		}
-		events.flush(false)
-	}
 }

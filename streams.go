@@ -4,15 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"sync"
-	"time"
 
 	"github.com/kinlease/kinlease/internal/catalog"
-	"github.com/kinlease/kinlease/internal/dynamo"
 	"github.com/kinlease/kinlease/internal/health"
-	"github.com/kinlease/kinlease/internal/model"
-	"github.com/kinlease/kinlease/internal/progress"
 )
 
 // AddStream has this client read a further stream, given by name or ARN. It does nothing
@@ -55,107 +49,23 @@ func (c *Consumer) RemoveStream(ctx context.Context, stream string) error {
 	return nil
 }
 
-// runningStreams changes the streams of a client that has started.
-type runningStreams struct {
-	config  *config
-	catalog *catalog.Catalog
-	region  string
-	life    *lifecycle
-	monitor *health.Monitor
-	watch   *progress.Watch
-
-	admitting sync.Mutex // makes the check of the limits one step with the adding
-}
-
-func (r *runningStreams) Add(ctx context.Context, ref model.StreamRef) error {
-	if err := catalog.CheckRegion(ref, r.region); err != nil {
-		return err
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(r.life.leaving, cancel)()
-	for asked := time.Now(); r.life.leaving.Err() == nil; {
-		var err error
-		if present := r.catalog.Find(ref.Name); present == nil {
-			err = r.open(ctx, ref, asked)
-		} else if err = catalog.CheckARN(ref, present.Stream().ARN); err == nil && present.Leaving() {
-			err = present.Removed().Wait(ctx)
-		} else {
-			return err
-		}
-		if err != nil && r.life.leaving.Err() == nil {
-			return err
-		}
-	}
-	return catalog.ErrStopped
-}
-
-// open checks a stream, and adds it unless another call has been quicker.
-func (r *runningStreams) open(ctx context.Context, ref model.StreamRef, asked time.Time) error {
-	if len(r.catalog.Entries()) >= catalog.MaxStreams { // spares the calls to AWS; admit decides
-		return catalog.ErrTooManyStreams
-	}
-	entry := r.catalog.Open(ref, r.config.start.position, asked)
+// checkAddedStream is the start's checks for a stream that is added later.
+func (c *config) checkAddedStream(ctx context.Context, entry *catalog.Entry, problems *health.Problems) error {
+	stream := health.Subject{Stream: entry.Ref.Name}
+	defer problems.Clear(stream, health.Adding)
 	var last error
-	report := func(err error) {
-		if last = err; err != nil {
-			r.monitor.Report(health.Retrying, health.Subject{Stream: ref.Name}, err)
-		}
+	observe := func(err error) {
+		last = err
+		problems.Observe(stream, health.Adding, err)
 	}
-	for _, step := range []func(context.Context) error{r.config.firstCall(entry), entry.Prepare} {
-		if err := retryUntilDone(ctx, report, step); err != nil && ctx.Err() != nil {
+	for _, step := range []func(context.Context) error{c.firstCall(entry), entry.Prepare} {
+		err := retryUntilDone(ctx, observe, step)
+		if err != nil && ctx.Err() != nil {
 			return errors.Join(err, last)
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
-	}
-	return r.admit(entry)
-}
-
-// admit adds a stream that has been checked, if the limits on streams and shards leave room for it.
-func (r *runningStreams) admit(entry *catalog.Entry) error {
-	r.admitting.Lock()
-	defer r.admitting.Unlock()
-	if r.catalog.Find(entry.Ref.Name) != nil {
-		return nil
-	}
-	entries := append(slices.Clip(r.catalog.Entries()), entry)
-	if len(entries) > catalog.MaxStreams {
-		return catalog.ErrTooManyStreams
-	}
-	err := checkOpenShards(entries)
-	if err != nil {
-		return err
-	}
-	r.catalog.Add(entry)
-	return nil
-}
-
-func (r *runningStreams) Remove(ctx context.Context, ref model.StreamRef, wait bool) error {
-	entry := r.catalog.Find(ref.Name)
-	if entry == nil {
-		return nil
-	} else if err := catalog.CheckARN(ref, entry.Stream().ARN); err != nil {
-		return err
-	}
-	r.catalog.Remove(entry, r.config.fleet.maxAge)
-	if r.watch.Forget(ref.Name); !wait {
-		return nil
-	}
-	defer entry.StopReading()
-	return entry.Removed().Wait(ctx)
-}
-
-func (r *runningStreams) NamesOrARNs() []string { return r.catalog.NamesOrARNs() }
-
-func checkOpenShards(entries []*catalog.Entry) error {
-	shards := 0
-	for _, entry := range entries {
-		shards += entry.OpenShards()
-	}
-	if shards > dynamo.MaxShards {
-		return fmt.Errorf("the streams have %d open shards and one application supports %d: "+
-			"merge shards, or divide the streams among applications", shards, dynamo.MaxShards)
 	}
 	return nil
 }

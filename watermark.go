@@ -2,7 +2,6 @@ package kinlease
 
 import (
 	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -21,7 +20,7 @@ import (
 // never moves back, except after a reset or a sink's restore. A crash may still repeat records from before it.
 func (c *Consumer) Watermark(stream string) time.Time {
 	name := model.StreamName(stream)
-	if !slices.Contains(c.streams.Names(), name) {
+	if !c.streams.Reads(name) {
 		return time.Time{}
 	}
 	return c.board.watermarks.of(name)
@@ -54,4 +53,49 @@ func (w *watermarks) learn(said map[string]model.Watermark, reads map[string]boo
 		}
 	}
 	maps.DeleteFunc(w.latest, func(name string, _ time.Time) bool { return !reads[name] })
+}
+
+// consumed returns the function that says how far the shards that a plan gives this client are
+// consumed, stream by stream. The heartbeat calls it, so that what it sends is fresh.
+func (s *shardSet) consumed(p model.Plan) func() map[string]model.Watermark {
+	resting := map[string]model.Watermark{} // the least of each stream's shards that have no goroutine
+	running := map[string][]*shardRun{}
+	for name, planned := range p.Streams {
+		id := planned.ID()
+		entry := s.streams.Find(name)
+		for shardID, holder := range planned.Shards {
+			if holder != s.member.id {
+				continue
+			}
+			key := model.LeaseKey{StreamID: id, ShardID: shardID}
+			shard := s.running[key]
+			switch {
+			case shard != nil && shard.run.entry == entry:
+				running[name] = append(running[name], shard.run)
+			case shard == nil && s.resting[key].entry == entry:
+				lower(resting, name, s.resting[key].consumed)
+			default: // nothing is known, or the stream has been removed since and may have been reset
+				lower(resting, name, model.Watermark{})
+			}
+		}
+	}
+	return func() map[string]model.Watermark {
+		consumed := maps.Clone(resting)
+		for name, shards := range running {
+			for _, shard := range shards {
+				lower(consumed, name, shard.consumed())
+			}
+		}
+		return consumed
+	}
+}
+
+// lower brings a stream's watermark down to one of its shards'.
+func lower(streams map[string]model.Watermark, name string, shard model.Watermark) {
+	least, found := streams[name]
+	if found {
+		shard.Time = model.Earlier(shard.Time, least.Time)
+		shard.Rewound = shard.Rewound || least.Rewound
+	}
+	streams[name] = shard
 }

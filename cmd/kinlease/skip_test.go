@@ -41,7 +41,7 @@ func TestSkipPassesOverExactlyOneRecord(t *testing.T) {
 						record = sequence + test.index
 					}
 				}
-				w.stopOnBad()
+				w.stopOnBad(kinlease.WithStoredErrorText())
 				before := w.DB.Dump()
 				plan := w.ok(skipping(0, record, "--yes=false")...)
 				assertFits(t, plan)

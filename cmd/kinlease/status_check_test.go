@@ -77,7 +77,7 @@ func TestStatusCheckFailsIfItCannotTell(t *testing.T) {
 func TestStatusShowsTheRecordThatStoppedAFleetThatIsGone(t *testing.T) {
 	inWorld(t, 1, func(t *testing.T, w *world) {
 		sequence := w.put(0, "a1+bad", "a2")["a1+bad"]
-		require.Error(t, w.New("one", kinlease.WithTables("shared", rig.LeasesTable)).Go(func(_ context.Context, r *kinlease.Record) error {
+		require.Error(t, w.New("one", kinlease.WithTables("shared", rig.LeasesTable), kinlease.WithStoredErrorText()).Go(func(_ context.Context, r *kinlease.Record) error {
 			if string(r.Data) == "bad" {
 				return errors.New("no\x1b[2J\nway")
 			}

@@ -28,6 +28,8 @@ func TestStatusOfAnIdleFleetIsQuickFrugalAndCalm(t *testing.T) {
 		w.consume()
 		time.Sleep(3 * time.Hour)
 		w.SetClockOffset(time.Hour)
+		// An owner that scans four times a second leaves one call, and the search for that takes up to 2 s more.
+		w.Options = append(w.Options, kinlease.WithScanInterval(500*time.Millisecond))
 		w.Start("one")
 		w.Settle(3)
 		w.Start("two")

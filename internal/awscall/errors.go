@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net"
 	"strings"
 	"time"
 
@@ -40,9 +41,27 @@ func (t Target) Failed(began time.Time, err error) error {
 
 func (e *Error) Unwrap() error { return e.Err }
 
-func (e *Error) Error() string {
-	text := fmt.Sprintf("%s on %s: %s", e.Action, e.Resource, e.cause())
-	if remedy := e.remedy(); remedy != "" {
+func (e *Error) Error() string { return e.text(e.cause()) }
+
+// Redacted is the text without what the application's credentials provider, middleware or HTTP client may have said.
+func (e *Error) Redacted() string {
+	api, answered := errors.AsType[smithy.APIError](e.Err)
+	network, unreachable := errors.AsType[*net.OpError](e.Err)
+	switch {
+	case e.Kind == Credentials:
+		return e.text("no credentials could be had")
+	case answered:
+		return e.text(api.ErrorCode() + ": " + api.ErrorMessage())
+	case unreachable:
+		return e.text(network.Error())
+	}
+	return e.text("no usable answer came; the client's log has the cause")
+}
+
+func (e *Error) text(cause string) string {
+	text := fmt.Sprintf("%s on %s: %s", e.Action, e.Resource, cause)
+	remedy := e.remedy()
+	if remedy != "" {
 		text += " (" + remedy + ")"
 	}
 	return text

@@ -1,6 +1,6 @@
 // Package catalog keeps what a client knows of the streams that it reads: which
 // stream of that name each one is, where reading starts and stops, and which
-// shards there are. Streams may be added and removed while the client runs.
+// shards there are. Streams may be added and removed before and while the client runs.
 package catalog
 
 import (
@@ -22,83 +22,134 @@ type Store interface {
 	BeginBackfill(ctx context.Context, stream model.Stream, asked time.Time) error
 }
 
-// Catalog is safe for concurrent use.
+// Config is fixed for a Catalog's life.
+type Config struct {
+	// Start counts only for a stream that the application has never read.
+	Start Position
+	// LeaveWithin is how long the shards of a removed stream wait for their successors.
+	LeaveWithin time.Duration
+	// MaxShards is how many open shards the streams may have together.
+	MaxShards int
+}
+
+// Services are what a Catalog needs to do I/O.
+type Services struct {
+	Open     func(model.StreamRef) source.Source
+	Store    Store
+	Problems *health.Problems
+	Region   string
+	// Check prepares a stream that is added after the start.
+	Check func(context.Context, *Entry) error
+}
+
+// Catalog is the streams of one Consumer, from New on. An Entry is pending until the start has checked it,
+// then ready, and from its removal until its last shard is released, leaving. It is safe for concurrent use.
 type Catalog struct {
 	// Changed is notified when NamesOrARNs changes.
 	Changed syncx.Signal
 
-	open    func(model.StreamRef) source.Source
-	store   Store
-	monitor *health.Monitor
+	config  Config
+	started chan struct{} // closed when the start has succeeded
 
-	mu      sync.Mutex
-	entries []*Entry       // replaced, never changed
-	readers map[*Entry]int // shard goroutines
+	mu       sync.Mutex
+	entries  []*Entry        // replaced, never changed
+	runCtx   context.Context // nil until Begin
+	services Services
 }
 
-// New returns an empty Catalog.
-func New(open func(model.StreamRef) source.Source, store Store, monitor *health.Monitor) *Catalog {
-	return &Catalog{Changed: syncx.NewSignal(), open: open, store: store, monitor: monitor, readers: map[*Entry]int{}}
-}
-
-// Open returns an Entry that is not in the Catalog. start counts only for a stream that
-// the application has never read, and Latest means the moment asked. Open does no I/O.
-func (c *Catalog) Open(ref model.StreamRef, start Position, asked time.Time) *Entry {
-	e := &Entry{
-		Ref: ref, Source: c.open(ref), store: c.store, monitor: c.monitor,
-		start: start, asked: asked, describing: make(chan struct{}, 1), removed: make(chan struct{}),
+// New returns a Catalog of pending streams.
+func New(config Config, refs []model.StreamRef) *Catalog {
+	c := &Catalog{Changed: syncx.NewSignal(), config: config, started: make(chan struct{})}
+	for _, ref := range refs {
+		c.entries = append(c.entries, c.newEntry(ref, time.Time{}))
 	}
-	e.confirming = make(chan struct{}, 1)
-	e.shards.listing = make(chan struct{}, 1)
-	e.Wanted, e.StopReading = context.WithCancel(context.Background())
+	return c
+}
+
+func (c *Catalog) newEntry(ref model.StreamRef, asked time.Time) *Entry {
+	e := &Entry{Ref: ref, start: c.config.Start, asked: asked, removed: make(chan struct{})}
+	e.DrainCtx, e.Drain = context.WithCancel(context.Background())
 	return e
 }
 
-// Add makes a prepared Entry one of the streams that this client reads, unless one of its name is.
-func (c *Catalog) Add(e *Entry) {
+// Begin is the beginning of the start. Changes now wait for its end, and are refused once runCtx has ended.
+func (c *Catalog) Begin(runCtx context.Context) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if find(c.entries, e.Ref.Name) == nil {
-		c.entries = append(slices.Clip(c.entries), e)
-		c.Changed.Notify()
+	c.runCtx = runCtx
+	for _, e := range c.entries {
+		if e.asked.IsZero() { // the stream was given to New
+			e.asked = time.Now()
+		}
 	}
 }
 
-// Remove takes a stream out of NamesOrARNs, so that the leader gives its shards to others, and
-// stops reading them after the given time. The Entry stays until the last has been released.
-func (c *Catalog) Remove(e *Entry, within time.Duration) {
+// Connect returns the pending streams, for the start to check.
+func (c *Catalog) Connect(services Services) []*Entry {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !e.leaving.Swap(true) {
-		time.AfterFunc(within, e.StopReading)
-		c.dropIfUnread(e)
-		c.Changed.Notify()
+	c.services = services
+	for _, e := range c.entries {
+		e.connect(services)
 	}
+	return c.entries
+}
+
+// Started makes the pending streams ready, unless they cannot be read together.
+func (c *Catalog) Started() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, e := range c.entries {
+		err := checkARN(e.alias, e.Stream().ARN)
+		if err != nil {
+			return err
+		}
+	}
+	err := c.checkOpenShards(c.entries)
+	if err != nil {
+		return err
+	}
+	close(c.started)
+	c.Changed.Notify()
+	return nil
+}
+
+// Open returns an Entry that is not in the Catalog. It does no I/O, and is for a Catalog that is connected.
+func (c *Catalog) Open(ref model.StreamRef, start Position) *Entry {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	e := c.newEntry(ref, time.Now())
+	e.start = start
+	e.connect(c.services)
+	return e
 }
 
 // Use returns a stream for a shard's goroutine, which must call done. It returns nil for one that is leaving or gone.
 func (c *Catalog) Use(name string) (e *Entry, done func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if e = find(c.entries, name); e == nil || e.Leaving() {
+	e = find(c.entries, name)
+	if e == nil || e.Leaving() {
 		return nil, nil
 	}
-	c.readers[e]++
+	e.readers++
 	return e, func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.readers[e]--
+		e.readers--
 		c.dropIfUnread(e)
 	}
 }
 
+// dropIfUnread needs the lock.
 func (c *Catalog) dropIfUnread(e *Entry) {
-	if c.readers[e] > 0 || !e.Leaving() {
+	if e.readers > 0 || !e.Leaving() {
 		return
 	}
-	delete(c.readers, e)
 	c.entries = slices.DeleteFunc(slices.Clone(c.entries), func(other *Entry) bool { return other == e })
-	c.monitor.Forget(e.Ref.Name)
+	if e.problems != nil {
+		e.problems.Forget(e.Ref.Name)
+	}
 	close(e.removed)
 }
 
@@ -117,6 +168,41 @@ func (c *Catalog) NamesOrARNs() (streams []string) {
 		}
 	}
 	return streams
+}
+
+// Names returns the names of the same streams, sorted.
+func (c *Catalog) Names() (names []string) {
+	for _, e := range c.Entries() {
+		if !e.Leaving() {
+			names = append(names, e.Ref.Name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// Reads reports whether a stream is among Names.
+func (c *Catalog) Reads(name string) bool {
+	e := c.Find(name)
+	return e != nil && !e.Leaving()
+}
+
+// Region returns that of the streams, if an ARN names it.
+func (c *Catalog) Region() string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.region()
+}
+
+func (c *Catalog) region() string {
+	for _, e := range c.entries {
+		for _, ref := range []model.StreamRef{e.Ref, e.alias} {
+			if ref.Region != "" {
+				return ref.Region
+			}
+		}
+	}
+	return ""
 }
 
 // Find returns nil for a stream that is not among Entries.

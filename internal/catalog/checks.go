@@ -21,8 +21,10 @@ const (
 
 // checkShards asks Kinesis about the shards that the listing leaves in doubt, and completes it.
 func (l *Lister) checkShards(ctx context.Context, last model.Listing, next *model.Listing) {
-	next.Missing, next.Present = map[string]bool{}, map[string]bool{}
-	doubted, unsureSince := l.doubtedShards(last, *next), map[string]time.Time{}
+	next.Missing = map[string]bool{}
+	next.Present = map[string]bool{}
+	doubted := l.doubtedShards(last, *next)
+	unsureSince := map[string]time.Time{}
 	var ask []string
 	for id := range doubted {
 		if last.Missing[id] {
@@ -36,8 +38,9 @@ func (l *Lister) checkShards(ctx context.Context, last model.Listing, next *mode
 		_, listed := next.Shards[id]
 		unsureSince[id] = cmp.Or(l.unsureSince[id], time.Now())
 		settled := time.Since(unsureSince[id]) >= SettleAfter
+		answer := answers[id]
 		// What Kinesis answers for an expired shard is not documented.
-		switch answer := answers[id]; {
+		switch {
 		case answer == source.Absent, answer == source.Refused && settled:
 			next.Missing[id] = true
 		case answer == source.Present && !listed && settled && last.Shards[id].ID == "":
@@ -46,17 +49,20 @@ func (l *Lister) checkShards(ctx context.Context, last model.Listing, next *mode
 		case answer == source.Present:
 			next.Present[id] = true
 		}
-		if shard, ok := last.Shards[id]; ok && !listed && !next.Missing[id] { // listed until it is proved missing
+		shard, wasListed := last.Shards[id]
+		if wasListed && !listed && !next.Missing[id] { // listed until it is proved missing
 			next.Shards[id] = shard
 		}
 	}
 	for id := range last.Present {
-		if _, listed := next.Shards[id]; (listed || doubted[id]) && !next.Missing[id] {
+		_, listed := next.Shards[id]
+		if (listed || doubted[id]) && !next.Missing[id] {
 			next.Present[id] = true
 		}
 	}
 	for id := range last.Missing { // an old listing may go on showing it
-		if _, listed := next.Shards[id]; listed && last.Shards[id].ID != "" {
+		_, listed := next.Shards[id]
+		if listed && last.Shards[id].ID != "" {
 			next.Missing[id] = true
 		}
 	}
@@ -68,7 +74,8 @@ func (l *Lister) doubtedShards(last, next model.Listing) map[string]bool {
 	doubted := map[string]bool{}
 	unlessListed := func(shardIDs ...string) {
 		for _, id := range shardIDs {
-			if _, listed := next.Shards[id]; !listed {
+			_, listed := next.Shards[id]
+			if !listed {
 				doubted[id] = true
 			}
 		}
@@ -93,7 +100,8 @@ func (l *Lister) ask(ctx context.Context, shardIDs []string) map[string]source.E
 	found := map[string]source.Existence{}
 	var err error
 	for batch := range slices.Chunk(shardIDs, parallelChecks) {
-		answers, errs := make([]source.Existence, len(batch)), make([]error, len(batch))
+		answers := make([]source.Existence, len(batch))
+		errs := make([]error, len(batch))
 		var checks sync.WaitGroup
 		for i, id := range batch {
 			checks.Go(func() { answers[i], errs[i] = l.entry.Source.Exists(ctx, id) })
@@ -102,12 +110,15 @@ func (l *Lister) ask(ctx context.Context, shardIDs []string) map[string]source.E
 		for i, id := range batch {
 			found[id] = answers[i]
 		}
-		if err = cmp.Or(errs...); err != nil {
+		err = cmp.Or(errs...)
+		if err != nil {
 			break
 		}
 	}
-	if ctx.Err() == nil && len(shardIDs) > 0 {
-		l.monitor.Observe(health.ShardChecks, l.subject(), err)
+	if len(shardIDs) == 0 {
+		l.problems.Clear(l.subject(), health.ShardChecks)
+	} else if ctx.Err() == nil {
+		l.problems.Observe(l.subject(), health.ShardChecks, err)
 	}
 	return found
 }

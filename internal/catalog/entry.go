@@ -25,26 +25,29 @@ const describeEvery = time.Minute
 type Entry struct {
 	Ref    model.StreamRef
 	Source source.Source
-	// Wanted ends when the shards of a stream that is leaving are to drain, successors or not. StopReading ends it.
-	Wanted      context.Context
-	StopReading context.CancelFunc
+	// DrainCtx ends when the shards of a stream that is leaving are to drain, successors or not. Drain ends it.
+	DrainCtx context.Context
+	Drain    context.CancelFunc
 
-	store   Store
-	monitor *health.Monitor
-	start   Position
-	asked   time.Time // when the application asked for the stream, by the host's clock
-	shards  shardCache
-	leaving atomic.Bool
-	removed chan struct{}
+	store    Store
+	problems *health.Problems
+	start    Position
+	asked    time.Time // when the application asked for the stream, by the host's clock
+	shards   shardCache
+	leaving  atomic.Bool
+	removed  chan struct{}
 
-	// describing is held by the one goroutine that describes, and guards the refusal.
-	describing chan struct{}
+	// The Catalog's lock guards these. alias is an ARN by which the pending stream was added again.
+	alias   model.StreamRef
+	readers int // shard goroutines
+
+	// describing guards the three after it.
+	describing syncx.Shared
 	refusedAt  time.Time
 	refusal    error
 	warned     bool // that the stream ignores partition keys
 
-	// confirming is held by the one goroutine that asks Kinesis for Confirm.
-	confirming chan struct{}
+	confirming syncx.Shared
 
 	mu          sync.Mutex
 	stream      model.Stream
@@ -54,18 +57,25 @@ type Entry struct {
 	openShards  int
 }
 
+func (e *Entry) connect(services Services) {
+	e.Source = services.Open(e.Ref)
+	e.store = services.Store
+	e.problems = services.Problems
+}
+
 // Prepare stores the start position, and readies the source for reading.
 func (e *Entry) Prepare(ctx context.Context) error {
-	if err := e.Refresh(ctx, time.Time{}); err != nil {
-		if awscall.KindOf(err) != awscall.Throttled {
-			return err
-		}
+	err := e.Refresh(ctx, time.Time{})
+	if awscall.KindOf(err) == awscall.Throttled {
 		// A fleet that starts together exceeds the account's quota, so use another client's answer.
 		stored, present, readErr := e.store.Stream(ctx, e.Ref.Name)
-		if readErr != nil || !present || e.Ref.ARN != "" && e.Ref.ARN != stored.ARN {
-			return err
+		if readErr == nil && present && checkARN(e.Ref, stored.ARN) == nil {
+			e.Learn(stored)
+			err = nil
 		}
-		e.Learn(stored)
+	}
+	if err != nil {
+		return err
 	}
 	e.shards.described(e.Stream().ID())
 	// Only a large fleet goes without a description, so assume as large a stream.
@@ -98,7 +108,8 @@ func (e *Entry) Learn(theirs model.Stream) {
 	defer e.mu.Unlock()
 	switch {
 	case theirs.Created.After(e.stream.Created):
-		e.stream, e.confirmedAt = theirs, time.Time{}
+		e.stream = theirs
+		e.confirmedAt = time.Time{}
 	case theirs.Created.Equal(e.stream.Created):
 		// Only the leader keeps describing, so a follower learns of a new retention from the plan.
 		if time.Since(e.describedAt) > 2*describeEvery {
@@ -111,18 +122,15 @@ func (e *Entry) Learn(theirs model.Stream) {
 
 // Refresh describes the stream, unless that has been done since the given moment.
 func (e *Entry) Refresh(ctx context.Context, since time.Time) error {
-	select {
-	case e.describing <- struct{}{}:
-		defer func() { <-e.describing }()
-	case <-ctx.Done():
-		return ctx.Err()
+	fresh := func() bool {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		return !e.describedAt.IsZero() && !e.describedAt.Before(since)
 	}
-	e.mu.Lock()
-	fresh := !e.describedAt.IsZero() && !e.describedAt.Before(since)
-	e.mu.Unlock()
-	if fresh {
-		return nil
-	}
+	return e.describing.Do(ctx, fresh, func() error { return e.describe(ctx) })
+}
+
+func (e *Entry) describe(ctx context.Context) error {
 	// One refusal serves every shard that asks, or they would use up the account's quota.
 	if time.Since(e.refusedAt) < time.Second {
 		return e.refusal
@@ -139,11 +147,13 @@ func (e *Entry) Refresh(ctx context.Context, since time.Time) error {
 	}
 	if err != nil {
 		if awscall.KindOf(err) != awscall.Transient {
-			e.refusedAt, e.refusal = asked, err
+			e.refusedAt = asked
+			e.refusal = err
 		}
 		return err
 	}
-	e.refusal, e.refusedAt = nil, time.Time{}
+	e.refusal = nil
+	e.refusedAt = time.Time{}
 	return e.record(ctx, description, mark, asked)
 }
 
@@ -154,20 +164,24 @@ func (e *Entry) record(ctx context.Context, d source.Description, mark string, a
 	want.Mark = mark
 	subject := health.Subject{Stream: want.Name, StreamID: want.ID()}
 	stored, err := e.store.EnsureStream(ctx, want, now, func() {
-		e.monitor.Report("the stream was recreated", subject, fmt.Errorf(
-			"%w: stream %q was deleted and recreated; the new one is read from its oldest record", model.ErrPossibleGap, e.Ref.Name))
+		e.problems.Emit(subject.Has(health.Recreation, fmt.Errorf(
+			"%w: stream %q was deleted and recreated; the new one is read from its oldest record",
+			model.ErrPossibleGap, e.Ref.Name)))
 	})
 	if err != nil {
 		return err
 	}
 	e.mu.Lock()
-	e.stream, e.describedAt, e.openShards = stored, asked, d.OpenShards
+	e.stream = stored
+	e.openShards = d.OpenShards
+	e.describedAt = asked
 	e.confirmedAt = asked
 	e.mu.Unlock()
 	if d.Unordered && !e.warned {
 		e.warned = true
-		e.monitor.Report("the stream keeps no order", subject, fmt.Errorf("stream %q distributes records without regard to "+
-			"their partition keys (RecordDistributionStrategy AUTO), so a key's records may be handled in any order", e.Ref.Name))
+		e.problems.Emit(subject.Has(health.Unordered, fmt.Errorf(
+			"stream %q distributes records without regard to their partition keys (RecordDistributionStrategy AUTO), "+
+				"so a key's records may be handled in any order", e.Ref.Name)))
 	}
 	return nil
 }
@@ -175,7 +189,8 @@ func (e *Entry) record(ctx context.Context, d source.Description, mark string, a
 // wanted returns what the stream's row should hold if there is none.
 func (e *Entry) wanted(d source.Description, now time.Time) model.Stream {
 	stream := model.Stream{Name: e.Ref.Name, ARN: d.ARN, Created: d.Created, Retention: d.Retention}
-	if known := e.Stream(); known.ID() == stream.ID() { // the row may have been lost
+	known := e.Stream()
+	if known.ID() == stream.ID() { // the row may have been lost
 		return position.WithRetention(known, d.Retention, now.Truncate(time.Millisecond))
 	}
 	if e.start.Kind == AtTime {

@@ -43,7 +43,8 @@ func (e *Entry) mark() string {
 	return e.lastMark
 }
 
-// Predates reports whether a record arrived before the stream of an ID was last known to exist, and so is that stream's.
+// Predates reports whether a record arrived before the stream of an ID was last known to exist,
+// and so is that stream's.
 func (e *Entry) Predates(streamID string, arrival time.Time) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -57,20 +58,20 @@ func (e *Entry) Predates(streamID string, arrival time.Time) bool {
 // Confirm makes sure that Stream is the stream that existed at the given moment, or a later one.
 // Calls that come together share their requests.
 func (e *Entry) Confirm(ctx context.Context, since time.Time) error {
-	select {
-	case e.confirming <- struct{}{}:
-		defer func() { <-e.confirming }()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	if e.confirmedSince(since) {
-		return nil
-	}
+	confirmed := func() bool { return e.confirmedSince(since) }
+	return e.confirming.Do(ctx, confirmed, func() error { return e.confirm(ctx, since) })
+}
+
+func (e *Entry) confirm(ctx context.Context, since time.Time) error {
 	asked := time.Now()
 	briefly, cancel := context.WithTimeout(ctx, confirmByListingWithin)
 	defer cancel()
 	mark, err := e.Source.Ping(briefly)
-	if err == nil && e.confirmBy(mark, asked) {
+	if err != nil {
+		return e.Refresh(ctx, since)
+	}
+	confirmed := e.confirmBy(mark, asked)
+	if confirmed {
 		return nil
 	}
 	return e.Refresh(ctx, since)

@@ -18,35 +18,37 @@ import (
 // Lister refreshes one stream's shards for the leader. It has a goroutine of its
 // own, so that a silent Kinesis delays neither evictions nor other streams.
 type Lister struct {
-	entry   *Entry
-	monitor *health.Monitor
-	period  time.Duration
-	changed syncx.Signal
-	stop    context.CancelFunc
-	stopped syncx.Done
+	entry    *Entry
+	problems *health.Problems
+	period   time.Duration
+	changed  syncx.Signal
+	stop     context.CancelFunc
+	stopped  syncx.Done
 
 	// recreatedAt is set while listings may be of a new stream of the same name.
 	recreatedAt time.Time
+	// Descriptions from before recheckAt are too old.
+	recheckAt time.Time
 	// unsureSince is when Kinesis first failed to deny each unlisted shard.
 	unsureSince map[string]time.Time
 
 	mu         sync.Mutex
 	listing    model.Listing
 	answeredAt time.Time
-	doubted    []string  // shards that the planner wants to know about
-	recheckAt  time.Time // descriptions from before this are too old
+	doubted    []string // shards that the planner wants to know about
 }
 
 // StartLister lists the stream in every period, and notifies changed of each new version.
 func StartLister(ctx context.Context, entry *Entry, period time.Duration, changed syncx.Signal) *Lister {
-	l := &Lister{entry: entry, monitor: entry.monitor, period: period, changed: changed, answeredAt: time.Now()}
+	l := &Lister{entry: entry, problems: entry.problems, period: period, changed: changed, answeredAt: time.Now()}
 	ctx, l.stop = context.WithCancel(ctx)
 	l.stopped = syncx.Go(func() {
 		ticker := time.NewTicker(period)
 		defer ticker.Stop()
 		for ctx.Err() == nil {
-			if err := l.refresh(ctx); ctx.Err() == nil {
-				l.monitor.Observe(health.Listing, l.subject(), err)
+			err := l.refresh(ctx)
+			if ctx.Err() == nil {
+				l.problems.Observe(l.subject(), health.Listing, err)
 			}
 			select {
 			case <-ticker.C:
@@ -61,6 +63,19 @@ func StartLister(ctx context.Context, entry *Entry, period time.Duration, change
 func (l *Lister) Close() {
 	l.stop()
 	<-l.stopped
+	l.problems.Clear(l.subject(), health.Listing, health.ShardChecks, health.Describing)
+}
+
+// Entry returns the stream that is listed.
+func (l *Lister) Entry() *Entry { return l.entry }
+
+// TryListing makes the calls that a Lister would need, and keeps no listing.
+func (e *Entry) TryListing(ctx context.Context) error {
+	_, err := e.list(ctx)
+	if err == nil && e.Stream().ARN == "" {
+		_, err = e.Source.Describe(ctx)
+	}
+	return err
 }
 
 // Latest returns the last listing, and when Kinesis last answered.
@@ -77,13 +92,6 @@ func (l *Lister) Check(shardIDs []string) {
 	l.doubted = shardIDs
 }
 
-// Recheck has the stream described again.
-func (l *Lister) Recheck() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.recheckAt = time.Now()
-}
-
 func (l *Lister) subject() health.Subject { return health.Subject{Stream: l.entry.Ref.Name} }
 
 func (l *Lister) refresh(ctx context.Context) error {
@@ -91,7 +99,8 @@ func (l *Lister) refresh(ctx context.Context) error {
 	next, err := l.list(ctx, last)
 	switch {
 	case awscall.KindOf(err) == awscall.Missing: // counts as an answer, since another leader would get the same
-		next, l.recreatedAt = last, time.Now()
+		next = last
+		l.recreatedAt = time.Now()
 	case err != nil:
 		return err
 	case !samePlanInput(last, next):
@@ -100,7 +109,8 @@ func (l *Lister) refresh(ctx context.Context) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.listing, l.answeredAt = next, time.Now()
+	l.listing = next
+	l.answeredAt = time.Now()
 	return err
 }
 
@@ -112,7 +122,8 @@ func samePlanInput(a, b model.Listing) bool {
 }
 
 func (l *Lister) list(ctx context.Context, last model.Listing) (model.Listing, error) {
-	if err := l.describe(ctx); err != nil {
+	err := l.describe(ctx)
+	if err != nil {
 		return model.Listing{}, err
 	}
 	next := model.Listing{Stream: l.entry.Stream(), Version: last.Version}
@@ -123,29 +134,46 @@ func (l *Lister) list(ctx context.Context, last model.Listing) (model.Listing, e
 	if next.Stream.ID() != last.Stream.ID() {
 		last = model.Listing{}
 	}
-	next.Shards, next.At = make(map[string]model.Shard, len(shards)), l.entry.Source.Clock().Now()
+	if l.recreatedAt.IsZero() && mayBeOfAnotherStream(shards, last) {
+		l.recreatedAt = time.Now()
+		return l.list(ctx, last)
+	}
+	l.recreatedAt = time.Time{}
+	if last.Shards == nil { // with no listing to compare this one with, only a later description shows whose it is
+		l.recheckAt = time.Now()
+	}
+
+	next.At = l.entry.Source.Clock().Now()
+	next.Shards = make(map[string]model.Shard, len(shards))
 	for _, shard := range shards {
-		before, seen := last.Shards[shard.ID]
-		if seen && before.FirstSequence != shard.FirstSequence && l.recreatedAt.IsZero() {
-			l.recreatedAt = time.Now()
-			return l.list(ctx, last)
-		}
-		if len(before.Parents) > len(shard.Parents) {
-			shard.Parents = before.Parents
+		parents := last.Shards[shard.ID].Parents
+		if len(parents) > len(shard.Parents) {
+			shard.Parents = parents
 		}
 		next.Shards[shard.ID] = shard
 	}
-	if l.recreatedAt = (time.Time{}); last.Shards == nil {
-		l.Recheck() // with no listing to compare this one with, only a later description shows whose it is
-	}
-
-	if next.BeforeStart = last.BeforeStart; next.BeforeStart == nil || !next.Stream.Start.Equal(last.Stream.Start) {
-		if next.BeforeStart, err = l.closedBeforeStart(ctx, next); err != nil {
+	next.BeforeStart = last.BeforeStart
+	if next.BeforeStart == nil || !next.Stream.Start.Equal(last.Stream.Start) {
+		next.BeforeStart, err = l.closedBeforeStart(ctx, next)
+		if err != nil {
 			return model.Listing{}, err
 		}
 	}
 	l.checkShards(ctx, last, &next)
 	return next, nil
+}
+
+// mayBeOfAnotherStream reports whether a shard now begins elsewhere, or the two listings have no shard in common.
+func mayBeOfAnotherStream(shards []model.Shard, last model.Listing) bool {
+	overlap := len(shards) == 0 || len(last.Shards) == 0
+	for _, shard := range shards {
+		before, seen := last.Shards[shard.ID]
+		if seen && before.FirstSequence != shard.FirstSequence {
+			return true
+		}
+		overlap = overlap || seen
+	}
+	return !overlap
 }
 
 // startMargin allows for arrival times, which are approximate.
@@ -157,13 +185,15 @@ func (l *Lister) closedBeforeStart(ctx context.Context, listing model.Listing) (
 	start := listing.Stream.Start
 	if start.IsZero() || !lineage.HasHistory(listing.Shards) {
 		return nil, nil
-	} else if start.After(listing.At) {
+	}
+	if start.After(listing.At) {
 		start = listing.At
 	}
 	open, err := l.entry.Source.OpenAt(ctx, start.Add(-startMargin))
 	if awscall.KindOf(err) == awscall.Invalid { // not every server knows the filter
 		return map[string]bool{}, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	return lineage.ClosedBefore(listing.Shards, open), nil
@@ -175,16 +205,20 @@ func (l *Lister) describe(ctx context.Context) error {
 	if !l.recreatedAt.IsZero() || l.entry.Stream().ARN == "" {
 		return l.entry.Refresh(ctx, l.recreatedAt)
 	}
-	l.mu.Lock()
 	since := model.Later(l.recheckAt, time.Now().Add(-describeEvery))
-	l.mu.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, max(l.period, time.Second))
 	defer cancel()
 	err := l.entry.Refresh(ctx, since)
-	if awscall.KindOf(err) == awscall.Missing || errors.Is(err, model.ErrIncompatible) {
+	// This is the first call of each period, so it may be the one to find, each time, that an idle connection is dead.
+	if err != nil && awscall.KindOf(err) == awscall.Transient {
+		err = l.entry.Refresh(ctx, since)
+	}
+	kind := awscall.KindOf(err)
+	switch {
+	case kind == awscall.Missing, errors.Is(err, model.ErrIncompatible):
 		return err
-	} else if err != nil && ctx.Err() == nil && awscall.KindOf(err) != awscall.Throttled {
-		l.monitor.Report(health.Retrying, l.subject(), err)
+	case kind != awscall.Throttled && ctx.Err() == nil:
+		l.problems.Observe(l.subject(), health.Describing, err)
 	}
 	return nil
 }

@@ -50,7 +50,8 @@ func (e *Entry) StopTime(ctx context.Context, p Position) time.Time {
 	}
 	// Kinesis gives its time in whole seconds, so keep asking until the second changes.
 	const step = 40 * time.Millisecond
-	for deadline := time.Now().Add(1200 * time.Millisecond); ; {
+	deadline := time.Now().Add(1200 * time.Millisecond)
+	for {
 		earliest, latest := e.Source.Clock().At(e.asked)
 		if latest.Sub(earliest) <= 2*step || time.Now().After(deadline) || retry.Sleep(ctx, step) != nil {
 			return latest.Truncate(time.Millisecond).Add(time.Millisecond)
@@ -62,7 +63,8 @@ func (e *Entry) StopTime(ctx context.Context, p Position) time.Time {
 // BeginBackfill is for a run with a stop position. It refuses an AtTime start that the application's positions
 // do not serve, since the run would read another period than it asked for, and still succeed.
 func (e *Entry) BeginBackfill(ctx context.Context, commands remedy.App) error {
-	stream, asked := e.Stream(), e.start.Time
+	stream := e.Stream()
+	asked := e.start.Time
 	switch {
 	case e.start.Kind != AtTime:
 		return nil
@@ -82,7 +84,8 @@ type otherPeriodError struct {
 
 func (e *otherPeriodError) Error() string {
 	first := "its oldest record"
-	if t := position.AskedStart(e.stream); !t.IsZero() {
+	t := position.AskedStart(e.stream)
+	if !t.IsZero() {
 		first = t.UTC().Format(time.RFC3339Nano)
 	}
 	return fmt.Sprintf("WithStartPosition: this application has read stream %q from %s, so it would not begin at %s: "+

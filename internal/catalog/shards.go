@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/syncx"
 )
 
 // ErrUnlisted completes a sentence that begins with a shard's name.
@@ -20,10 +21,7 @@ const spareShards = 4096
 
 // shardCache keeps what listings and plans have said of shards, since their parents and keys never change.
 type shardCache struct {
-	// listing is held by the one goroutine that lists for Shard, and guards the failure.
-	listing  chan struct{}
-	failure  error
-	failedAt time.Time
+	listing syncx.Shared
 
 	mu     sync.Mutex
 	shards map[string]model.Shard
@@ -93,7 +91,8 @@ func (c *shardCache) described(streamID string) {
 func (c *shardCache) find(streamID, shardID string) (model.Shard, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if shard := c.shards[shardID]; c.streamID == streamID && shard.Described() {
+	shard := c.shards[shardID]
+	if c.streamID == streamID && shard.Described() {
 		return shard, true
 	}
 	return model.Shard{}, false
@@ -110,7 +109,8 @@ func (e *Entry) LearnShards(planned model.StreamPlan) {
 // ListShards lists the stream, and keeps the shards for Shard.
 func (e *Entry) ListShards(ctx context.Context) error {
 	var streamID string
-	if stream := e.Stream(); stream.ARN != "" {
+	stream := e.Stream()
+	if stream.ARN != "" {
 		streamID = stream.ID()
 	}
 	listed, err := e.list(ctx)
@@ -123,23 +123,18 @@ func (e *Entry) ListShards(ctx context.Context) error {
 
 // Shard returns a shard as Kinesis lists it. Calls that come together share one listing.
 func (e *Entry) Shard(ctx context.Context, id string) (model.Shard, error) {
-	cache, streamID, asked := &e.shards, e.Stream().ID(), time.Now()
-	if shard, ok := cache.find(streamID, id); ok {
+	streamID := e.Stream().ID()
+	shard, found := e.shards.find(streamID, id)
+	if found {
 		return shard, nil
 	}
-	select {
-	case cache.listing <- struct{}{}:
-		defer func() { <-cache.listing }()
-	case <-ctx.Done():
-		return model.Shard{}, ctx.Err()
+	listed := func() bool {
+		_, found := e.shards.find(streamID, id)
+		return found
 	}
-	err := cache.failure
-	if _, ok := cache.find(streamID, id); !ok && !cache.failedAt.After(asked) {
-		if err = e.ListShards(ctx); err != nil && ctx.Err() == nil {
-			cache.failure, cache.failedAt = err, time.Now()
-		}
-	}
-	if shard, ok := cache.find(streamID, id); ok {
+	err := e.shards.listing.Do(ctx, listed, func() error { return e.ListShards(ctx) })
+	shard, found = e.shards.find(streamID, id)
+	if found {
 		return shard, nil
 	}
 	return model.Shard{}, cmp.Or(err, fmt.Errorf("%s of stream %q %w", id, e.Ref.Name, ErrUnlisted))

@@ -55,7 +55,7 @@ func (b *batcher[R]) next() *page {
 		select {
 		case p := <-b.intake.pages:
 			return b.intake.open(p)
-		case <-b.intake.wanted.Done():
+		case <-b.intake.drainCtx.Done():
 			return nil
 		case <-time.After(left):
 		case <-urgent:
@@ -74,7 +74,7 @@ func (b *batcher[R]) dispatch(p *page) bool {
 		b.hold.Release()
 		b.hold = p.Hold.Account().Empty()
 	}
-	admitted := b.intake.wanted.Err() == nil && b.intake.each(p, b.add)
+	admitted := b.intake.drainCtx.Err() == nil && b.intake.each(p, b.add)
 	if len(b.records) > 0 && p.Count > 0 {
 		p.retain()
 		b.pages = append(b.pages, p)
@@ -90,7 +90,7 @@ func (b *batcher[R]) add(e entry[R]) bool {
 	}
 	fits := e.size <= b.limits.Bytes-b.bytes && b.makeRoom(extra)
 	mayGoOn := fits || b.flush()
-	if !mayGoOn || b.intake.wanted.Err() != nil {
+	if !mayGoOn || b.intake.drainCtx.Err() != nil {
 		return false
 	}
 	if len(b.records) == 0 {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/guard"
+	"github.com/kinlease/kinlease/internal/health"
 	"github.com/kinlease/kinlease/internal/ledger"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/retry"
@@ -34,14 +35,14 @@ func (r Retries) waits() func() time.Duration {
 
 // caller makes handler calls. It is the one place where a call starts.
 type caller[R any] struct {
-	handler      func(context.Context, []R) error
-	retries      Retries
-	pause        *syncx.Gate
-	held, wanted context.Context
-	trusted      func() bool
-	ledger       *ledger.Ledger[R]
-	app          Application[R]
-	began        time.Time
+	handler            func(context.Context, []R) error
+	retries            Retries
+	pause              *syncx.Gate
+	leaseCtx, drainCtx context.Context
+	trusted            func() bool
+	ledger             *ledger.Ledger[R]
+	app                Application[R]
+	began              time.Time
 }
 
 // now is a monotonic reading for the ledger, cheap enough to take for each record.
@@ -49,7 +50,7 @@ func (c *caller[R]) now() time.Duration { return time.Since(c.began) }
 
 // mayCall is the check that keeps a shard to one reader. The lease's context is
 // not enough: in a process that was frozen, nothing has cancelled it yet.
-func (c *caller[R]) mayCall() bool { return c.trusted() && c.held.Err() == nil }
+func (c *caller[R]) mayCall() bool { return c.trusted() && c.leaseCtx.Err() == nil }
 
 // call gives consecutive records to the handler, in several calls if MaxUnacked has only some
 // go at once. It reports false if the rest, and so all later ones, must not be delivered.
@@ -75,9 +76,9 @@ func (c *caller[R]) run(call ledger.Call, records []R, tickets []ledger.Ticket[R
 
 // admit waits until a call may start, and returns how many of the records it has.
 func (c *caller[R]) admit(tickets []ledger.Ticket[R], evenInDrain bool) (ledger.Call, int) {
-	draining := c.wanted
+	draining := c.drainCtx
 	for {
-		err := c.pause.Wait(c.wanted)
+		err := c.pause.Wait(c.drainCtx)
 		if err != nil {
 			evenInDrain = false
 		}
@@ -87,9 +88,9 @@ func (c *caller[R]) admit(tickets []ledger.Ticket[R], evenInDrain bool) (ledger.
 		}
 		select {
 		case <-wait:
-		case <-c.held.Done():
+		case <-c.leaseCtx.Done():
 		case <-draining.Done():
-			draining = c.held // a drain changes the answer only once
+			draining = c.leaseCtx // a drain changes the answer only once
 		}
 	}
 }
@@ -112,18 +113,18 @@ func (c *caller[R]) handle(ctx context.Context, records []R, tickets []ledger.Ti
 			given = slices.Clone(records)
 		}
 		err := guard.Call(func() error { return c.handler(ctx, given) })
-		if err == nil || errors.Is(err, model.ErrLeaseLost) || ctx.Err() != nil || c.wanted.Err() != nil {
+		if err == nil || errors.Is(err, model.ErrLeaseLost) || ctx.Err() != nil || c.drainCtx.Err() != nil {
 			return err
 		}
 		unanswered := c.ledger.AttemptFailed(tickets, err)
 		if !unanswered {
-			c.app.Report(AlreadyAnswered, first, err)
+			c.app.Report(health.LateError, first, err)
 			return err
 		}
 		if left == 0 {
 			return err
 		}
-		c.app.Report(Retried, first, err)
+		c.app.Report(health.Retry, first, err)
 		if nextWait == nil {
 			nextWait = c.retries.waits()
 		}
@@ -134,7 +135,7 @@ func (c *caller[R]) handle(ctx context.Context, records []R, tickets []ledger.Ti
 }
 
 func (c *caller[R]) awaitRetry(call context.Context, wait time.Duration) bool {
-	ctx, cancel := context.WithCancel(c.wanted)
+	ctx, cancel := context.WithCancel(c.drainCtx)
 	defer cancel()
 	defer context.AfterFunc(call, cancel)()
 	_ = retry.Sleep(ctx, wait)
@@ -154,7 +155,7 @@ func (c *caller[R]) awaitRetry(call context.Context, wait time.Duration) bool {
 // reportLeft is silent about a failure that the end of the lease has caused.
 func (c *caller[R]) reportLeft(f ledger.Failure[R]) {
 	if !causedByTheEnd(f.Err) {
-		c.app.Report(LeftToNextOwner, f.Item, f.Err)
+		c.app.Report(health.LeftOver, f.Item, f.Err)
 	}
 }
 

@@ -10,17 +10,23 @@ import (
 	"context"
 	"errors"
 	"math"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/budget"
 	"github.com/kinlease/kinlease/internal/guard"
+	"github.com/kinlease/kinlease/internal/health"
 	"github.com/kinlease/kinlease/internal/ledger"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/outcome"
 	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/source"
 	"github.com/kinlease/kinlease/internal/syncx"
 )
+
+// acquiredGrace is how long into a drain the Acquired hook may run before its context is cancelled.
+const acquiredGrace = time.Second
 
 // Config is the same for all of a Consumer's shards.
 type Config[R any] struct {
@@ -36,8 +42,8 @@ type Config[R any] struct {
 	Failures       FailurePolicy[R]
 
 	AckTimeout, DrainTimeout time.Duration // the first may be 0, for none
-	// Impatient is closed when drains are to time out at once. It may be nil.
-	Impatient <-chan struct{}
+	// DrainAborted is closed when drains are to time out at once. It may be nil.
+	DrainAborted <-chan struct{}
 
 	Pause  *syncx.Gate
 	Budget *budget.Budget
@@ -45,16 +51,17 @@ type Config[R any] struct {
 
 // Lease is what delivery needs of one lease.
 type Lease[R any] struct {
-	// Held ends when the lease is lost, and Wanted when it is to be given up.
-	Held, Wanted context.Context
+	// LeaseCtx ends when the lease is lost, and DrainCtx when it is to be given up.
+	LeaseCtx, DrainCtx context.Context
 	// Trusted reports whether nobody else can own the shard yet.
 	Trusted func() bool
-	// Stopping reports whether the run has been told to stop. Wanted may end later.
+	// Stopping reports whether the run has been told to stop. DrainCtx may end later.
 	Stopping func() bool
 	Stored   model.Checkpoint
-	// FailedBefore is a record that has stopped an earlier lease; zero for none.
-	FailedBefore model.Checkpoint
-	App          Application[R]
+	// FailedBefore is a record that has stopped an earlier lease, and Refused
+	// one that the tolerance has refused to skip. Each is zero for none.
+	FailedBefore, Refused model.Checkpoint
+	App                   Application[R]
 }
 
 // Application is the application's side of one lease.
@@ -62,59 +69,26 @@ type Application[R any] interface {
 	NewRecord(*source.Page, *source.Record) R
 	// Ticket returns that of a [ledger.Slot] which NewRecord has made for the record.
 	Ticket(R) ledger.Ticket[R]
-	// Prepare runs first. It may wait for as long as the lease is wanted, and reports whether delivery may begin.
-	Prepare(held, wanted context.Context) bool
+	// Prepare runs first. It may wait until the drain, and reports whether delivery may begin.
+	Prepare(leaseCtx, drainCtx context.Context) bool
 	// Acquired runs before the first handler call, and Draining after the last.
 	Acquired(context.Context) error
-	Draining(context.Context, End) error
+	Draining(context.Context, outcome.End) error
 	// Report is for a failure that the shard outlasts.
-	Report(Outcome, R, error)
-	// Stop is for one that parks it or ends the run. together counts the records that failed by the same error.
-	Stop(record R, together int, err error)
+	Report(health.Topic, R, error)
+	// Stop is for one that parks the shard or ends the run.
+	Stop(Stop[R])
 	// FailedTooLate must not block.
 	FailedTooLate(R, error)
 }
 
-// Outcome is what came of a failure.
-type Outcome int
-
-// The outcomes that the run outlasts.
-const (
-	Retried Outcome = iota
-	Skipped
-	AlreadyAnswered
-	LeftToNextOwner
-)
-
-// End is how a delivery ended.
-type End int
-
-// The first five are in good order: every record that will be acknowledged has been.
-const (
-	Drained End = iota
-	ShardEnded
-	StopReached
-	AcquiredFailed
-	DrainingFailed
-	LeaseLost
-	DrainTimedOut
-	// Parked is only ever told to Draining.
-	Parked
-)
-
-// Result is what Run returns.
-type Result struct {
-	End End
-	// HandedBack is the failure that was left to the next owner with ErrLeaseLost, if there was one.
-	HandedBack error
-	// LeftAtStop says that one was left to it because of a stop.
-	LeftAtStop bool
-	// Tolerance is set if the shard has parked: the count of failures for its next lease.
-	Tolerance *ledger.Tolerance
-	// Deadline is when the drain times out.
-	Deadline time.Time
-	// Stuck has the goroutines that are still in the application's code.
-	Stuck []syncx.Done
+// Stop is a failure that a shard cannot get past.
+type Stop[R any] struct {
+	ledger.Failure[R]
+	// Why wraps the failure's error, and says why the record was not skipped.
+	Why error
+	// Refused means that the tolerance is the reason.
+	Refused bool
 }
 
 // Delivery is one lease's. One goroutine calls Run, while another offers pages.
@@ -126,40 +100,47 @@ type Delivery[R any] struct {
 
 	failedBefore model.Checkpoint
 
-	// calls is the parent of the application's contexts. wanted ends when the drain begins.
-	calls, wanted context.Context
-	endCalls      context.CancelCauseFunc
-	drain         context.CancelFunc
-	// ending is for the application: it ends with wanted, or before that with the last page.
-	ending      context.Context
+	// callCtx is the parent of the application's contexts. drainCtx ends when the drain begins.
+	callCtx, drainCtx context.Context
+	endCalls          context.CancelCauseFunc
+	drain             context.CancelFunc
+	// endingCtx is for the application: it ends with drainCtx, or before that with the last page.
+	endingCtx   context.Context
 	announceEnd context.CancelFunc
 
-	caller     *caller[R]
-	intake     *intake[R]
-	acquired   chan struct{} // closed when the Acquired hook has agreed
-	end        End           // set by deliver
-	stopping   func() bool
-	inHook     atomic.Pointer[string]
-	handedBack atomic.Pointer[error]
-	leftAtStop atomic.Bool
-	parked     atomic.Pointer[ledger.Tolerance]
+	caller         *caller[R]
+	decider        *decider[R]
+	intake         *intake[R]
+	acquired       chan struct{} // closed when the Acquired hook has agreed
+	hook, decision atomic.Pointer[task]
+	drainingFailed atomic.Bool
+
+	mu      sync.Mutex
+	outcome outcome.Outcome // so far
 }
 
 // New returns a Delivery. Run must be called.
 func New[R any](config Config[R], lease Lease[R]) *Delivery[R] {
-	d := &Delivery[R]{config: config, app: lease.App, trusted: lease.Trusted, stopping: lease.Stopping, acquired: make(chan struct{})}
-	d.failedBefore = lease.FailedBefore
-	d.calls, d.endCalls = context.WithCancelCause(lease.Held)
-	d.wanted, d.drain = context.WithCancel(lease.Wanted)
-	d.ending, d.announceEnd = context.WithCancel(d.wanted)
+	d := &Delivery[R]{
+		config: config, app: lease.App, trusted: lease.Trusted,
+		failedBefore: lease.FailedBefore, acquired: make(chan struct{}),
+	}
+	d.callCtx, d.endCalls = context.WithCancelCause(lease.LeaseCtx)
+	d.drainCtx, d.drain = context.WithCancel(lease.DrainCtx)
+	d.endingCtx, d.announceEnd = context.WithCancel(d.drainCtx)
 	d.ledger = ledger.New(ledger.Config[R]{
-		Context: WithEnding(d.calls, d.ending.Done()), Drain: d.wanted, Manual: config.Manual, Timeout: config.AckTimeout,
+		Context: WithEnding(d.callCtx, d.endingCtx.Done()), Drain: d.drainCtx,
+		Manual: config.Manual, Timeout: config.AckTimeout,
 		MaxUnacked: int64(config.MaxUnacked), TooLate: lease.App.FailedTooLate,
 	}, lease.Stored)
-	d.intake = &intake[R]{pages: make(chan *source.Page), wanted: d.wanted, ledger: d.ledger, app: d.app}
+	d.intake = &intake[R]{pages: make(chan *source.Page), drainCtx: d.drainCtx, ledger: d.ledger, app: d.app}
 	d.caller = &caller[R]{
 		handler: config.Handler, retries: config.Retries, pause: config.Pause,
-		held: d.calls, wanted: d.wanted, trusted: lease.Trusted, ledger: d.ledger, app: d.app, began: time.Now(),
+		leaseCtx: d.callCtx, drainCtx: d.drainCtx, trusted: lease.Trusted, ledger: d.ledger, app: d.app, began: time.Now(),
+	}
+	d.decider = &decider[R]{
+		policy: config.Failures, refused: lease.Refused, timeout: config.AckTimeout,
+		caller: d.caller, stopping: lease.Stopping, ending: d.endingCtx.Done(),
 	}
 	return d
 }
@@ -169,22 +150,25 @@ func New[R any](config Config[R], lease Lease[R]) *Delivery[R] {
 func (d *Delivery[R]) Ready() context.Context {
 	select {
 	case <-d.acquired:
-	case <-d.wanted.Done():
+	case <-d.drainCtx.Done():
 	}
-	return d.wanted
+	return d.drainCtx
 }
 
 // Offer waits until the page before has been taken up, and takes over this one.
 func (d *Delivery[R]) Offer(page *source.Page) {
 	select {
 	case d.intake.pages <- page:
-	case <-d.wanted.Done():
+	case <-d.drainCtx.Done():
 		page.Done()
 	}
 }
 
 // NoMorePages is for a shard that cannot be read to its end.
-func (d *Delivery[R]) NoMorePages() { close(d.intake.pages) }
+func (d *Delivery[R]) NoMorePages() {
+	d.note(outcome.ShardGone)
+	close(d.intake.pages)
+}
 
 // PerRecord returns how long a record of the last finished page took; 0 before the first.
 func (d *Delivery[R]) PerRecord() time.Duration { return time.Duration(d.intake.perRecord.Load()) }
@@ -192,70 +176,87 @@ func (d *Delivery[R]) PerRecord() time.Duration { return time.Duration(d.intake.
 // Progress returns what may be stored.
 func (d *Delivery[R]) Progress() ledger.Progress { return d.ledger.Progress() }
 
-// Close makes later answers do nothing, and returns the last Progress.
-func (d *Delivery[R]) Close() ledger.Progress { return d.ledger.Close() }
+func (d *Delivery[R]) note(end outcome.End) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.outcome.Add(end)
+}
 
-// Run delivers until the pages end or the lease is given up or lost, and waits
-// for the records' answers. It cancels the application's contexts as it returns.
-func (d *Delivery[R]) Run() Result {
+func (d *Delivery[R]) soFar() outcome.Outcome {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.outcome
+}
+
+// Run delivers until the pages end or the lease is given up or lost, and waits for the records' answers.
+// As it returns it cancels the application's contexts, and lets go of the records. Later answers do nothing.
+func (d *Delivery[R]) Run() outcome.Outcome {
 	delivering := syncx.Go(d.deliver)
-	result, deciding := d.supervise(delivering)
+	end, deadline, deciding := d.supervise(delivering)
 	cause := model.ErrLeaseLost
-	switch result.End {
-	case LeaseLost:
-	case DrainTimedOut:
-		d.ledger.Close()
+	switch end {
+	case outcome.Lost:
+	case outcome.DrainTimedOut:
+		d.ledger.Freeze()
 		cause = model.ErrDrainTimeout
 	default:
 		d.settleUndecided()
 	}
 	d.drain()
 	d.endCalls(cause)
-	result.Stuck = stillRunningAfter(guard.Grace, delivering, deciding)
-	if result.LeftAtStop = d.leftAtStop.Load(); d.handedBack.Load() != nil {
-		result.HandedBack = *d.handedBack.Load()
+	stuck := stillRunningAfter(guard.Grace, delivering, deciding)
+	progress := d.ledger.Close()
+
+	result := d.soFar()
+	result.Add(end)
+	if result.End == outcome.ShardEnded && progress.Outstanding {
+		result.End = outcome.LeftOver
 	}
-	if counted := d.parked.Load(); counted != nil {
-		result.Tolerance = new(counted.After(d.ledger.Progress().Records))
+	if result.Tolerance != nil {
+		result.Tolerance = new(result.Tolerance.After(progress.Records))
 	}
+	result.Advanced = progress.Records > 0
+	result.Deadline = deadline
+	result.Stuck = stuck
 	return result
 }
 
-// settleUndecided is for a record that failed during the drain. If a later record's failure parked the shard,
-// that one cannot be skipped before this, and would be the first to fail each time. So this one takes its place.
+// settleUndecided is for a record that failed during the drain. If a later record's failure parked the shard, the
+// later record cannot be skipped before this one, and would be the first to fail each time. So this one takes over.
 func (d *Delivery[R]) settleUndecided() {
-	f := d.ledger.Undecided()
+	failure := d.ledger.Undecided()
+	parked := d.soFar().Tolerance != nil
 	switch {
-	case f.Err == nil:
-	case f.Answered && d.parked.Load() != nil && !causedByTheEnd(f.Err):
-		d.app.Stop(f.Item, f.Together, f.Err)
+	case failure.Err == nil:
+	case failure.Answered && parked && !causedByTheEnd(failure.Err):
+		d.app.Stop(Stop[R]{Failure: failure, Why: failure.Err})
 	default:
-		d.caller.reportLeft(f)
+		d.caller.reportLeft(failure)
 	}
 }
 
-// supervise keeps the timeouts, and has failures decided. It runs none of the
-// application's code, so that it returns in time whatever that does.
-func (d *Delivery[R]) supervise(delivering syncx.Done) (result Result, deciding syncx.Done) {
+// supervise keeps the timeouts, and has failures decided. It runs none of the application's code,
+// so that it returns in time whatever that code does. A drain that ends in good order gives HandedOver.
+func (d *Delivery[R]) supervise(delivering syncx.Done) (end outcome.End, deadline time.Time, deciding syncx.Done) {
 	ackTimer := time.NewTimer(cmp.Or(d.config.AckTimeout, math.MaxInt64))
 	defer ackTimer.Stop()
 	var drainTimer <-chan time.Time
-	draining := d.wanted.Done()
-	var impatient <-chan struct{}
-	decider := &decider[R]{policy: d.config.Failures, timeout: d.config.AckTimeout, caller: d.caller, stopping: d.stopping, ending: d.ending.Done()}
+	var aborted <-chan struct{}
+	draining := d.drainCtx.Done()
 	for {
 		select {
-		case <-d.calls.Done():
-			result.End = LeaseLost
-			return result, deciding
+		case <-d.callCtx.Done():
+			return outcome.Lost, deadline, deciding
 		case <-drainTimer:
-			result.End = DrainTimedOut
-			return result, deciding
+			return outcome.DrainTimedOut, deadline, deciding
 		case <-draining:
-			draining, impatient, drainTimer = nil, d.config.Impatient, time.After(d.config.DrainTimeout)
-			result.Deadline = time.Now().Add(d.config.DrainTimeout)
-		case <-impatient: // the grace lets a drain that has nothing to wait for end in good order
-			impatient, drainTimer, result.Deadline = nil, time.After(guard.Grace), time.Now()
+			draining = nil
+			aborted = d.config.DrainAborted
+			drainTimer = time.After(d.config.DrainTimeout)
+			deadline = time.Now().Add(d.config.DrainTimeout)
+		case <-aborted:
+			aborted = nil
+			drainTimer = time.After(guard.Grace) // lets a drain that has nothing to wait for end in good order
 		case <-delivering:
 			delivering = nil
 		case <-deciding:
@@ -264,87 +265,125 @@ func (d *Delivery[R]) supervise(delivering syncx.Done) (result Result, deciding 
 			ackTimer.Reset(d.ledger.Expire(d.caller.now()))
 		case <-d.ledger.Changed():
 		}
-		if _, failed := d.ledger.NextFailure(); failed && deciding == nil {
-			deciding = syncx.Go(func() { d.decideFailures(decider) })
+		_, failed := d.ledger.NextFailure()
+		if failed && deciding == nil {
+			deciding = syncx.Go(d.decideFailures)
 		}
-		if delivering == nil && deciding == nil && d.calls.Err() == nil && (d.end == DrainingFailed || d.ledger.Settled()) {
-			if result.End = d.end; result.Deadline.IsZero() {
-				result.Deadline = time.Now().Add(d.config.DrainTimeout)
-			}
-			return result, nil
+		if delivering != nil || deciding != nil || d.callCtx.Err() != nil {
+			continue
+		}
+		if d.drainingFailed.Load() || d.ledger.Settled() {
+			return outcome.HandedOver, cmp.Or(deadline, time.Now().Add(d.config.DrainTimeout)), nil
 		}
 	}
 }
 
 // decideFailures skips each failed record, leaves it to the next owner or stops on it.
-func (d *Delivery[R]) decideFailures(decider *decider[R]) {
-	failure, ok := d.ledger.NextFailure()
+func (d *Delivery[R]) decideFailures() {
+	defer d.decision.Store(nil)
+	failure, failed := d.ledger.NextFailure()
 	if errors.Is(failure.Err, context.Canceled) {
 		// The handler may have seen a stop that has yet to reach Run's context.
-		_ = retry.Sleep(d.wanted, guard.Grace)
+		_ = retry.Sleep(d.drainCtx, guard.Grace)
 	}
-	for ; ok; failure, ok = d.ledger.NextFailure() {
-		verdict := decider.verdict(failure)
-		switch {
-		case verdict == nil:
-		case errors.Is(verdict, errLeftAtStop):
-			d.leftAtStop.Store(true)
-			d.drain()
-			d.caller.reportLeft(failure)
-		case errors.Is(verdict, model.ErrLeaseLost):
-			d.handedBack.Store(&verdict)
-			d.drain()
-		default:
-			d.app.Stop(failure.Item, failure.Together, verdict)
-			if d.config.Failures.Park {
-				d.parked.Store(new(decider.policy.Tolerance)) // no failure is counted after this one
-				d.drain()
-			}
+	for failed {
+		d.decision.Store(&task{name: "the failure handler", began: time.Now()})
+		skip := d.decide(failure)
+		d.ledger.Decide(skip)
+		failure, failed = d.ledger.NextFailure()
+	}
+}
+
+func (d *Delivery[R]) decide(failure ledger.Failure[R]) (skip bool) {
+	refused, verdict := d.decider.verdict(failure)
+	switch {
+	case verdict == nil:
+		return true
+	case errors.Is(verdict, errLeftAtStop):
+		d.note(outcome.LeftOver)
+		d.drain()
+		d.caller.reportLeft(failure)
+	case errors.Is(verdict, model.ErrLeaseLost):
+		d.mu.Lock()
+		d.outcome.Add(outcome.HandedBack)
+		d.outcome.HandedBack = verdict
+		d.mu.Unlock()
+		d.drain()
+	default:
+		d.app.Stop(Stop[R]{Failure: failure, Why: verdict, Refused: refused})
+		if d.config.Failures.Park {
+			d.park()
 		}
-		d.ledger.Decide(verdict == nil)
 	}
+	return false
+}
+
+func (d *Delivery[R]) park() {
+	d.mu.Lock()
+	d.outcome.Add(outcome.Parked)
+	d.outcome.Tolerance = new(d.decider.policy.Tolerance) // no failure is counted after this one
+	d.mu.Unlock()
+	d.drain()
 }
 
 // deliver runs the hooks and the handler calls.
 func (d *Delivery[R]) deliver() {
-	if !d.trusted() {
-		return
-	}
-	if !d.app.Prepare(d.calls, d.wanted) {
-		if d.wanted.Err() == nil {
-			d.end = AcquiredFailed
-		}
-		return
-	}
-	if !d.trusted() { // preparing may have taken long
-		return
-	}
-	if d.runHook("Acquired", func() error { return d.app.Acquired(d.calls) }) != nil {
-		d.end = AcquiredFailed
+	acquired := d.acquire()
+	if !acquired {
 		return
 	}
 	close(d.acquired)
-	end := Drained
-	<-syncx.Go(func() { end = d.deliverPages() }) // a handler may end its goroutine
-	if d.announceEnd(); !d.trusted() || d.calls.Err() != nil {
+	<-syncx.Go(func() { d.note(d.deliverPages()) }) // a handler may end its goroutine
+	d.announceEnd()
+	if !d.caller.mayCall() {
 		return
 	}
-	why := end
-	if d.handedBack.Load() != nil {
-		why = LeaseLost
-	} else if d.parked.Load() != nil {
-		why = Parked
+	d.hook.Store(&task{name: "the Draining hook", began: time.Now()})
+	defer d.hook.Store(nil)
+	err := d.app.Draining(d.callCtx, d.soFar().End)
+	if err != nil {
+		d.note(outcome.DrainingFailed)
+		d.drainingFailed.Store(true)
 	}
-	if d.runHook("Draining", func() error { return d.app.Draining(d.calls, why) }) != nil {
-		end = DrainingFailed
-	}
-	d.end = end
 }
 
-func (d *Delivery[R]) runHook(name string, hook func() error) error {
-	d.inHook.Store(&name)
-	defer d.inHook.Store(nil)
-	return hook()
+// acquire reports whether records may be delivered.
+func (d *Delivery[R]) acquire() bool {
+	if !d.trusted() {
+		return false
+	}
+	prepared := d.app.Prepare(d.callCtx, d.drainCtx)
+	if !prepared && d.drainCtx.Err() == nil {
+		d.note(outcome.Declined)
+	}
+	if !prepared || !d.trusted() { // preparing may have taken long
+		return false
+	}
+
+	d.hook.Store(&task{name: "the Acquired hook", began: time.Now()})
+	defer d.hook.Store(nil)
+	ctx, returned := UntilDrain(d.callCtx, d.drainCtx, acquiredGrace)
+	err := d.app.Acquired(ctx)
+	returned()
+	if err != nil && ctx.Err() == nil {
+		d.note(outcome.Declined)
+	}
+	return err == nil
+}
+
+// UntilDrain returns the context for a call that comes before a lease's first record. Such a call has nothing to
+// drain, so its context ends soon after a drain begins, unless the call has returned. Then it ends with the lease.
+func UntilDrain(leaseCtx, drainCtx context.Context, grace time.Duration) (ctx context.Context, returned func()) {
+	ctx, cancel := context.WithCancelCause(leaseCtx)
+	running, returned := context.WithCancel(ctx)
+	unlink := context.AfterFunc(drainCtx, func() {
+		err := retry.Sleep(running, grace)
+		if err == nil {
+			cancel(model.ErrLeaseLost)
+		}
+	})
+	context.AfterFunc(running, func() { unlink() })
+	return ctx, returned
 }
 
 // stillRunningAfter waits for goroutines, of which any may be nil, and returns those that outlast the grace.
@@ -352,12 +391,7 @@ func stillRunningAfter(grace time.Duration, goroutines ...syncx.Done) (running [
 	ctx, cancel := context.WithTimeout(context.Background(), grace)
 	defer cancel()
 	for _, done := range goroutines {
-		if done == nil {
-			continue
-		}
-		select {
-		case <-done:
-		case <-ctx.Done():
+		if done != nil && done.Wait(ctx) != nil {
 			running = append(running, done)
 		}
 	}

@@ -1,6 +1,9 @@
 package delivery
 
-import "github.com/kinlease/kinlease/internal/ledger"
+import (
+	"github.com/kinlease/kinlease/internal/ledger"
+	"github.com/kinlease/kinlease/internal/outcome"
+)
 
 // dispatcher is a way of grouping records into handler calls.
 type dispatcher interface {
@@ -42,7 +45,7 @@ func (d *Delivery[R]) newBatcher() *batcher[R] {
 	return b
 }
 
-func (d *Delivery[R]) deliverPages() End {
+func (d *Delivery[R]) deliverPages() outcome.End {
 	calls := d.newDispatcher()
 	defer calls.finish()
 	dispatch := func(p *page) bool {
@@ -52,7 +55,7 @@ func (d *Delivery[R]) deliverPages() End {
 	for {
 		p := calls.next()
 		if p == nil || !dispatch(p) {
-			return Drained
+			return outcome.HandedOver
 		}
 		if !p.ReadUntil.IsZero() || !p.Scanned.IsZero() {
 			d.ledger.Note(p.ReadUntil, p.Scanned)
@@ -61,10 +64,10 @@ func (d *Delivery[R]) deliverPages() End {
 			d.announceEnd()
 		}
 		if p.Ended {
-			return ShardEnded
+			return outcome.ShardEnded
 		}
 		if p.Stopped {
-			return StopReached
+			return outcome.StopReached
 		}
 	}
 }

@@ -9,7 +9,9 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/kinlease/kinlease/internal/delivery"
+	"github.com/kinlease/kinlease/internal/health"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/outcome"
 )
 
 func TestADrainWaitsForTheCallUnderWayAndBeginsNoOther(t *testing.T) {
@@ -20,9 +22,9 @@ func TestADrainWaitsForTheCallUnderWayAndBeginsNoOther(t *testing.T) {
 		s.drain()
 		assert.Empty(t, s.endings.all())
 		end, took := s.wait()
-		assert.Equal(t, delivery.Drained, end)
+		assert.Equal(t, outcome.HandedOver, end)
 		assert.Equal(t, time.Second, took)
-		assert.Equal(t, []delivery.End{delivery.Drained}, s.endings.all())
+		assert.Equal(t, []outcome.End{outcome.HandedOver}, s.endings.all())
 		assert.Equal(t, []int{1}, s.handled())
 		assert.Equal(t, 1, s.checkpoint())
 		assert.Zero(t, s.held())
@@ -40,7 +42,7 @@ func TestADrainThatTimesOutCancelsTheCall(t *testing.T) {
 		s.offer("a")
 		s.drain()
 		end, took := s.wait()
-		assert.Equal(t, delivery.DrainTimedOut, end)
+		assert.Equal(t, outcome.DrainTimedOut, end)
 		assert.Equal(t, drainTimeout, took)
 		assert.Equal(t, []error{model.ErrDrainTimeout}, causes.all())
 		assert.Zero(t, s.checkpoint(), "an answer after the timeout does not count")
@@ -54,9 +56,9 @@ func TestADrainLeavesARecordThatIsBeingRetriedToTheNextOwner(t *testing.T) {
 		s.offer("a")
 		s.drain()
 		end, took := s.wait()
-		assert.Equal(t, delivery.Drained, end)
+		assert.Equal(t, outcome.HandedOver, end)
 		assert.Zero(t, took)
-		assert.Equal(t, []delivery.Outcome{delivery.Retried, delivery.LeftToNextOwner}, s.reports.all())
+		assert.Equal(t, []health.Topic{health.Retry, health.LeftOver}, s.reports.all())
 		assert.Zero(t, s.checkpoint())
 	})
 }
@@ -67,7 +69,7 @@ func TestALostLeaseEndsTheDeliveryAtOnce(t *testing.T) {
 		s.offer("a")
 		s.lose()
 		end, took := s.wait()
-		assert.Equal(t, delivery.LeaseLost, end)
+		assert.Equal(t, outcome.Lost, end)
 		assert.Zero(t, took)
 		assert.Empty(t, s.endings.all())
 	})

@@ -13,7 +13,9 @@ import (
 
 	"github.com/kinlease/kinlease/internal/budget"
 	"github.com/kinlease/kinlease/internal/delivery"
+	"github.com/kinlease/kinlease/internal/health"
 	"github.com/kinlease/kinlease/internal/ledger"
+	"github.com/kinlease/kinlease/internal/outcome"
 	"github.com/kinlease/kinlease/internal/source"
 	"github.com/kinlease/kinlease/internal/syncx"
 )
@@ -66,9 +68,9 @@ func (j *journal[T]) all() []T {
 
 // application agrees to everything, and notes what it is told.
 type application struct {
-	reports journal[delivery.Outcome]
+	reports journal[health.Topic]
 	stops   journal[error]
-	endings journal[delivery.End] // as given to Draining
+	endings journal[outcome.End] // as given to Draining
 }
 
 func (*application) NewRecord(_ *source.Page, from *source.Record) *record {
@@ -82,14 +84,14 @@ func (*application) Prepare(_, _ context.Context) bool { return true }
 
 func (*application) Acquired(context.Context) error { return nil }
 
-func (a *application) Draining(_ context.Context, end delivery.End) error {
+func (a *application) Draining(_ context.Context, end outcome.End) error {
 	a.endings.add(end)
 	return nil
 }
 
-func (a *application) Report(outcome delivery.Outcome, _ *record, _ error) { a.reports.add(outcome) }
+func (a *application) Report(topic health.Topic, _ *record, _ error) { a.reports.add(topic) }
 
-func (a *application) Stop(_ *record, _ int, err error) { a.stops.add(err) }
+func (a *application) Stop(stop delivery.Stop[*record]) { a.stops.add(stop.Why) }
 
 func (*application) FailedTooLate(*record, error) {}
 
@@ -106,7 +108,7 @@ type shard struct {
 	pages  chan *source.Page
 	lastID int
 	ended  syncx.Done
-	result delivery.Result
+	result outcome.Outcome
 }
 
 // start runs a Delivery until the test ends. It is for a synctest bubble. The handler may be nil.
@@ -128,7 +130,7 @@ func start(t *testing.T, c config) *shard {
 	leaseCtx, s.lose = context.WithCancel(t.Context())
 	drainCtx, s.drain = context.WithCancel(leaseCtx)
 	s.delivery = delivery.New(c, delivery.Lease[*record]{
-		Held: leaseCtx, Wanted: drainCtx, App: &s.application,
+		LeaseCtx: leaseCtx, DrainCtx: drainCtx, App: &s.application,
 		Trusted:  func() bool { return !s.distrusted.Load() },
 		Stopping: func() bool { return false },
 	})
@@ -193,7 +195,7 @@ func (s *shard) held() int {
 }
 
 // wait returns how the Delivery ended, and how long that took.
-func (s *shard) wait() (delivery.End, time.Duration) {
+func (s *shard) wait() (outcome.End, time.Duration) {
 	began := time.Now()
 	<-s.ended
 	return s.result.End, time.Since(began)

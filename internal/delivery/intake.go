@@ -12,7 +12,7 @@ import (
 // intake receives pages, and enters their records in the ledger.
 type intake[R any] struct {
 	pages     chan *source.Page
-	wanted    context.Context
+	drainCtx  context.Context
 	ledger    *ledger.Ledger[R]
 	app       Application[R]
 	perRecord atomic.Int64 // nanoseconds
@@ -34,7 +34,7 @@ func (in *intake[R]) next() *page {
 	select {
 	case p := <-in.pages:
 		return in.open(p)
-	case <-in.wanted.Done():
+	case <-in.drainCtx.Done():
 		return nil
 	}
 }

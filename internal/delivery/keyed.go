@@ -110,13 +110,13 @@ func (k *keyed[R]) dispatch(p *page) bool {
 
 // place waits until a worker has the job, unless a drain comes first.
 func (k *keyed[R]) place(j job[R]) bool {
-	for k.intake.wanted.Err() == nil {
+	for k.intake.drainCtx.Err() == nil {
 		if k.tryPlace(j) {
 			return true
 		}
 		select {
 		case <-k.jobEnded:
-		case <-k.intake.wanted.Done():
+		case <-k.intake.drainCtx.Done():
 		}
 	}
 	return false

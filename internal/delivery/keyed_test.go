@@ -11,7 +11,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/kinlease/kinlease/internal/delivery"
+	"github.com/kinlease/kinlease/internal/health"
+	"github.com/kinlease/kinlease/internal/outcome"
 )
 
 func TestKeysRunSideBySideAndEachInOrder(t *testing.T) {
@@ -56,7 +57,7 @@ func TestABusyKeysQueueIsShortEnoughForADrain(t *testing.T) {
 		time.Sleep(3 * time.Second)
 		s.drain()
 		end, took := s.wait()
-		assert.Equal(t, delivery.Drained, end)
+		assert.Equal(t, outcome.HandedOver, end)
 		assert.LessOrEqual(t, took, drainTimeout/4)
 		handled := s.handled()
 		assert.True(t, slices.IsSorted(handled))
@@ -85,9 +86,9 @@ func TestAKeyGoesOnAfterAHandlerHasEndedItsGoroutine(t *testing.T) {
 		s := start(t, config{KeyConcurrency: 2, Failures: skipAll, Handler: on(1, exit)})
 		s.offerLast("aaa")
 		end, _ := s.wait()
-		assert.Equal(t, delivery.ShardEnded, end)
+		assert.Equal(t, outcome.ShardEnded, end)
 		assert.Equal(t, []int{1, 2, 3}, s.handled())
-		assert.Equal(t, []delivery.Outcome{delivery.Skipped}, s.reports.all())
+		assert.Equal(t, []health.Topic{health.Skip}, s.reports.all())
 		assert.Equal(t, 3, s.checkpoint())
 	})
 }

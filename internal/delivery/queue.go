@@ -147,7 +147,7 @@ func (q *Queue[R]) offer(c *caller[R], records []R, tickets []ledger.Ticket[R]) 
 		q.offered.Notify()
 		select {
 		case <-o.removed:
-		case <-c.wanted.Done():
+		case <-c.drainCtx.Done():
 			q.mu.Lock()
 			defer q.mu.Unlock()
 			q.offers.Remove(turn)
@@ -159,7 +159,7 @@ func (q *Queue[R]) offer(c *caller[R], records []R, tickets []ledger.Ticket[R]) 
 		}
 		select {
 		case <-o.wait:
-		case <-c.wanted.Done():
+		case <-c.drainCtx.Done():
 			return false
 		}
 	}

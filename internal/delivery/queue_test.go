@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kinlease/kinlease/internal/delivery"
+	"github.com/kinlease/kinlease/internal/outcome"
 )
 
 // pulled is a Queue that never stops.
@@ -105,7 +106,7 @@ func TestADrainWaitsOnlyForWhatWasPulled(t *testing.T) {
 		time.AfterFunc(3*time.Second, q.pull(true)[0].ack)
 		s.drain()
 		end, took := s.wait()
-		assert.Equal(t, delivery.Drained, end)
+		assert.Equal(t, outcome.HandedOver, end)
 		assert.Equal(t, 3*time.Second, took)
 		assert.Equal(t, 1, s.checkpoint())
 		assert.Empty(t, q.pull(true))

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kinlease/kinlease/internal/delivery"
+	"github.com/kinlease/kinlease/internal/health"
 	"github.com/kinlease/kinlease/internal/model"
 )
 
@@ -23,7 +24,7 @@ func TestAFailedCallIsRepeatedAfterItsBackoffAndThenStopsTheShard(t *testing.T) 
 		assert.Empty(t, s.stops.all())
 		time.Sleep(time.Minute)
 		assert.Equal(t, []int{1, 2, 2, 2}, s.handled())
-		assert.Equal(t, []delivery.Outcome{delivery.Retried, delivery.Retried}, s.reports.all())
+		assert.Equal(t, []health.Topic{health.Retry, health.Retry}, s.reports.all())
 		require.Len(t, s.stops.all(), 1)
 		assert.ErrorIs(t, s.stops.all()[0], errBoom)
 		assert.Equal(t, 1, s.checkpoint())

@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/kinlease/kinlease/internal/delivery"
+	"github.com/kinlease/kinlease/internal/outcome"
 )
 
 func TestRecordsAreHandledOneAtATimeAndInOrder(t *testing.T) {
@@ -19,7 +19,7 @@ func TestRecordsAreHandledOneAtATimeAndInOrder(t *testing.T) {
 		assert.Equal(t, []int{1}, s.handled())
 		assert.Zero(t, s.checkpoint())
 		end, took := s.wait()
-		assert.Equal(t, delivery.ShardEnded, end)
+		assert.Equal(t, outcome.ShardEnded, end)
 		assert.Equal(t, 3*time.Second, took)
 		assert.Equal(t, [][]int{{1}, {2}, {3}}, s.calls.all())
 		assert.Equal(t, 3, s.checkpoint())

@@ -34,7 +34,8 @@ func stateAttributes(r model.ClientState) item {
 		"plan_seen": number(r.PlanSeen), "changes": number(r.Changes), "load": number(r.Load),
 		"consumed": watermarkAttribute(r.Consumed), "watermarks": watermarkAttribute(r.Watermarks),
 		"cannot_claim": optional(r.CannotClaim, flag(true)),
-		"unproven":     optional(len(r.Progress.Unproven) > 0, texts(r.Progress.Unproven)),
+		"cannot_list":  optional(len(r.CannotList) > 0, texts(r.CannotList)),
+		"paused":       optional(r.Paused, flag(true)),
 		"parked":       optional(len(r.Progress.Parked) > 0, texts(r.Progress.Parked)),
 		"stalled":      optional(len(stalls) > 0, number(int64(r.Progress.Stalled))),
 		"stalls":       optional(len(stalls) > 0, &types.AttributeValueMemberM{Value: stalls}),
@@ -161,8 +162,9 @@ func (s *Store) decodeClient(row item) model.Client {
 			Consumed: decodeWatermarks(f.nested("consumed")), Watermarks: decodeWatermarks(f.nested("watermarks")),
 			Streams: f.texts("streams"), Leaving: f.text("state") == "leaving", CannotRead: f.texts("cannot_read"), Declined: f.texts("declined"),
 			PlanSeen: f.number("plan_seen"), Changes: f.number("changes"), Load: f.number("load"), CannotClaim: f.flag("cannot_claim"),
+			CannotList: f.texts("cannot_list"), Paused: f.flag("paused"),
 			Progress: model.ClientProgress{
-				Unproven: f.texts("unproven"), Parked: f.texts("parked"), Stalled: int(f.number("stalled")), Stalls: map[string]string{},
+				Parked: f.texts("parked"), Stalled: int(f.number("stalled")), Stalls: map[string]string{},
 			},
 		},
 	}

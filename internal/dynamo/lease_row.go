@@ -42,6 +42,7 @@ func (e *expression) setProgress(l model.Lease) {
 	row["forebears"] = forebearsAttribute(l.Forebears)
 	row["load"] = optional(l.Load > 0, number(l.Load))
 	row["failure"] = optional(!l.Failure.Record.IsZero(), failureAttribute(l.Failure))
+	row["breaker"] = optional(!l.Breaker.Record.IsZero(), breakerAttribute(l.Breaker))
 	row["detour"] = nil
 	if l.Detour != nil {
 		row["detour"] = detourAttribute(*l.Detour)
@@ -85,6 +86,7 @@ func (s *Store) decodeLease(row item) (model.Lease, error) {
 	if !lease.Finished && (failure.Sink || lease.Detour != nil || !failure.PassedBy(lease.Place)) {
 		lease.Failure = failure
 	}
+	lease.Breaker = decodeBreaker(f.nested("breaker"))
 	return lease, *f.err
 }
 
@@ -171,5 +173,19 @@ func decodeFailure(f fields) model.Failure {
 		Record: model.Checkpoint{Sequence: f.text("sequence"), Sub: int(f.number("sub_sequence")), Arrival: f.moment("arrival")},
 		At:     f.moment("at"), Text: f.text("error"), Sink: f.flag("sink"), Whole: f.flag("whole"),
 		Batch: f.flag("batch"), Preceded: f.flag("preceded"),
+	}
+}
+
+func breakerAttribute(b model.Breaker) types.AttributeValue {
+	return nested(item{
+		"sequence": text(b.Record.Sequence), "sub_sequence": number(int64(b.Record.Sub)),
+		"failed": number(int64(b.Failed)), "window": number(int64(b.Window)),
+	})
+}
+
+func decodeBreaker(f fields) model.Breaker {
+	return model.Breaker{
+		Record: model.Checkpoint{Sequence: f.text("sequence"), Sub: int(f.number("sub_sequence"))},
+		Failed: int(f.number("failed")), Window: int(f.number("window")),
 	}
 }

@@ -25,13 +25,17 @@ var (
 // Call turns a panic into an error. Its error is always safe to print and unwrap.
 func Call(call func() error) (err error) {
 	defer func() {
-		switch value := recover().(type) {
-		case nil:
-		case error:
-			err = fmt.Errorf("panic: %w\n%s", Vet(value), debug.Stack())
-		default:
+		value := recover()
+		if value == nil {
+			return
+		}
+		cause, isError := value.(error)
+		if isError {
+			err = fmt.Errorf("panic: %w\n%s", Vet(cause), debug.Stack())
+		} else {
 			err = fmt.Errorf("panic: %v\n%s", value, debug.Stack())
 		}
+		err = &panicError{error: err, valueType: fmt.Sprintf("%T", value)}
 	}()
 	return Vet(call())
 }
@@ -43,10 +47,11 @@ func Isolate(call func() error) error {
 	return err
 }
 
-// Within is Isolate with a time limit. It cancels the call's context only at that
-// limit, and then returns the call's goroutine if that is still running.
+// Within is Isolate with a time limit. It cancels the call's context only at that limit, or if
+// the parent ends during the call, and then returns the call's goroutine if that is still running.
 func Within(parent context.Context, limit time.Duration, call func(context.Context)) (running syncx.Done, err error) {
-	ctx, cancel := context.WithCancelCause(parent)
+	ctx, cancel := context.WithCancelCause(context.WithoutCancel(parent)) // the parent must not keep every call's
+	defer context.AfterFunc(parent, func() { cancel(ErrOverdue) })()
 	result := ErrGoexit
 	done := syncx.Go(func() { result = Call(func() error { call(ctx); return nil }) })
 	giveUp := time.AfterFunc(limit, func() { cancel(ErrOverdue) })
@@ -74,8 +79,10 @@ func Vet(err error) (safe error) {
 		return nil
 	}
 	defer func() {
-		if value := recover(); value != nil {
-			safe = fmt.Errorf("an error of type %T, which panics when it is used (is it a nil pointer?): %v", err, value)
+		value := recover()
+		if value != nil {
+			safe = fmt.Errorf(
+				"an error of type %T, which panics when it is used (is it a nil pointer?): %v", err, value)
 		}
 	}()
 	for pending, n := []error{err}, 0; len(pending) > 0; pending, n = pending[1:], n+1 {

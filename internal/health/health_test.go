@@ -28,50 +28,14 @@ func TestHowLongCallsHaveBeenFailing(t *testing.T) {
 }
 
 func TestTheLogRepeatsAWarningOnlyAfterAWhile(t *testing.T) {
-	limiter := logLimiter{}
+	var limiter LogLimiter
 	for _, c := range []struct {
-		message            string
+		stream             string
 		second, suppressed int
 		logged             bool
 	}{{"a", 0, 0, true}, {"a", 1, 0, false}, {"b", 2, 0, true}, {"a", 29, 0, false}, {"a", 30, 2, true}, {"a", 60, 0, true}} {
-		suppressed, logged := limiter.admit(logKey{message: c.message}, at(c.second))
+		suppressed, logged := limiter.Admit(Subject{Stream: c.stream}.Has(Lapse, assert.AnError), at(c.second))
 		assert.Equal(t, c.logged, logged, "%v", c)
 		assert.Equal(t, c.suppressed, suppressed, "%v", c)
-	}
-}
-
-func TestHowLongAShardHasStoodStill(t *testing.T) {
-	for name, c := range map[string]struct {
-		signs  []Sign // two seconds each
-		still  time.Duration
-		proven bool
-	}{
-		"still":             {[]Sign{Still, Still}, 4 * time.Second, false},
-		"since it advanced": {[]Sign{Still, Advanced, Still}, 2 * time.Second, true},
-		"excused now":       {[]Sign{Still, Excused}, 0, false},
-		"excused between":   {[]Sign{Still, Excused, Still}, 4 * time.Second, false},
-		"long excused":      {[]Sign{Excused, Excused, Excused}, 0, true},
-	} {
-		var clock StallClock
-		for _, sign := range c.signs {
-			clock.Look(sign, 2*time.Second)
-		}
-		assert.Equal(t, c.still, clock.StillFor(), name)
-		assert.Equal(t, c.proven, clock.Proven, name)
-	}
-}
-
-func TestARefusalLastsLongerEachTimeUntilTheJobIsDone(t *testing.T) {
-	var r Refusal
-	for _, c := range []struct {
-		second                      int
-		failing, succeeded, refuses bool
-	}{
-		{0, false, false, false}, {1, true, false, true}, {2, false, false, false},
-		{3, true, false, true}, {4, false, false, true}, {33, false, false, true}, {65, false, false, false},
-		{66, true, false, true}, {67, false, false, true}, {126, false, false, true}, {127, false, true, false},
-		{128, true, false, true}, {129, false, false, false},
-	} {
-		assert.Equal(t, c.refuses, r.Refuses(c.failing, c.succeeded, at(c.second)), "%v", c)
 	}
 }

@@ -2,6 +2,8 @@ package health
 
 import (
 	"errors"
+	"maps"
+	"sync"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/awscall"
@@ -11,35 +13,57 @@ import (
 // RepeatAfter is how long the same trouble stays out of the log.
 const RepeatAfter = 30 * time.Second
 
-// logKey says which warnings count as the same.
-type logKey struct{ message, stream, shard, action, code string }
+// forgetWarningsAfter bounds what is kept of shards and streams that are long gone.
+const forgetWarningsAfter = time.Hour
 
-func logKeyOf(message string, reason Reason, subject Subject, err error) logKey {
-	key := logKey{message: message, stream: subject.Stream}
-	if errors.Is(err, model.ErrPossibleGap) || errors.Is(err, model.ErrStalled) || reason == Parked { // too grave to go unnamed
-		key.shard = subject.ShardID
-	} else if call, ok := errors.AsType[*awscall.Error](err); ok {
-		key.action, key.code = call.Action, awscall.Code(err)
-	}
-	return key
+// LogLimiter lets each kind of warning through once in RepeatAfter. It is safe for
+// concurrent use, and the zero value is ready.
+type LogLimiter struct {
+	mu       sync.Mutex
+	logged   map[warning]logged
+	tidiedAt time.Time
 }
 
-// logLimiter lets each kind of warning through once in RepeatAfter.
-type logLimiter map[logKey]logged
+// warning says which problems count as the same.
+type warning struct{ headline, stream, shard, action, code string }
 
 type logged struct {
 	at         time.Time
 	suppressed int
 }
 
-// admit also returns how many were left out since the last that it admitted.
-func (l logLimiter) admit(key logKey, now time.Time) (suppressed int, ok bool) {
-	last, seen := l[key]
+func warningOf(p Problem) warning {
+	w := warning{headline: p.Headline(), stream: p.Stream}
+	call, isCall := errors.AsType[*awscall.Error](p.Err)
+	switch {
+	case p.Topic == Stall, p.Topic == Parking, errors.Is(p.Err, model.ErrPossibleGap): // too grave to go unnamed
+		w.shard = p.ShardID
+	case isCall:
+		w.action = call.Action
+		w.code = awscall.Code(p.Err)
+	}
+	return w
+}
+
+// Admit also returns how many problems of the kind were left out since the last one that it admitted.
+func (l *LogLimiter) Admit(p Problem, now time.Time) (suppressed int, admitted bool) {
+	kind := warningOf(p)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	last, seen := l.logged[kind]
 	if seen && now.Sub(last.at) < RepeatAfter {
-		l[key] = logged{last.at, last.suppressed + 1}
+		last.suppressed++
+		l.logged[kind] = last
 		return 0, false
 	}
-	l[key] = logged{at: now}
+	if l.logged == nil {
+		l.logged = map[warning]logged{}
+	}
+	if now.Sub(l.tidiedAt) >= forgetWarningsAfter {
+		l.tidiedAt = now
+		maps.DeleteFunc(l.logged, func(_ warning, old logged) bool { return now.Sub(old.at) >= forgetWarningsAfter })
+	}
+	l.logged[kind] = logged{at: now}
 	return last.suppressed, true
 }
 

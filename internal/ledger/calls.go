@@ -3,6 +3,7 @@ package ledger
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/model"
@@ -53,7 +54,7 @@ func (l *Ledger[T]) Start(tickets []Ticket[T], now time.Duration, evenInDrain bo
 	c := l.currentGroup(now)
 	c.latest = now
 	c.calls++
-	l.running++
+	l.running = append(l.running, runningCall[T]{first: tickets[0].entry, began: now})
 	c.unanswered += len(tickets)
 	for _, t := range tickets {
 		t.entry.state, t.entry.group, t.entry.call, t.entry.inCall = started, c, Call{c}, true
@@ -102,6 +103,7 @@ func (c *group) cancelIfDone() {
 func (l *Ledger[T]) AttemptFailed(tickets []Ticket[T], err error) (unanswered bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.running[l.callOf(tickets)].lastErr = err
 	for _, t := range tickets {
 		if t.entry.state == started {
 			t.entry.lastErr, unanswered = err, true
@@ -142,7 +144,9 @@ func (l *Ledger[T]) Finish(call Call, tickets []Ticket[T], err error) {
 			t.entry.origin.Data = nil
 		}
 	}
-	l.running, l.finished = l.running-1, l.finished+1
+	i := l.callOf(tickets)
+	l.running = slices.Delete(l.running, i, i+1)
+	l.finished++
 	call.group.calls--
 	call.group.cancelIfDone()
 }

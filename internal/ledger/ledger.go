@@ -93,9 +93,10 @@ type Ledger[T any] struct {
 	head, tail         *entry[T]
 	last               model.Checkpoint // of the last record added
 	added              int64
-	running, finished  int64 // calls
-	lastStarted        int64 // the highest ordinal
-	limit              int64 // the lowest ordinal handed back
+	running            []runningCall[T] // oldest first
+	finished           int64            // calls
+	lastStarted        int64            // the highest ordinal
+	limit              int64            // the lowest ordinal handed back
 	readUntil, scanned time.Time
 	note               note
 
@@ -229,33 +230,13 @@ func (l *Ledger[T]) Progress() Progress {
 	defer l.mu.Unlock()
 	l.applyNote()
 	p := Progress{Checkpoint: l.last, ReadUntil: l.readUntil, Scanned: l.scanned, Records: l.added}
-	if e := l.head; e != nil {
-		p.Checkpoint, p.Records = e.before, e.ordinal
-		p.Outstanding, p.Next = true, e.origin.Checkpoint
+	if l.head != nil {
+		p.Checkpoint = l.head.before
+		p.Records = l.head.ordinal
+		p.Outstanding = true
+		p.Next = l.head.origin.Checkpoint
 	}
 	return p
-}
-
-// Oldest says what the checkpoint is waiting for.
-type Oldest struct {
-	// Record is nil if all are acknowledged. Otherwise at most one of the three holds.
-	Record               *source.Record
-	InCall, Held, Failed bool  // held: its call has returned, and it awaits its Ack
-	LastErr              error // of a call that is being retried
-	// Running and Finished count the calls for any record.
-	Running, Finished int64
-}
-
-// Oldest describes the oldest unacknowledged record.
-func (l *Ledger[T]) Oldest() Oldest {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	o := Oldest{Running: l.running, Finished: l.finished}
-	if e := l.head; e != nil {
-		o.Record, o.LastErr = new(e.origin), e.lastErr
-		o.InCall, o.Held, o.Failed = e.state == started && e.inCall, e.state == started && !e.inCall, e.state == failed
-	}
-	return o
 }
 
 // Settled reports, once no more records will be started, whether the prefix is
@@ -288,9 +269,19 @@ func (l *Ledger[T]) Close() Progress {
 	defer l.mu.Unlock()
 	for e := l.head; e != nil; {
 		next := e.next
-		e.prev, e.next, e.group, e.state = nil, nil, nil, handedBack
+		e.prev = nil
+		e.next = nil
+		e.group = nil
+		e.state = handedBack
 		e = next
 	}
-	l.tail, l.groups, l.failures, l.undecided = l.head, nil, nil, Failure[T]{}
+	if l.head != nil { // Progress needs the head's place, but the entry shares its memory with its record
+		place := source.Record{Checkpoint: l.head.origin.Checkpoint}
+		l.head = &entry[T]{ledger: l, ordinal: l.head.ordinal, state: handedBack, before: l.head.before, origin: place}
+	}
+	l.tail = l.head
+	l.groups = nil
+	l.failures = nil
+	l.undecided = Failure[T]{}
 	return progress
 }

@@ -32,11 +32,14 @@ type ClientState struct {
 	Streams    []string // names or ARNs
 	Leaving    bool
 	CannotRead []string // stream names
-	Declined   []string // shards that another client should take; see DeclinedName
+	Declined   []string // shards that another client should take, sorted; see QualifiedShardID
 	// CannotClaim asks that the client be given no more shards.
 	CannotClaim bool
-	PlanSeen    int64
-	Progress    ClientProgress
+	// CannotList names the streams that the client failed to list as leader, and still cannot.
+	CannotList []string
+	Paused     bool
+	PlanSeen   int64
+	Progress   ClientProgress
 	// Changes rises when the leader should read the leases again.
 	Changes int64
 	Load    int64 // bytes a second
@@ -59,16 +62,14 @@ type Watermark struct {
 
 // ClientProgress is what a client says of the shards that it has been given. Its lists are cut short.
 type ClientProgress struct {
-	// Unproven are those that have yet to advance, or be found caught up, in its hands.
-	Unproven []string
-	Parked   []string
+	Parked []string
 	// Stalls has the text of each stall that it reports, by shard or stream. Stalled counts them all.
 	Stalls  map[string]string
 	Stalled int
 }
 
-// DeclinedName is how a client's row names a shard.
-func DeclinedName(stream, shardID string) string { return stream + "/" + shardID }
+// QualifiedShardID is how a client's row names a shard.
+func QualifiedShardID(stream, shardID string) string { return stream + "/" + shardID }
 
 // Reads reports whether the client reads the stream of this name.
 func (c Client) Reads(stream string) bool {

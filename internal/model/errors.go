@@ -8,6 +8,7 @@ import (
 // Package kinlease exports and documents these.
 var (
 	ErrLeaseLost    = errors.New("kinlease: the shard's lease was lost")
+	ErrShardEnded   = errors.New("kinlease: the shard has ended")
 	ErrPossibleGap  = errors.New("kinlease: records may have been missed")
 	ErrDrainTimeout = errors.New("kinlease: the drain timed out")
 	ErrAckTimeout   = errors.New("kinlease: the record was not acknowledged in time")

@@ -45,6 +45,13 @@ type Progress struct {
 	Forebears []Forebear
 	Load      int64 // bytes a second
 	Failure   Failure
+	Breaker   Breaker
+}
+
+// Breaker is a record that a tolerance of failures has refused to skip. The zero value is none.
+type Breaker struct {
+	Record         Checkpoint // its Sequence and Sub
+	Failed, Window int        // the tolerance
 }
 
 // Place is a checkpoint, and what is known of the time after it. All times are by Kinesis's clock, and may be zero.

@@ -1,184 +1,220 @@
 package plan
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/position"
 )
 
-// Coverage is the leader's side of the progress watch. Each client watches the shards
-// that stay with it. The leader times those that no client vouches for: ones that nobody
-// holds, or that pass from client to client and never advance. The zero value is ready.
+// Coverage is the leader's one rule for stalls. A client times the shards that it keeps. The leader names
+// a shard that no client has kept for the stall limit and that has not moved. The zero value is ready.
 type Coverage struct {
-	// SilentSince, by client id, lets a new leader count the time for which the last one's fleet was unread.
-	SilentSince map[string]time.Time
-	// UnheldSince does the same for the shards that the last one gave to nobody. See [Unheld].
-	UnheldSince map[model.LeaseKey]time.Time
-
 	shards     map[model.LeaseKey]*covered
-	beats      map[string]int64 // by client id, at the last pass
 	noRoom     map[model.LeaseKey]bool
-	incomplete map[string]Wait // by stream name
+	incomplete map[string]incomplete // by stream name
+	readAt     time.Time             // when the leases were last asked for
 }
 
 type covered struct {
-	holder  string
-	version int64       // of the plan that first named the holder
-	movedAt time.Time   // to that holder
-	lease   model.Lease // as last read
-	read    bool
-	since   time.Time // when the shard was last known to be well
-	entered time.Time // when it came into the plan, if it took over another shard's wait
-	dropped bool      // from the plan
+	stream string
+	holder string
+	// The holder has had the shard since plan version, made at givenAt.
+	version int64
+	givenAt time.Time
+	// heldAt is when the shard last had a client, and wellAt when it last moved or was kept.
+	heldAt, wellAt time.Time
+	lease          *model.Lease // as last read
+	consumed       time.Time
 }
 
-// Wait is a shard, or without a ShardID a stream, that is not known to be read.
-type Wait struct {
+type incomplete struct {
+	Unread
+	since time.Time
+}
+
+// Unread is a shard, or without a ShardID a stream, that is not known to be read.
+type Unread struct {
 	model.LeaseKey
 	Stream string
-	Since  time.Time
 	Cause  error
+	// Overdue is false for a shard that has had no room, but not yet for the limit.
+	Overdue bool
 }
 
-// Unheld returns since when each shard that a plan gives to nobody has been so, given its last result.
-func Unheld(p model.Plan, before map[model.LeaseKey]time.Time, now time.Time) map[model.LeaseKey]time.Time {
-	since := map[model.LeaseKey]time.Time{}
-	for _, planned := range p.Streams {
-		for shardID, holder := range planned.Shards {
-			if holder == "" {
-				key := model.LeaseKey{StreamID: planned.ID(), ShardID: shardID}
-				since[key] = cmp.Or(before[key], now)
-			}
-		}
-	}
-	return since
+// Limits says how long the leader waits.
+type Limits struct {
+	// Notice is for a shard that has no room, and Stall the longest stall limit in the fleet.
+	Notice, Stall time.Duration
+	// MaxAge is the longest in the fleet.
+	MaxAge time.Duration
 }
 
-// Begin takes in the plan that a term starts with. Later calls do nothing.
-func (c *Coverage) Begin(p model.Plan, now time.Time) {
-	if c.shards == nil {
-		c.follow(p, now)
-	}
+// kept is how long a holder needs to find a stall itself. It learns of the plan and looks at its shards a little later.
+func (l Limits) kept(holder model.Client) time.Duration {
+	return l.Stall + l.Stall/20 + 2*holder.CheckEvery
 }
 
-// Decided takes in a decision, and the leases that it was made from.
-func (c *Coverage) Decided(d Decision, leases map[model.LeaseKey]model.Lease, now time.Time) {
-	before := c.shards
-	c.follow(d.Plan, now)
-	c.inheritWaits(before, leases, now)
-	if len(d.Incomplete) < len(d.Plan.Streams) || slices.ContainsFunc(slices.Collect(maps.Values(d.Incomplete)), isError) {
-		maps.Copy(c.shards, before) // a shard that is left out only until it is listed keeps its clock
-	}
-	c.noRoom = d.NoRoom
+// changingHands leaves time for two takeovers and for the last holder to keep the shard, which may be sound.
+func (l Limits) changingHands() time.Duration { return 2*l.Stall + l.MaxAge }
+
+// Follow takes in one pass's plan and clients.
+func (c *Coverage) Follow(s Snapshot, limits Limits, now time.Time) {
+	c.follow(s.Plan, now)
+	clients := byID(s.Clients)
 	for key, shard := range c.shards {
-		lease := leases[key]
-		if shard.read && (lease.Checkpoint != shard.lease.Checkpoint || lease.ReadUntil.After(shard.lease.ReadUntil)) {
-			shard.since = now
+		holder := clients[shard.holder]
+		leftAlone := c.isLeftAlone(key, clients, now)
+		if holder != nil || leftAlone {
+			shard.heldAt = now
 		}
-		shard.lease, shard.read = lease, true
-	}
-	incomplete := map[string]Wait{}
-	for name, planned := range d.Plan.Streams {
-		wait, waited := c.incomplete[name]
-		if why, judged := d.Incomplete[name]; why != nil && !waited {
-			incomplete[name] = Wait{model.LeaseKey{StreamID: planned.ID()}, name, now, why}
-		} else if waited && (why != nil || !judged) {
-			incomplete[name] = wait
-		}
-	}
-	c.incomplete = incomplete
-}
-
-// inheritWaits has children go on with their parents' wait. A parent may have expired unread, or have been finished long before a leader noticed.
-func (c *Coverage) inheritWaits(before map[model.LeaseKey]*covered, leases map[model.LeaseKey]model.Lease, now time.Time) {
-	waited := map[string]time.Time{} // by stream id
-	for key, shard := range before {
-		dropped, justFinished := c.shards[key] == nil, shard.read && leases[key].Finished
-		if dropped && !shard.dropped && !justFinished && shard.since.Before(cmp.Or(waited[key.StreamID], now)) {
-			waited[key.StreamID] = shard.since
-		}
-		shard.dropped = dropped
-	}
-	for key, shard := range c.shards {
-		if since, ok := waited[key.StreamID]; ok && before[key] == nil {
-			shard.since, shard.entered = since, now
+		switch {
+		case leftAlone:
+			shard.wellAt = now
+		case holder == nil, holder.PlanSeen < shard.version, s.Silence[holder.ID] > holder.MaxAge/2:
+		case holder.Paused, now.Sub(shard.givenAt) >= limits.kept(*holder):
+			shard.wellAt = now
+		case holder.Consumed[shard.stream].Time.After(shard.consumed): // an idle shard's lease is seldom written
+			shard.consumed = holder.Consumed[shard.stream].Time
+			shard.wellAt = now
 		}
 	}
 }
 
-func isError(err error) bool { return err != nil }
+// isLeftAlone reports whether a shard rightly has no client: none wants it, or its last owner is draining it.
+func (c *Coverage) isLeftAlone(key model.LeaseKey, clients map[string]*model.Client, now time.Time) bool {
+	shard := c.shards[key]
+	if shard.holder != "" {
+		return false
+	}
+	if !c.noRoom[key] || shard.lease == nil {
+		return true
+	}
+	owner := clients[shard.lease.Owner]
+	return owner != nil && now.Sub(shard.givenAt) < owner.DrainTimeout
+}
+
+func byID(clients []model.Client) map[string]*model.Client {
+	found := make(map[string]*model.Client, len(clients))
+	for i, client := range clients {
+		found[client.ID] = &clients[i]
+	}
+	return found
+}
 
 func (c *Coverage) follow(p model.Plan, now time.Time) {
 	shards := make(map[model.LeaseKey]*covered, len(c.shards))
-	for _, planned := range p.Streams {
+	for name, planned := range p.Streams {
 		id := planned.ID()
 		for shardID, holder := range planned.Shards {
 			key := model.LeaseKey{StreamID: id, ShardID: shardID}
 			shard := c.shards[key]
 			if shard == nil {
-				shard = &covered{since: cmp.Or(c.SilentSince[holder], c.UnheldSince[key], now)}
+				shard = &covered{stream: name, heldAt: now, wellAt: now}
 			}
-			if shard.holder != holder {
-				shard.holder, shard.version, shard.movedAt = holder, p.Version, now
+			if shard.holder != holder || shard.givenAt.IsZero() {
+				shard.holder = holder
+				shard.version = p.Version
+				shard.givenAt = now
 			}
 			shards[key] = shard
 		}
 	}
-	c.shards, c.SilentSince, c.UnheldSince = shards, nil, nil
+	c.shards = shards
 }
 
-// Waits takes one pass's rows of the clients, and returns what nobody has vouched for since atLeast.
-func (c *Coverage) Waits(p model.Plan, clients []model.Client, atLeast time.Duration, now time.Time) []Wait {
-	byID, before := make(map[string]*model.Client, len(clients)), c.beats
-	c.beats = make(map[string]int64, len(clients))
-	for i, client := range clients {
-		byID[client.ID], c.beats[client.ID] = &clients[i], client.Beat
-	}
-	waits := slices.Collect(maps.Values(c.incomplete))
-	for name, planned := range p.Streams {
-		id := planned.ID()
-		for shardID := range planned.Shards {
-			key := model.LeaseKey{StreamID: id, ShardID: shardID}
-			shard := c.shards[key]
-			vouches := func(clientID string, version int64) bool {
-				client := byID[clientID]
-				beat, seen := before[clientID]
-				return client != nil && client.Beat != beat && seen && client.PlanSeen >= version &&
-					(len(client.Progress.Unproven) == 0 || !slices.Contains(client.Progress.Unproven, model.DeclinedName(name, shardID)))
-			}
-			if shard == nil {
-				continue
-			}
-			holder := byID[shard.holder]
-			// The last owner reads on until its successor has seen the plan, and knows nothing of the shard after that.
-			moving := shard.lease.Owner != shard.holder && holder != nil && holder.PlanSeen < shard.version
-			// Without a successor, it has the leases read again once it has drained.
-			owner := byID[shard.lease.Owner]
-			draining := owner != nil && now.Sub(shard.movedAt) < owner.DrainTimeout
-			switch {
-			case shard.holder == "" && (!c.noRoom[key] || draining), vouches(shard.holder, shard.version), moving && vouches(shard.lease.Owner, 0):
-				shard.since = now
-			case now.Sub(model.Later(shard.since, shard.entered)) >= atLeast:
-				waits = append(waits, Wait{key, name, shard.since, whyUnread(holder, c.noRoom[key])})
-			}
+// WantsLeases reports whether the leases should be read again, before a shard is named or to see that it has moved.
+func (c *Coverage) WantsLeases(limits Limits, now time.Time) bool {
+	for _, shard := range c.shards {
+		overdueAt := shard.wellAt.Add(limits.changingHands())
+		if shard.holder == "" || now.Before(overdueAt) {
+			continue
+		}
+		if c.readAt.Before(overdueAt) || now.Sub(c.readAt) >= limits.MaxAge {
+			return true
 		}
 	}
-	return waits
+	return false
 }
 
-var errNoRoom = fmt.Errorf("%w for it: add clients, or raise WithMaxShards", model.ErrNoRoom)
-
-func whyUnread(holder *model.Client, noRoom bool) error {
-	switch {
-	case noRoom:
-		return errNoRoom
-	case holder == nil:
-		return errors.New("its client is gone, and the leader has not been able to give it to another")
+// Read takes in the leases. They are nil if they could not be read.
+func (c *Coverage) Read(leases map[model.LeaseKey]model.Lease, now time.Time) {
+	c.readAt = now
+	if leases == nil {
+		return
 	}
-	return fmt.Errorf("none of the clients that it was given to has read it; the latest is %q, whose log may say why", holder.Name)
+	for key, shard := range c.shards {
+		lease := leases[key]
+		if shard.lease != nil && hasMoved(position.Current(*shard.lease), position.Current(lease)) {
+			shard.wellAt = now
+		}
+		shard.lease = &lease
+		shard.consumed = model.Later(shard.consumed, position.ConsumedUntil(position.Current(lease)))
+	}
+}
+
+func hasMoved(before, now model.Place) bool {
+	return now.Checkpoint.Compare(before.Checkpoint) != 0 || position.Seen(now).After(position.Seen(before))
+}
+
+// Decided takes in a decision, and the leases that it was made from.
+func (c *Coverage) Decided(d Decision, leases map[model.LeaseKey]model.Lease, now time.Time) {
+	c.follow(d.Plan, now)
+	for key, shard := range c.shards {
+		if shard.lease == nil {
+			shard.lease = new(leases[key])
+			shard.consumed = position.ConsumedUntil(position.Current(leases[key]))
+		}
+	}
+	c.noRoom = d.NoRoom
+
+	before := c.incomplete
+	c.incomplete = map[string]incomplete{}
+	for name, planned := range d.Plan.Streams {
+		earlier, waited := before[name]
+		why, judged := d.Incomplete[name]
+		switch {
+		case why != nil && !waited:
+			stream := Unread{LeaseKey: model.LeaseKey{StreamID: planned.ID()}, Stream: name, Cause: why, Overdue: true}
+			c.incomplete[name] = incomplete{Unread: stream, since: now}
+		case waited && (why != nil || !judged):
+			c.incomplete[name] = earlier
+		}
+	}
+}
+
+var (
+	errNoRoom     = fmt.Errorf("%w for it: add clients, or raise WithMaxShards", model.ErrNoRoom)
+	errClientGone = errors.New("its client is gone, and the leader has not been able to give it to another")
+)
+
+// Unread returns what the leader is to name.
+func (c *Coverage) Unread(clients []model.Client, limits Limits, now time.Time) (found []Unread) {
+	for _, stream := range c.incomplete {
+		if now.Sub(stream.since) >= limits.Stall {
+			found = append(found, stream.Unread)
+		}
+	}
+	holders := byID(clients)
+	for key, shard := range c.shards {
+		unread := Unread{LeaseKey: key, Stream: shard.stream}
+		unheldFor := now.Sub(shard.heldAt)
+		unread.Overdue = unheldFor >= limits.Stall || now.Sub(shard.wellAt) >= limits.changingHands()
+		holder := holders[shard.holder]
+		switch {
+		case c.noRoom[key] && (unread.Overdue || unheldFor >= limits.Notice):
+			unread.Cause = errNoRoom
+		case !unread.Overdue:
+			continue
+		case holder == nil:
+			unread.Cause = errClientGone
+		default:
+			unread.Cause = fmt.Errorf("none of the clients that it was given to has read it; "+
+				"the latest is %q, whose log may say why", holder.Name)
+		}
+		found = append(found, unread)
+	}
+	return found
 }

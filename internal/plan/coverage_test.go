@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -9,24 +11,73 @@ import (
 	"github.com/kinlease/kinlease/internal/model"
 )
 
-func TestWhichShardsNobodyVouchesFor(t *testing.T) {
+var limits = Limits{Notice: 5 * time.Second, Stall: 40 * time.Second, MaxAge: 10 * time.Second}
+
+// secondsUntilNamed has a leader make a pass every second, and returns 0 if shard 1 is never overdue.
+// edit says what each pass finds.
+func secondsUntilNamed(edit func(second int, s *Snapshot)) int {
+	var coverage Coverage
+	for second := range 300 {
+		at := now.Add(time.Duration(second) * time.Second)
+		holder := fmt.Sprint("client-", second/20)
+		client := model.Client{ID: holder, MaxAge: limits.MaxAge, CheckEvery: time.Second}
+		client.PlanSeen = 7
+		s := Snapshot{
+			Clients: []model.Client{client}, Plan: planOf(map[string]string{"1": holder}),
+			Leases: map[model.LeaseKey]model.Lease{}, Silence: map[string]time.Duration{},
+		}
+		edit(second, &s)
+		coverage.Follow(s, limits, at)
+		if second == 0 || coverage.WantsLeases(limits, at) {
+			coverage.Read(s.Leases, at)
+			noRoom := map[model.LeaseKey]bool{key("1"): s.Plan.Streams["orders"].Shards["1"] == ""}
+			coverage.Decided(Decision{Plan: s.Plan, NoRoom: noRoom}, s.Leases, at)
+		}
+		if slices.ContainsFunc(coverage.Unread(s.Clients, limits, at), func(u Unread) bool { return u.Overdue }) {
+			return second
+		}
+	}
+	return 0
+}
+
+func TestWhenTheLeaderNamesAShard(t *testing.T) {
+	giveTo := func(s *Snapshot, holder string) {
+		s.Plan = planOf(map[string]string{"1": holder})
+		s.Clients[0].ID = "a"
+	}
 	for name, c := range map[string]struct {
-		row   model.Client // of b, which is given shard 1, a minute later
-		waits int
+		edit    func(second int, s *Snapshot)
+		seconds int
 	}{
-		"it beats":                 {model.Client{Beat: 2, ClientState: model.ClientState{PlanSeen: 7}}, 0},
-		"it is silent":             {model.Client{Beat: 1, ClientState: model.ClientState{PlanSeen: 7}}, 1},
-		"it has not seen the plan": {model.Client{Beat: 2, ClientState: model.ClientState{PlanSeen: 6}}, 1},
-		"it has not read the shard": {model.Client{Beat: 2, ClientState: model.ClientState{
-			PlanSeen: 7, Progress: model.ClientProgress{Unproven: []string{"orders/1"}},
-		}}, 1},
+		"it keeps changing hands": {func(int, *Snapshot) {}, 90},
+		"one client keeps it":     {func(_ int, s *Snapshot) { giveTo(s, "a") }, 0},
+		"its clients are paused":  {func(_ int, s *Snapshot) { s.Clients[0].Paused = true }, 0},
+		"its lease moves": {func(second int, s *Snapshot) {
+			s.setLease("1", "", model.Progress{Place: model.Place{Checkpoint: model.Checkpoint{Sequence: fmt.Sprint(1 + second)}}})
+		}, 0},
+		"heartbeats say that it moves": {func(second int, s *Snapshot) {
+			s.Clients[0].Consumed = map[string]model.Watermark{"orders": {Time: now.Add(time.Duration(second))}}
+		}, 0},
+		"heartbeats say the same each time": {func(_ int, s *Snapshot) {
+			s.Clients[0].Consumed = map[string]model.Watermark{"orders": {Time: now}}
+		}, 90},
+		"its client has not seen the plan": {func(_ int, s *Snapshot) {
+			giveTo(s, "a")
+			s.Clients[0].PlanSeen = 6
+		}, 90},
+		"its client is silent": {func(_ int, s *Snapshot) {
+			giveTo(s, "a")
+			s.Silence["a"] = limits.MaxAge
+		}, 90},
+		"its client is gone": {func(_ int, s *Snapshot) { giveTo(s, "b") }, 40},
+		"it has no room":     {func(_ int, s *Snapshot) { giveTo(s, "") }, 40},
+		"it has no room, and its owner drains for a minute": {func(_ int, s *Snapshot) {
+			giveTo(s, "")
+			s.Clients[0].DrainTimeout = time.Minute
+			s.setLease("1", "a", model.Progress{})
+		}, 99},
 	} {
-		var coverage Coverage
-		p := planOf(map[string]string{"1": "b"})
-		coverage.Begin(p, now)
-		coverage.Waits(p, []model.Client{{ID: "b", Beat: 1}}, time.Second, now)
-		c.row.ID = "b"
-		assert.Len(t, coverage.Waits(p, []model.Client{c.row}, time.Second, now.Add(time.Minute)), c.waits, name)
+		assert.Equal(t, c.seconds, secondsUntilNamed(c.edit), name)
 	}
 }
 
@@ -46,38 +97,4 @@ func TestWhoIsToldToReadAPlanAtOnce(t *testing.T) {
 		assert.Equal(t, c.want, row.Affected, name)
 		assert.Equal(t, next.Version, row.PlanVersion, name)
 	}
-}
-
-func TestAnOldOwnerVouchesOnlyUntilItsSuccessorHasSeenThePlan(t *testing.T) {
-	for seen, waits := range map[int64]int{6: 0, 7: 1} {
-		var coverage Coverage
-		p := planOf(map[string]string{"1": "b"})
-		coverage.Decided(Decision{Plan: p}, map[model.LeaseKey]model.Lease{key("1"): {Owner: "a"}}, now)
-		coverage.Waits(p, []model.Client{{ID: "a"}, {ID: "b"}}, time.Second, now)
-		later := []model.Client{{ID: "a", Beat: 1}, {ID: "b", ClientState: model.ClientState{PlanSeen: seen}}}
-		assert.Len(t, coverage.Waits(p, later, time.Second, now.Add(time.Minute)), waits, "it has seen %d", seen)
-	}
-}
-
-func TestAChildTakesOverTheWaitOfAParentThatExpiredUnread(t *testing.T) {
-	for finished, since := range map[bool]time.Time{false: now, true: now.Add(30 * time.Second)} {
-		var coverage Coverage
-		children, replanned := planOf(map[string]string{"1": "b"}), now.Add(30*time.Second)
-		coverage.Decided(Decision{Plan: planOf(map[string]string{"0": "b"})}, nil, now)
-		coverage.Decided(Decision{Plan: children}, map[model.LeaseKey]model.Lease{key("0"): {Progress: model.Progress{Finished: finished}}}, replanned)
-		assert.Empty(t, coverage.Waits(children, nil, time.Second, replanned), "its client has had no time yet")
-		if waits := coverage.Waits(children, nil, time.Second, replanned.Add(time.Second)); assert.Len(t, waits, 1) {
-			assert.Equal(t, since, waits[0].Since, "finished: %t", finished)
-		}
-	}
-}
-
-func TestAShardWithoutRoomIsNotTimedWhileItsOwnerDrains(t *testing.T) {
-	var coverage Coverage
-	p, owner := planOf(map[string]string{"1": "a"}), []model.Client{{ID: "a", DrainTimeout: time.Minute}}
-	coverage.Begin(p, now)
-	p = planOf(map[string]string{"1": ""})
-	coverage.Decided(Decision{Plan: p, NoRoom: map[model.LeaseKey]bool{key("1"): true}}, map[model.LeaseKey]model.Lease{key("1"): {Owner: "a"}}, now)
-	assert.Empty(t, coverage.Waits(p, owner, time.Second, now.Add(50*time.Second)))
-	assert.Len(t, coverage.Waits(p, owner, time.Second, now.Add(70*time.Second)), 1)
 }

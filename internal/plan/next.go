@@ -44,8 +44,9 @@ type LeaderState struct {
 	// evacuateAt is when the clients that cannot read a stream lose its shards.
 	evacuateAt map[string]time.Time
 	// gainers were given shards by a plan, and have not been heard from since.
-	gainers map[string]gain
-	streams streamChanges
+	gainers   map[string]gain
+	streams   streamChanges
+	probation probation
 	// rewindingSince is set while shards wait for their descendants to be released.
 	rewindingSince time.Time
 }
@@ -76,6 +77,7 @@ type Decision struct {
 // Review moves the leader's timers on, and reports whether Next might change anything.
 func Review(s Snapshot, state LeaderState, now time.Time) (due bool, next LeaderState) {
 	state.evacuateAt, state.streams = evacuations(s, state.evacuateAt, now), state.streams.next(s.active(), now)
+	state.probation = state.probation.next(s, now)
 	// The first review by load waits until every shard has been measured.
 	weighed := s.byLoad() && slices.ContainsFunc(s.Clients, func(c model.Client) bool { return c.Load > 0 })
 	if !weighed || state.unevenSince.IsZero() {
@@ -163,7 +165,7 @@ func (s Snapshot) unreleased(shards []Candidate) []bool {
 	}
 	marked := make([]bool, len(shards))
 	for i := 0; i < len(shards) && len(decliners) > 0; i++ {
-		by := decliners[model.DeclinedName(shards[i].Stream, shards[i].ShardID)]
+		by := decliners[model.QualifiedShardID(shards[i].Stream, shards[i].ShardID)]
 		marked[i] = len(by) > 0 && !slices.Contains(by, shards[i].Owner) && s.isLive(shards[i].Owner)
 	}
 	return marked
@@ -209,8 +211,12 @@ func (s Snapshot) gainers(next model.Plan, before map[string]gain, now time.Time
 }
 
 // isLate reports whether a client may have crashed, long before it can be evicted: it has
-// missed two heartbeats, or the one that it sends as soon as it learns of a new shard.
+// missed two heartbeats, or the one that it sends as soon as it learns of a new shard. A client
+// on probation is treated alike.
 func (s LeaderState) isLate(client model.Client, silence time.Duration, now time.Time) bool {
+	if s.probation.holds(client, silence, now) {
+		return true
+	}
 	g, gained := s.gainers[client.ID]
 	return silence > client.MaxAge/2 || gained && g.beat == client.Beat && now.Sub(g.at) >= client.CheckEvery+max(client.CheckEvery, time.Second)/2
 }
@@ -252,16 +258,22 @@ func fitOf(client *model.Client, shard *Candidate, late, evacuate bool) Fit {
 	switch {
 	case !client.Reads(shard.Stream), position.Reached(position.Current(shard.Lease), client.StopAt):
 		return Never
-	case cannotRead && evacuate,
-		len(client.Declined) > 0 && slices.Contains(client.Declined, model.DeclinedName(shard.Stream, shard.ShardID)):
+	case cannotRead && evacuate, declines(client, shard):
 		return LastResort
-	case (late || client.CannotClaim) && shard.Owner != client.ID,
-		client.CannotClaim && slices.Contains(client.Progress.Unproven, model.DeclinedName(shard.Stream, shard.ShardID)):
+	case (late || client.CannotClaim) && shard.Owner != client.ID:
 		return LastResort
 	case cannotRead, late, client.CannotClaim:
 		return KeepOnly
 	}
 	return Good
+}
+
+func declines(client *model.Client, shard *Candidate) bool {
+	if len(client.Declined) == 0 {
+		return false
+	}
+	_, found := slices.BinarySearch(client.Declined, model.QualifiedShardID(shard.Stream, shard.ShardID))
+	return found
 }
 
 // active returns the clients that may be given shards.

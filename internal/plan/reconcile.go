@@ -4,11 +4,13 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kinlease/kinlease/internal/backoff"
 	"github.com/kinlease/kinlease/internal/model"
 )
 
-// maxDeclined keeps a client's row small. Beyond it, the client declines whole streams.
-const maxDeclined = 4
+// maxDeclinedBytes bounds what a heartbeat costs, and is room for about 500 shards.
+// Beyond it, the client declines whole streams.
+const maxDeclinedBytes = 16 << 10
 
 // Held is what one client is doing.
 type Held struct {
@@ -21,7 +23,7 @@ type Held struct {
 	Unreadable []string
 	Running    map[model.LeaseKey]Running
 	// Delayed has the shards that the client is not to claim again yet.
-	Delayed map[model.LeaseKey]Delay
+	Delayed map[model.LeaseKey]backoff.Wait
 }
 
 // Running is a shard that has a goroutine.
@@ -29,7 +31,7 @@ type Running struct {
 	Stream            string
 	Claimed, Draining bool
 	Move              Move
-	// Blocked means that the write which would claim or release the lease has failed for too long.
+	// Blocked means that the calls which would claim or release the lease have failed for too long.
 	Blocked bool
 }
 
@@ -42,15 +44,6 @@ type Move struct {
 // Ready reports whether the successor is watching for the release, so that the shard will hardly pause.
 func (m Move) Ready(successor model.Client) bool {
 	return successor.PlanSeen >= m.Version && !successor.Leaving
-}
-
-// Delay keeps a client from claiming a shard.
-type Delay struct {
-	Until time.Time
-	// Until DeclinedUntil, the leader is asked to give the shard to another client.
-	DeclinedUntil time.Time
-	// Stuck means that a call from an earlier lease is still running. It declines the shard too.
-	Stuck bool
 }
 
 // Actions are what a client does to follow a plan.
@@ -74,20 +67,21 @@ func Reconcile(p model.Plan, held Held, now time.Time) Actions {
 		}
 		for shardID, holder := range p.Streams[name].Shards {
 			key := model.LeaseKey{StreamID: id, ShardID: shardID}
-			if holder != held.ClientID {
-				continue
-			} else if _, running := held.Running[key]; running {
+			_, running := held.Running[key]
+			if holder != held.ClientID || running {
 				continue
 			}
+			a.Gained = true
 			full := held.MaxShards > 0 && len(held.Running)+len(a.Start) >= held.MaxShards
-			if a.Gained = true; !held.Stopping && !full && !held.Delayed[key].holds(now) {
+			if !held.Stopping && !full && !held.Delayed[key].Holds(now) {
 				a.Start[key] = name
 			}
 		}
 	}
 	for key, shard := range held.Running {
 		planned := p.Streams[shard.Stream]
-		switch holder := planned.Shards[key.ShardID]; {
+		holder := planned.Shards[key.ShardID]
+		switch {
 		case shard.Draining:
 		case holder == "" || key.StreamID != held.Streams[shard.Stream] || key.StreamID != planned.ID():
 			a.Drain = append(a.Drain, key)
@@ -104,29 +98,45 @@ func Reconcile(p model.Plan, held Held, now time.Time) Actions {
 	return a
 }
 
-func (d Delay) holds(now time.Time) bool { return d.Stuck || now.Before(d.Until) }
-
 // refusals lists what the leader should give to another client.
 func (h Held) refusals(now time.Time) (declined, cannotRead []string) {
-	var declinedStreams []string
+	names := make(map[string]string, len(h.Streams)) // by ID
 	for name, id := range h.Streams {
-		decline := func(key model.LeaseKey, wanted bool) {
-			if wanted && key.StreamID == id {
-				declined, declinedStreams = append(declined, model.DeclinedName(name, key.ShardID)), append(declinedStreams, name)
-			}
-		}
-		for key, delay := range h.Delayed {
-			_, running := h.Running[key]
-			decline(key, delay.Stuck || now.Before(delay.DeclinedUntil) && (!running || delay.holds(now)))
-		}
-		for key, shard := range h.Running {
-			decline(key, shard.Blocked && shard.Claimed)
-		}
+		names[id] = name
 	}
-	if cannotRead = slices.Clone(h.Unreadable); len(declined) > maxDeclined {
-		declined, cannotRead = nil, append(cannotRead, declinedStreams...)
+	var declinedStreams []string
+	size := 0
+	for _, key := range h.declinedShards(now) {
+		name, read := names[key.StreamID]
+		if !read {
+			continue
+		}
+		shard := model.QualifiedShardID(name, key.ShardID)
+		declined = append(declined, shard)
+		declinedStreams = append(declinedStreams, name)
+		size += len(shard)
+	}
+	cannotRead = slices.Clone(h.Unreadable)
+	if size > maxDeclinedBytes {
+		declined = nil
+		cannotRead = append(cannotRead, declinedStreams...)
 	}
 	slices.Sort(declined)
 	slices.Sort(cannotRead)
-	return declined, slices.Compact(cannotRead)
+	return slices.Compact(declined), slices.Compact(cannotRead)
+}
+
+func (h Held) declinedShards(now time.Time) (keys []model.LeaseKey) {
+	for key, wait := range h.Delayed {
+		_, running := h.Running[key]
+		if wait.Stuck || now.Before(wait.DeclinedUntil) && (!running || wait.Holds(now)) {
+			keys = append(keys, key)
+		}
+	}
+	for key, shard := range h.Running {
+		if shard.Blocked {
+			keys = append(keys, key)
+		}
+	}
+	return keys
 }

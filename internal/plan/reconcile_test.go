@@ -7,20 +7,21 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/kinlease/kinlease/internal/backoff"
 	"github.com/kinlease/kinlease/internal/model"
 )
 
 func heldByA() Held {
 	return Held{
 		ClientID: "a", Streams: map[string]string{"orders": orders.ID()},
-		Running: map[model.LeaseKey]Running{}, Delayed: map[model.LeaseKey]Delay{},
+		Running: map[model.LeaseKey]Running{}, Delayed: map[model.LeaseKey]backoff.Wait{},
 	}
 }
 
 func TestWhatAClientDoesWithAShard(t *testing.T) {
 	reading := func(h *Held) { h.Running[key("0")] = Running{Stream: "orders", Claimed: true} }
 	moving := func(h *Held) { h.Running[key("0")] = Running{Stream: "orders", Claimed: true, Move: Move{"b", 3}} }
-	delayed := func(d Delay) func(*Held) { return func(h *Held) { h.Delayed[key("0")] = d } }
+	delayed := func(d backoff.Wait) func(*Held) { return func(h *Held) { h.Delayed[key("0")] = d } }
 	for name, c := range map[string]struct {
 		holder       string
 		held         func(*Held)
@@ -33,9 +34,9 @@ func TestWhatAClientDoesWithAShard(t *testing.T) {
 		"gained during a stop": {holder: "a", held: func(h *Held) { h.Stopping = true }},
 		"gained without room":  {holder: "a", held: func(h *Held) { h.MaxShards, h.Running[key("1")] = 1, Running{Draining: true} }},
 		"of an older stream":   {holder: "a", held: func(h *Held) { h.Streams["orders"] = "newer" }},
-		"delayed":              {holder: "a", held: delayed(Delay{Until: now.Add(1)})},
-		"no longer delayed":    {holder: "a", held: delayed(Delay{Until: now}), start: true},
-		"a call is stuck":      {holder: "a", held: delayed(Delay{Stuck: true})},
+		"delayed":              {holder: "a", held: delayed(backoff.Wait{Until: now.Add(1)})},
+		"no longer delayed":    {holder: "a", held: delayed(backoff.Wait{Until: now}), start: true},
+		"a call is stuck":      {holder: "a", held: delayed(backoff.Wait{Stuck: true})},
 		"given to nobody":      {holder: "", held: reading, drain: true},
 		"recreated":            {holder: "a", held: func(h *Held) { reading(h); h.Streams["orders"] = "newer" }, drain: true},
 		"given away":           {holder: "b", held: reading, move: Move{"b", 7}},
@@ -60,17 +61,21 @@ func TestWhenASuccessorIsReady(t *testing.T) {
 	assert.False(t, move.Ready(model.Client{ClientState: model.ClientState{PlanSeen: 7, Leaving: true}}))
 }
 
-func TestManyDeclinedShardsDeclineTheirStream(t *testing.T) {
+func TestOnlyMoreDeclinedShardsThanARowHoldsDeclineTheirStream(t *testing.T) {
 	held := heldByA()
-	for i := range maxDeclined {
-		held.Delayed[key(fmt.Sprint(i))] = Delay{DeclinedUntil: now.Add(1)}
+	for i := range 500 {
+		held.Delayed[key(fmt.Sprintf("shardId-%012d", i))] = backoff.Wait{DeclinedUntil: now.Add(1)}
 	}
-	held.Delayed[key("over")], held.Delayed[key("only delayed")] = Delay{DeclinedUntil: now}, Delay{Until: now.Add(1)}
+	held.Delayed[key("over")] = backoff.Wait{DeclinedUntil: now}
+	held.Delayed[key("only delayed")] = backoff.Wait{Until: now.Add(1)}
 	actions := Reconcile(model.Plan{}, held, now)
-	assert.Equal(t, []string{"orders/0", "orders/1", "orders/2", "orders/3"}, actions.Declined)
+	assert.Len(t, actions.Declined, 500)
+	assert.IsIncreasing(t, actions.Declined)
 	assert.Empty(t, actions.CannotRead)
 
-	held.Delayed[key("4")] = Delay{Stuck: true}
+	for i := range 200 {
+		held.Delayed[key(fmt.Sprintf("shardId-1%011d", i))] = backoff.Wait{Stuck: true}
+	}
 	actions = Reconcile(model.Plan{}, held, now)
 	assert.Empty(t, actions.Declined)
 	assert.Equal(t, []string{"orders"}, actions.CannotRead)

@@ -18,7 +18,8 @@ func (g *Gate) Close() {
 
 // Open may be repeated.
 func (g *Gate) Open() {
-	if opened := g.opened.Swap(nil); opened != nil {
+	opened := g.opened.Swap(nil)
+	if opened != nil {
 		close(*opened)
 	}
 }
@@ -28,7 +29,8 @@ func (g *Gate) IsClosed() bool { return g != nil && g.opened.Load() != nil }
 
 // Opened returns a channel to wait on while the gate is closed, and otherwise nil.
 func (g *Gate) Opened() <-chan struct{} {
-	if opened := g.opened.Load(); opened != nil {
+	opened := g.opened.Load()
+	if opened != nil {
 		return *opened
 	}
 	return nil

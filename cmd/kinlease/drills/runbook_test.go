@@ -69,8 +69,10 @@ func TestRunbookCommandsInTheTextRun(t *testing.T) {
 func TestARecordStopsTheFleet(t *testing.T) {
 	d := newDrill(t)
 	d.put("a1", "bad", "a2")
-	require.ErrorIs(t, d.start(app).wait(), rig.ErrBoom)
-	assert.Contains(t, d.play(3, "Runbook"), "boom")
+	require.ErrorIs(t, d.start(app, kinlease.WithClientName("web-1")).wait(), rig.ErrBoom)
+	shown := d.play(3, "Runbook")
+	assert.Contains(t, shown, `"web-1"`, "the client whose log has the error, though it has gone")
+	assert.NotContains(t, shown, "boom")
 
 	var status struct {
 		Streams []struct {

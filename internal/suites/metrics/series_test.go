@@ -3,6 +3,7 @@ package metrics
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"regexp"
 	"strings"
@@ -20,6 +21,11 @@ import (
 
 const manualFile = "../../../docs/metrics.md"
 
+// epochLabel is that of the first shard's latest lease.
+func (p process) epochLabel() string {
+	return fmt.Sprintf(`epoch="%d"`, p.Lease(rig.Shard0).Int("epoch"))
+}
+
 func TestCountsTraffic(t *testing.T) {
 	run(t, 1, func(t *testing.T, p process) {
 		p.start("a", nil)
@@ -28,9 +34,10 @@ func TestCountsTraffic(t *testing.T) {
 			require.NoError(t, err)
 		}
 		time.Sleep(2 * time.Second)
+		labels := `consumer="a",` + p.epochLabel() + `,shard="shardId-000000000000",stream="orders"`
 		for name, want := range map[string]float64{"records_total": 3, "fetched_bytes_total": 15, "checkpoints_total": 1} {
 			assert.Equal(t, want, p.value(name, ""), name)
-			assert.Equal(t, want, p.value("shard_"+name, `consumer="a",epoch="1",shard="shardId-000000000000",stream="orders"`), name)
+			assert.Equal(t, want, p.value("shard_"+name, labels), name)
 		}
 		for _, name := range []string{"joined", "leader", "shards", "leases_gained_total"} {
 			assert.Equal(t, 1.0, p.value(name, ""), name)
@@ -130,7 +137,8 @@ func TestLostAndEndedLeases(t *testing.T) {
 		heal()
 		time.Sleep(rig.MaxAge)
 		assert.Equal(t, 1.0, p.value("leases_released_total", `reason="lost"`))
-		assert.Len(t, p.scrape("shard_records_total", `epoch="2"`), 1)
+		assert.Len(t, p.scrape("shard_records_total", ""), 1)
+		assert.Len(t, p.scrape("shard_records_total", p.epochLabel()), 1)
 
 		_, err := p.Kinesis.Split(rig.Stream, "shardId-000000000000")
 		require.NoError(t, err)

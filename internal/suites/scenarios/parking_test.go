@@ -120,8 +120,9 @@ func TestTheRecordThatStopsAShardIsKeptAndItsRemedyNamed(t *testing.T) {
 		r.PutBytes(rig.Shard0, rig.Aggregate(rig.Span(0, 4)))
 		sequence := r.Records(rig.Shard0)[0].Sequence
 		const app = "it's mine"
+		options := append(rig.Figures(), kinlease.WithTables("members", "places"), kinlease.WithStoredErrorText())
 		start := func(name string, h kinlease.Handler) *rig.Client {
-			return r.NewOf(app, rig.Stream, name, append(rig.Figures(), kinlease.WithTables("members", "places"))...).Go(h)
+			return r.NewOf(app, rig.Stream, name, options...).Go(h)
 		}
 		err := start("a", func(_ context.Context, record *kinlease.Record) error {
 			if rig.ID(record) == 2 {

@@ -81,7 +81,7 @@ func TestAStopIsPromptInEveryState(t *testing.T) {
 				began := time.Now()
 				require.ErrorIs(t, stop(c), s.result)
 				assert.Less(t, time.Since(began), 300*time.Millisecond)
-				assert.Equal(t, kinlease.Status{Stopping: true, Streams: []string{rig.Stream}}, c.Status())
+				assert.Equal(t, kinlease.Status{Stopping: true, Paused: s.paused, Streams: []string{rig.Stream}}, c.Status())
 			})
 		})
 	})

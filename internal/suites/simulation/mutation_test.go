@@ -34,7 +34,7 @@ var mutations = []mutation{
 		name:     "check before a handler call",
 		removes:  "the check of the membership in mayCall, and nothing else",
 		verdicts: []string{"two readers"},
-		edits:    []edit{{"internal/delivery/caller.go", "c.trusted() && c.held.Err() == nil", "c.held.Err() == nil"}},
+		edits:    []edit{{"internal/delivery/caller.go", "c.trusted() && c.leaseCtx.Err() == nil", "c.leaseCtx.Err() == nil"}},
 		test:     "TestNoHandlerCallStartsOnceTheMembershipHasRunOut",
 	},
 	{
@@ -78,13 +78,13 @@ var mutations = []mutation{
 		name:     "stall reports",
 		removes:  "the clock of a shard that stays with its client",
 		verdicts: []string{"unreported stall"},
-		edits:    []edit{{"internal/health/stall.go", "c.still+elapsed, 0", "c.still, 0"}},
+		edits:    []edit{{"internal/health/look.go", "c.still += elapsed", ""}},
 	},
 	{
 		name:     "excuses",
 		removes:  "the allowance for a pause, a scan interval, a filling batch and a held acknowledgement",
 		verdicts: []string{"false report"},
-		edits:    []edit{{"internal/progress/watch.go", "signs[key] = health.Excused", "signs[key] = health.Still"}},
+		edits:    []edit{{"internal/health/watch.go", "return excused", "return still"}},
 	},
 	{
 		name:     "restored sink",
@@ -124,7 +124,7 @@ var mutations = []mutation{
 		having:   "lost rows",
 		removes:  "Kinesis's clock from the epoch of a claim",
 		verdicts: []string{"epoch"},
-		edits:    []edit{{"claim.go", "shard.Entry.Source.Clock().Now().UnixMilli()", "0"}},
+		edits:    []edit{{"claim.go", "shard.entry.Source.Clock().Now().UnixMilli()", "0"}},
 	},
 	{
 		name:     "reopening",

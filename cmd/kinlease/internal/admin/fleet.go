@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kinlease/kinlease/internal/liveness"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/plan"
 	"github.com/kinlease/kinlease/internal/retry"
 )
 
@@ -25,7 +25,7 @@ const (
 // fleetWatch judges clients as they judge each other: by change, never by a clock.
 type fleetWatch struct {
 	app      *App
-	observer liveness.Observer
+	observer plan.Observer
 	first    map[string]int64 // beats at the first reading
 	// only, if set, chooses the clients to watch.
 	only func(model.Client) bool
@@ -38,7 +38,7 @@ type fleetWatch struct {
 
 func (a *App) watchFleet() *fleetWatch {
 	// A long gap between readings is harmless: an eviction is conditional on the beat.
-	return &fleetWatch{app: a, observer: liveness.Observer{MaxGap: math.MaxInt64}}
+	return &fleetWatch{app: a, observer: plan.Observer{MaxGap: math.MaxInt64}}
 }
 
 func (w *fleetWatch) read(ctx context.Context) error {

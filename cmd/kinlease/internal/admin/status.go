@@ -166,7 +166,7 @@ func (in *Inspector) isParked(stream string, lease model.Lease) bool {
 	return slices.ContainsFunc(in.fleet.clients, func(c model.Client) bool {
 		named := c.Progress.Parked
 		return in.fleet.life[c.ID] != Silent && c.Reads(stream) &&
-			(slices.Contains(named, model.DeclinedName(stream, lease.ShardID)) || len(named) > 0 && !lease.Failure.Record.IsZero())
+			(slices.Contains(named, model.QualifiedShardID(stream, lease.ShardID)) || len(named) > 0 && !lease.Failure.Record.IsZero())
 	})
 }
 
@@ -193,7 +193,7 @@ func (in *Inspector) addStream(ctx context.Context, status *Status, s *Stream, r
 		lease, shard := r.leases[id], &stream.Shards[i]
 		at := position.Current(lease).Checkpoint
 		*shard = ShardStatus{ID: id, State: unowned, Parents: s.shards[id].Parents, Epoch: lease.Epoch, Sequence: at.Sequence, Sub: at.Sub}
-		shard.Trouble = status.stalled[model.DeclinedName(s.Name, id)]
+		shard.Trouble = status.stalled[model.QualifiedShardID(s.Name, id)]
 		if !at.Arrival.IsZero() {
 			shard.CheckpointAge = seconds(now.Sub(at.Arrival))
 		}

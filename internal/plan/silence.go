@@ -1,6 +1,4 @@
-// Package liveness decides when another client has been silent for too long, by
-// the observer's own clock alone, and learns whether a lease's owner is still there.
-package liveness
+package plan
 
 import "time"
 
