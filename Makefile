@@ -18,7 +18,7 @@ in-each-module = @failed=; for module in $(MODULES); do \
 		echo "$$module: $(1)"; (cd "$$module" && $(1)) || failed="$$failed $$module"; \
 	done; test -z "$$failed" || { echo "failed in:$$failed" >&2; exit 1; }
 
-.PHONY: test test-localstack alerts lint lint-tools tidy simulate mutate soak bench
+.PHONY: test test-localstack alerts lint lint-tools tidy simulate simulate-stalls mutate soak bench
 
 # The first line runs every test that needs no outside server. The next two run those with goroutines
 # of ours again, under the race detector, which is too slow for every variant and seed. Go 1.26's can
@@ -49,6 +49,9 @@ endif
 
 simulate:
 	go test ./internal/suites/simulation -run TestSimulation -v -timeout 0 -seeds $(SEEDS) -first $(FIRST)
+
+simulate-stalls:
+	go test ./internal/suites/simulation -run TestStalls -v -timeout 0 -stall-seeds $(SEEDS) -first $(FIRST)
 
 mutate:
 	go test ./internal/suites/simulation -run TestMutationsAreCaught -v -timeout 0 -mutate

@@ -53,6 +53,7 @@ type checker struct {
 	// tampered ends the verdicts on owners and repeats, which rest on the tables. Those on loss and epochs go on.
 	tampered                     bool
 	hinderedUntil, troubledUntil time.Duration
+	electedAt                    time.Duration
 	wasReset, sinkRestored       bool
 }
 
@@ -177,7 +178,8 @@ func (c *checker) apply(e *event) {
 	case created:
 		c.shards[e.shard] = &shardState{
 			name: e.shard, parents: e.parents, tenures: map[int64]*tenure{}, unanswered: map[delivery]time.Duration{},
-			claims: map[int64]string{}, watch: watch{waitingSince: e.at, wellAt: e.at},
+			claims: map[int64]string{},
+			watch:  watch{waitingSince: e.at, wellAt: e.at, calls: map[runningCall]time.Duration{}},
 		}
 		for _, parent := range e.parents {
 			c.shards[parent].closed, c.shards[parent].closedAt = true, e.at
@@ -208,11 +210,15 @@ func (c *checker) apply(e *event) {
 	case dropped:
 		c.checkDrop(e)
 	case called:
+		c.noteCallBegan(e)
 		c.checkCall(e)
 	case returned, failed, acked, rejected:
 		c.noteAnswer(e)
-	case resigned:
-		c.noteResignation()
+	case elected:
+		c.electedAt = e.at
+	case given:
+		c.shards[e.shard].watch.givenAt = e.at
+		c.shards[e.shard].watch.holder = e.member
 	case located:
 		c.noteLocated(e)
 	case stored:

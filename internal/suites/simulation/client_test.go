@@ -148,6 +148,7 @@ func (c *client) handle(_ context.Context, records []*kinlease.Record) error {
 	c.noteAbout(called, nil, records...)
 	c.inspect(records)
 	c.work(c.callTime)
+	time.Sleep(c.afflictedFor(handlersHang, records[0].ShardID))
 	err := c.failure(records)
 	if err == nil && c.hasSink {
 		err = c.store(records)

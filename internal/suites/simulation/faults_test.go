@@ -22,8 +22,7 @@ var partialFaults = []action{
 		w.refusesUntil.Store(max(w.refusesUntil.Load(), int64(w.now()+lasts)))
 	}},
 	{"a hook hangs", hostile, func(w *world, c *client, lasts time.Duration) {
-		// Not the Error hook: while that hangs, no report can be expected.
-		w.setTrap(c, lasts, pick(w.plot, hangs, waitsForItsContext), "Acquired", "Draining", "Released", "Fetched", "Checkpointed")
+		w.setTrap(c, lasts, pick(w.plot, hangs, waitsForItsContext), "Acquired", "Draining", "Released", "Fetched", "Checkpointed", "Error")
 	}},
 	{"a hook ends its goroutine", hostile, func(w *world, c *client, lasts time.Duration) {
 		w.setTrap(c, min(lasts, 20*time.Second), endsItsGoroutine, "Acquired", "Draining", "Released", "Fetched", "Checkpointed", "Error")

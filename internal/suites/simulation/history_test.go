@@ -88,7 +88,8 @@ const (
 	hookHung  kind = "hook hangs"
 	hookEnded kind = "hook ended its goroutine"
 
-	resigned kind = "the leader resigned"
+	elected  kind = "the leader changed"
+	given    kind = "given by the plan to"
 	located  kind = "sink asked"
 	stored   kind = "stored in the sink"
 	restored kind = "sink restored"

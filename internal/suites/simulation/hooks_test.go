@@ -26,17 +26,25 @@ const (
 
 func (c *client) hooks() kinlease.Hooks {
 	return kinlease.Hooks{
-		Acquired:     func(ctx context.Context, e kinlease.Event) error { c.spring(ctx, "Acquired", e); return nil },
+		Acquired: func(ctx context.Context, e kinlease.Event) error {
+			c.spring(ctx, "Acquired", e)
+			if c.afflictedFor(acquiredDeclines, e.ShardID) > 0 {
+				return errDeclined
+			}
+			return nil
+		},
 		Draining:     func(ctx context.Context, e kinlease.Event) error { c.spring(ctx, "Draining", e); return nil },
 		Fetched:      func(ctx context.Context, e kinlease.Event) { c.spring(ctx, "Fetched", e) },
 		Checkpointed: func(ctx context.Context, e kinlease.Event) { c.spring(ctx, "Checkpointed", e) },
 		Released: func(ctx context.Context, e kinlease.Event) {
 			c.note(c.describe(released, e))
 			c.spring(ctx, "Released", e)
+			c.dawdle(e)
 		},
 		Error: func(ctx context.Context, e kinlease.Event) {
 			c.note(c.describe(reported, e))
 			c.spring(ctx, "Error", e)
+			c.dawdle(e)
 		},
 	}
 }

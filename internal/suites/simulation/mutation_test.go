@@ -23,6 +23,8 @@ type mutation struct {
 	edits    []edit
 	// having, if set, is the key of traits that a seed needs to notice.
 	having string
+	// inStalls has the seeds that aim at stalls tried.
+	inStalls bool
 	// test, if set, must notice in place of the simulation. It is in dir, or else in the root package.
 	test, dir string
 }
@@ -79,6 +81,20 @@ var mutations = []mutation{
 		removes:  "the clock of a shard that stays with its client",
 		verdicts: []string{"unreported stall"},
 		edits:    []edit{{"internal/health/look.go", "c.still += elapsed", ""}},
+	},
+	{
+		name:     "hung calls",
+		removes:  "the clock of a call that hangs while its shard is excused",
+		verdicts: []string{"unreported stall"},
+		edits:    []edit{{"internal/health/look.go", "busy := look.BusyFor", "busy := 0 * look.BusyFor"}},
+		inStalls: true,
+	},
+	{
+		name:     "changing hands",
+		removes:  "the leader's clock of a shard that no client keeps",
+		verdicts: []string{"unreported stall"},
+		edits:    []edit{{"internal/plan/coverage.go", "return 2*l.Stall + l.MaxAge", "return time.Hour"}},
+		inStalls: true,
 	},
 	{
 		name:     "excuses",
@@ -211,6 +227,9 @@ func TestMutationsAreCaught(t *testing.T) {
 			args := []string{".", "-run", "^TestSimulation$", "-seeds", "1000", "-failures", "1", "-verdicts", verdicts}
 			if m.having != "" {
 				args = append(args, "-having", m.having, "-seeds", "20000")
+			}
+			if m.inStalls {
+				args = append(args, "-run", "^TestStalls$", "-stall-seeds", "1000")
 			}
 			objection := `seed \d+ \(\w+\): (` + verdicts + `): .*`
 			if m.test != "" {

@@ -60,6 +60,7 @@ func (c *checker) checkStallReport(e *event) {
 	for _, s := range c.named(e) {
 		if c.inLine(s, func(s *shardState) bool { return c.mayBeStalled(s, e.client.maxAge) }) {
 			plausible, s.watch.reported, s.watch.reportedAt = true, true, c.now
+			s.watch.namedAt = c.now
 		}
 	}
 	if !plausible {

@@ -59,9 +59,10 @@ const (
 
 // scenario is what a seed stands for.
 type scenario struct {
-	seed    uint64
-	climate climate
-	damage  damage
+	seed         uint64
+	climate      climate
+	damage       damage
+	aimsAtStalls bool
 	// long scenarios last minutes, so that stalls come due. Their periods are about
 	// ten times as long, which keeps their cost that of the others.
 	long    bool

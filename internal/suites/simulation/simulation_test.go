@@ -20,6 +20,7 @@ import (
 
 var (
 	seeds       = flag.Uint64("seeds", map[bool]uint64{false: 100, true: 25}[rig.RaceDetector()], "how many seeds to simulate")
+	stallSeeds  = flag.Uint64("stall-seeds", map[bool]uint64{false: defaultStallSeeds, true: 4}[rig.RaceDetector()], "the same for TestStalls")
 	firstSeed   = flag.Uint64("first", 1, "the first seed")
 	maxFailures = flag.Int64("failures", 5, "stop after this many seeds have failed")
 	verdicts    = flag.String("verdicts", "", "count only these verdicts, separated by |")
@@ -37,7 +38,21 @@ var traits = map[string]func(scenario) bool{
 	"sink":         func(s scenario) bool { return s.hasSink && s.climate >= hostile },
 }
 
-func TestSimulation(t *testing.T) {
+func TestSimulation(t *testing.T) { simulateSeeds(t, *seeds, newScenario) }
+
+func TestStalls(t *testing.T) {
+	ran, totals := simulateSeeds(t, *stallSeeds, newStallScenario)
+	if ran >= defaultStallSeeds {
+		require.GreaterOrEqual(t, 2*totals[withAStall], ran, "most seeds should have a stall")
+	}
+}
+
+const (
+	defaultStallSeeds = 20
+	withAStall        = "seeds with a report of a stall"
+)
+
+func simulateSeeds(t *testing.T, seeds uint64, draw func(seed uint64) scenario) (ran int, totals map[string]int) {
 	if *having != "" {
 		require.Contains(t, traits, *having)
 	}
@@ -48,13 +63,12 @@ func TestSimulation(t *testing.T) {
 		failures atomic.Int64
 		workers  sync.WaitGroup
 		mu       sync.Mutex
-		totals   = map[string]int{}
-		ran      int
 	)
+	totals = map[string]int{}
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
-			for n := taken.Add(1); n <= *seeds && failures.Load() < *maxFailures; n = taken.Add(1) {
-				s := newScenario(*firstSeed + n - 1)
+			for n := taken.Add(1); n <= seeds && failures.Load() < *maxFailures; n = taken.Add(1) {
+				s := draw(*firstSeed + n - 1)
 				if *having != "" && !traits[*having](s) {
 					continue
 				}
@@ -65,6 +79,7 @@ func TestSimulation(t *testing.T) {
 				}
 				mu.Lock()
 				ran++
+				totals[withAStall] += min(1, w.counts["reports of a stall"])
 				totals["seeds: "+w.climate.String()]++
 				if len(w.checker.violations) > 0 {
 					totals["failed: "+w.checker.violations[0].verdict]++
@@ -82,6 +97,7 @@ func TestSimulation(t *testing.T) {
 		fmt.Fprintf(&summary, "\n%9d %s", totals[what], what)
 	}
 	t.Logf("%d seeds ran, from %d, and %d failed:%s", ran, *firstSeed, failures.Load(), &summary)
+	return ran, totals
 }
 
 func simulate(t *testing.T, w *world) {
@@ -101,7 +117,11 @@ func (w *world) report() string {
 	v := w.checker.violations[0]
 	var b strings.Builder
 	fmt.Fprintf(&b, "seed %d (%s): %s: %s %s\n", w.seed, w.climate, v.verdict, v.shard, v.detail)
-	fmt.Fprintf(&b, "rerun: go test ./internal/suites/simulation -run TestSimulation -seeds 1 -first %d -count 20\n", w.seed)
+	test := "TestSimulation -seeds"
+	if w.aimsAtStalls {
+		test = "TestStalls -stall-seeds"
+	}
+	fmt.Fprintf(&b, "rerun: go test ./internal/suites/simulation -run %s 1 -first %d -count 20\n", test, w.seed)
 	fmt.Fprintln(&b, &w.scenario)
 	for _, c := range w.clients {
 		fmt.Fprintln(&b, c.profile)

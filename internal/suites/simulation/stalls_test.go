@@ -30,6 +30,14 @@ type watch struct {
 	wellAt, recoveredAt time.Duration
 	// toldAt is the last such proof from before the current lease.
 	toldAt time.Duration
+	// holder is the client row that the plan has given the shard to, since givenAt.
+	holder  string
+	givenAt time.Duration
+
+	calls map[runningCall]time.Duration // since when
+	// advancedAt is the last acknowledgement or checkpoint, and namedAt the last report of a stall.
+	advancedAt, namedAt time.Duration
+	hungUntil           time.Duration // a call had lasted for the stall limit
 }
 
 // slack is how late a report may be: four check periods for a claim or a leader to notice,
@@ -77,9 +85,8 @@ func (c *checker) expiredAncestorIsReported(s *shardState) bool {
 }
 
 func (c *checker) checkStalls() {
-	limit := c.longest.maxAge + stallAfter
-	bound := limit + limit/4 + c.slack() // a holder vouches for a shard for a quarter of the limit
 	for name, s := range c.shards {
+		c.checkHungCalls(s)
 		if !c.hasRoom(name.stream()) {
 			c.troubledUntil = max(c.troubledUntil, c.now)
 		}
@@ -90,11 +97,34 @@ func (c *checker) checkStalls() {
 			continue
 		}
 		since := max(w.waitingSince, c.witnessedSince(s))
+		bound := c.reportDue(s, since) - since
 		if c.now-since > bound && !w.blamed && !c.isReported(s) {
 			w.blamed = true
 			c.blame("unreported stall", name, "record %d has waited since %s, and a report was due within %s", c.firstWaiting(s).id, since, bound)
 		}
 	}
+}
+
+// reportDue returns when a shard that has waited since a time must have been named. That is the stall
+// limit after a client has begun to keep it or, while none does, three limits and two takeovers.
+func (c *checker) reportDue(s *shardState, since time.Duration) time.Duration {
+	limit := c.longest.maxAge + stallAfter
+	keptSince := since
+	holderIsWell := true
+	c.inLine(s, func(a *shardState) bool {
+		keptSince = max(keptSince, a.watch.givenAt)
+		holder := c.client(c.members[a.watch.holder])
+		holderIsWell = holderIsWell && (a.lease.finished || holder.profile != nil && !holder.gone)
+		return false
+	})
+	byLeader := max(since, c.electedAt) + 3*limit + 2*c.longest.maxAge + c.slack()
+	if !holderIsWell && s.watch.holder != "nobody" {
+		return byLeader
+	}
+	if s.watch.holder == "nobody" {
+		keptSince = max(keptSince, c.electedAt)
+	}
+	return min(keptSince+limit+c.slack(), byLeader)
 }
 
 // hasRoom reports whether some client can take all of a stream's shards.
@@ -158,15 +188,6 @@ func (c *checker) loseWitness(state *clientState) {
 	}
 }
 
-// noteResignation restarts the waits that only the leader was timing, as docs/guarantees.md allows.
-func (c *checker) noteResignation() {
-	for _, s := range c.shards {
-		if !c.inLine(s, func(a *shardState) bool { return c.members[a.lease.owner] != "" }) {
-			s.watch.waitingSince = c.now
-		}
-	}
-}
-
 // noteProgress takes any sign of work, for the shard and those that it holds up.
 func (c *checker) noteProgress(worked *shardState) {
 	worked.watch.waitingSince = c.now
@@ -200,6 +221,7 @@ func (c *checker) forgetUntold(crashed *clientState) {
 func (c *checker) noteCheckpoint(s *shardState) {
 	c.noteProgress(s)
 	c.noteWell(s)
+	s.watch.advancedAt = c.now
 	s.watch.reported = false
 }
 
@@ -221,6 +243,8 @@ func (c *checker) mayBeStalled(s *shardState, maxAge time.Duration) bool {
 		return true
 	case c.hadNoCause():
 		return false
+	case w.hungUntil > 0 && c.now-w.hungUntil <= earlyBy:
+		return true
 	case w.recoveredAt > 0 && c.now-w.recoveredAt <= c.slack():
 		return true
 	default:

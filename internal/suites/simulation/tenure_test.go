@@ -135,6 +135,9 @@ func (c *checker) noteAnswer(e *event) {
 	s := c.shards[e.shard]
 	t := s.tenures[e.epoch]
 	endsCall := e.kind == returned || e.kind == failed
+	if endsCall {
+		c.noteCallEnded(e)
+	}
 	if t != nil && endsCall {
 		t.calls--
 	}
@@ -149,6 +152,7 @@ func (c *checker) noteAnswer(e *event) {
 		switch e.kind {
 		case acked:
 			r.acked = true
+			s.watch.advancedAt = c.now
 			c.noteProgress(s)
 		case failed, rejected:
 			// A record that is handed back, or fails because of a stop, is for the next owner.

@@ -20,7 +20,7 @@ import (
 
 const (
 	app, clientsTable, leasesTable = "sim", "sim-clients", "sim-leases"
-	keys                           = 12
+	leastKeys                      = 12
 	mostStarts                     = 40
 )
 
@@ -53,6 +53,7 @@ type world struct {
 	isCalm       atomic.Bool
 	restoring    atomic.Bool // the tables
 	sink         sink
+	afflictions  afflictions
 
 	calls        sync.Mutex
 	spoiled      map[string]time.Time // by caller
@@ -310,9 +311,12 @@ func (w *world) reshard(stream string, change func() error) {
 	})
 }
 
+// keys is enough for each shard to get some.
+func (w *world) keys() int { return max(leastKeys, 3*w.shards[0]) }
+
 func (w *world) produce() {
 	for range w.recordsPerTick {
-		stream, key := pick(w.plot, w.streams...), fmt.Sprint("key-", w.plot.below(keys))
+		stream, key := pick(w.plot, w.streams...), fmt.Sprint("key-", w.plot.below(w.keys()))
 		users := make([]testutil.UserRecord, 1)
 		aggregate := w.aggregates && w.plot.percent(40)
 		if aggregate {
@@ -365,13 +369,37 @@ func (w *world) observeWrite(_ string, before, after dynamo.Item) {
 		w.add(event{kind: wrote, shard: w.nameOf(id[1], id[2]), lease: w.readLease(before, after)})
 	case id[0] == "stream" && after != nil:
 		w.add(event{kind: met, stream: w.incarnation(fmt.Sprint(id[1], "@", timeOf(after, "created").UnixMilli()))})
-	case row.String("kind") == "leader" && before.Has("holder") && after != nil && !after.Has("holder"):
-		w.add(event{kind: resigned})
+	case row.String("kind") == "leader" && before.String("holder") != after.String("holder"):
+		w.add(event{kind: elected, member: after.String("holder")})
+	case row.String("kind") == "plan":
+		w.observePlan(before, after)
 	case row.String("kind") != "client":
 	case before == nil:
 		w.add(event{kind: joined, member: id[len(id)-1], text: row.String("name")})
 	case after == nil:
 		w.add(event{kind: left, member: id[len(id)-1], text: row.String("name")})
+	}
+}
+
+// observePlan notes the shards that a plan gives to another client, or to nobody.
+func (w *world) observePlan(before, after dynamo.Item) {
+	holders := func(plan dynamo.Item) map[shardName]string {
+		found := map[shardName]string{}
+		for stream := range plan.Map("streams") {
+			shards := plan.Map("streams").Map(stream).Map("shards")
+			for holder := range shards {
+				for _, number := range strings.Fields(shards.String(holder)) {
+					found[w.nameOf(stream, "0"+number)] = holder
+				}
+			}
+		}
+		return found
+	}
+	earlier := holders(before)
+	for shard, holder := range holders(after) {
+		if earlier[shard] != holder {
+			w.add(event{kind: given, shard: shard, member: holder})
+		}
 	}
 }
 
