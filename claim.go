@@ -79,6 +79,10 @@ func (c *shardConsumer) acquire(drainCtx context.Context, shard *shardRun) (mode
 			continue
 		}
 
+		if !wait.since.IsZero() && wait.lease.Checkpoint.Behind(lease.Checkpoint) {
+			shard.change(func(p *phase) { p.othersSteps++ })
+			wait.lease.Checkpoint = lease.Checkpoint
+		}
 		taken := owner.ID != ""
 		if taken {
 			wait.observe(lease, owner, shard.stream.Name)

@@ -86,7 +86,7 @@ func (c *shardConsumer) hold(drainCtx context.Context, shard *shardRun, lease mo
 	leaseCtx, endLease := context.WithCancelCause(c.member.memberCtx)
 	held, app := c.assemble(leaseCtx, drainCtx, shard, lease)
 	app.listed = listed
-	shard.change(func(p *phase) { *p = phase{lease: held} })
+	shard.change(func(p *phase) { *p = phase{lease: held, othersSteps: p.othersSteps} })
 	c.board.add(shard)
 	c.events.claimed(shard.Describe())
 
@@ -187,7 +187,7 @@ func (c *shardConsumer) end(shard *shardRun, result outcome.Outcome, stored mode
 	case err != nil:
 		interrupt(err)
 	}
-	shard.waitFor("the Released hook has not returned", func() {
+	shard.waitFor("the Released hook has not returned for "+shard.key.ShardID, func() {
 		c.events.released(shard.Describe(), result, stored, parkedOn)
 	})
 }

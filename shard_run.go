@@ -45,6 +45,8 @@ type phase struct {
 	ended bool       // the application has been told, or there will be no claim
 	// excusedUntil is the end of a wait for another owner's drain.
 	excusedUntil time.Time
+	// othersSteps counts the checkpoints that another owner was seen to store meanwhile.
+	othersSteps int64
 	// blockedSince is set while the claim or the release keeps failing.
 	blockedSince time.Time
 	// waitsFor is code of the application's that delivery does not know of.
@@ -149,6 +151,7 @@ func (s *shardRun) Look() health.Look {
 	if phase.ended || !phase.blockedSince.IsZero() { // delivery is over, or has not begun
 		look = health.Look{Steps: look.Steps, Calls: look.Calls, PastFailure: look.PastFailure}
 	}
+	look.Steps += phase.othersSteps
 	if phase.waitsFor != nil {
 		look.WaitsFor = phase.waitsFor
 		look.BusyFor = time.Since(phase.waitingSince)

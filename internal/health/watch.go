@@ -24,6 +24,7 @@ type Watch struct {
 	watched    map[model.LeaseKey]*watched
 	fromLeader []Problem
 	found      map[finding]bool // by the last look
+	lookedAt   time.Time
 }
 
 // Assignment is a shard that the client should be reading or, under a key without a
@@ -120,7 +121,8 @@ func (w *Watch) Look(around Surroundings, elapsed time.Duration) (news bool) {
 	defer w.mu.Unlock()
 	w.dropRemovedStreams(around.Streams)
 	w.tick(around.Paused, elapsed, now)
-	w.clearLeftovers(elapsed, now)
+	w.clearLeftovers(now)
+	w.lookedAt = now
 
 	verdicts := map[finding]verdict{}
 	for _, problem := range w.fromLeader {
@@ -183,18 +185,25 @@ func (w *Watch) signOf(key Key, before, look Look, paused bool, now time.Time) s
 	defer p.mu.Unlock()
 	hasAdvanced := look.advancedSince(before)
 	p.clear(key, func(s *state) bool {
-		over := s.Topic.is(setback) && (hasAdvanced || look.Excused) || s.Topic == Parking && look.PastFailure
-		return over && s.setAt.Before(now) // a later state is not one that the look has seen
+		switch {
+		case !s.setAt.Before(now): // the look has not seen what led to the state
+			return false
+		case s.Topic == Parking:
+			return look.PastFailure
+		}
+		// A state from after the last look may have followed the advance.
+		return s.Topic.is(setback) && (look.Excused || hasAdvanced && s.setAt.Before(w.lookedAt))
 	})
+	// A shard that has just been named as parked is not named again, unless something else has gone wrong since.
+	parking := p.states[key][Parking]
+	justParked := parking != nil && now.Sub(parking.setAt) < backoff.LongestDelay
 	blocked := false
 	for _, s := range p.states[key] {
 		blocked = blocked || s.Topic.is(blocker) && s.lasted(now) >= NoticeAfter
+		justParked = justParked && (!s.Topic.is(call|setback) || !s.setAt.After(parking.setAt))
 	}
-	parking := p.states[key][Parking]
 	switch {
-	case hasAdvanced:
-		return advanced
-	case parking != nil && now.Sub(parking.setAt) < backoff.LongestDelay: // the shard has just been named as parked
+	case hasAdvanced, justParked:
 		return advanced
 	case look.Excused && !blocked, paused && look.Held:
 		return excused
@@ -204,18 +213,17 @@ func (w *Watch) signOf(key Key, before, look Look, paused bool, now time.Time) s
 
 // clearLeftovers ends the states that nobody else will: those of shards
 // that are no longer this client's, and those of calls that are no longer made.
-func (w *Watch) clearLeftovers(elapsed time.Duration, now time.Time) {
+func (w *Watch) clearLeftovers(now time.Time) {
 	kept := make(map[Key]bool, len(w.watched))
 	for key, s := range w.watched {
 		kept[Key{s.Stream, key.ShardID}] = true
 	}
 	w.problems.clearAll(func(s *state) bool {
-		age := now.Sub(s.setAt)
 		if s.Topic.is(call) {
-			return age >= w.problems.config.StallAfter
+			return now.Sub(s.setAt) >= w.problems.config.StallAfter
 		}
 		// A shard's goroutine may set a state just before the shard is watched.
-		return (s.Topic.is(setback|blocker) || s.Topic == Parking) && !kept[s.Key()] && age >= elapsed
+		return (s.Topic.is(setback|blocker) || s.Topic == Parking) && !kept[s.Key()] && !s.setAt.After(w.lookedAt)
 	})
 }
 
@@ -231,7 +239,7 @@ func (w *Watch) judge(key model.LeaseKey, s *watched, joined bool) (v verdict, t
 	}
 
 	v.Subject = Subject{Stream: s.Stream}
-	concernsStream := key.ShardID == "" || cause.Topic == Completion && s.last.WaitsFor == nil
+	concernsStream := key.ShardID == "" || cause.Topic == Completion
 	if !concernsStream {
 		v.Subject = s.describe(key)
 	}

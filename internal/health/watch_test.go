@@ -57,6 +57,13 @@ func TestWhenAShardIsStalled(t *testing.T) {
 			s.look.Excused = true
 			r.Observe(first, Reading, assert.AnError)
 		}, 46},
+		"it parks, and is then declined": {func(n int, _ *scripted, r *recorded) {
+			if n == 1 {
+				r.Set(parkingOn(first, "1"))
+			} else {
+				r.Set(first.Has(Decline, assert.AnError))
+			}
+		}, 41},
 		"it keeps parking": {func(n int, _ *scripted, r *recorded) {
 			if n%60 == 1 {
 				r.Set(parkingOn(first, "1"))
@@ -95,5 +102,21 @@ func TestAShardKeepsItsClockAndItsCauseFromLeaseToLease(t *testing.T) {
 		w.Follow(nil)
 		lookOnce(w, false)
 		assert.Empty(t, r.listed(), "the shard is another client's")
+	})
+}
+
+func TestAShardThatHasAdvancedToItsEndIsItsStreamsStall(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *recorded) {
+		w := NewWatch(r.Problems, nil)
+		shard := &scripted{}
+		w.Follow(map[model.LeaseKey]Assignment{firstKey: {Stream: "orders", Shard: shard}})
+		lookOnce(w, false)
+		shard.look.Steps++
+		r.Set(first.Has(Completion, assert.AnError))
+		for range 45 {
+			lookOnce(w, false)
+		}
+		assert.Equal(t, Subject{Stream: "orders"}, r.Trouble()[0].Subject)
+		assert.ErrorIs(t, r.Trouble()[0].Err, assert.AnError)
 	})
 }
