@@ -45,6 +45,7 @@ type checker struct {
 	shards    map[shardName]*shardState
 	members   map[string]string // client row id -> name
 	clients   map[string]*clientState
+	lastEnded *clientState
 	repeats   []repeat
 	coverage  time.Duration // how long a readable shard may go unowned; zero while that is not judged
 
@@ -311,6 +312,7 @@ func (c *checker) checkResult(state *clientState, err error) {
 
 func (c *checker) noteEnd(state *clientState) {
 	state.gone = true
+	c.lastEnded = state
 	c.loseWitness(state)
 	for _, s := range c.shards {
 		maps.DeleteFunc(s.unanswered, func(d delivery, _ time.Duration) bool { return d.client == state.profile })

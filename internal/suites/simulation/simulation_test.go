@@ -29,12 +29,13 @@ var (
 	showHistory = flag.Bool("history", false, "a failure shows every event of its run")
 )
 
-// traits pick out the few seeds in which a rare safeguard matters.
+// traits pick out the few seeds in which something rare can happen.
 var traits = map[string]func(scenario) bool{
 	"retentions":   func(s scenario) bool { return len(s.retentions) > 0 },
 	"lost rows":    func(s scenario) bool { return s.damage == toTables },
 	"recreation":   func(s scenario) bool { return s.damage == byRecreation },
 	"late records": func(s scenario) bool { return s.aws.Kinesis.LateBy > 0 },
+	"stop":         func(s scenario) bool { return s.stopAfter > 0 },
 	"sink":         func(s scenario) bool { return s.hasSink && s.climate >= hostile },
 }
 

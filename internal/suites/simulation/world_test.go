@@ -94,7 +94,7 @@ func (w *world) play(t *testing.T) {
 		if w.stopAt.IsZero() {
 			return w.checker.caughtUp()
 		}
-		return w.allEnded()
+		return w.backfillIsOver()
 	})
 	if done {
 		w.awaitReports()
@@ -262,10 +262,27 @@ func (w *world) ensureRoom() {
 		return
 	}
 	if !slices.ContainsFunc(w.staying(), func(c *client) bool { return c.maxShards == 0 && c.readsAll && !c.changedStreams }) {
-		p := w.newProfile(len(w.clients))
-		p.maxShards, p.streams = 0, w.streams
-		w.start(p)
+		w.startWithRoom()
 	}
+}
+
+func (w *world) startWithRoom() {
+	p := w.newProfile(len(w.clients))
+	p.maxShards, p.streams = 0, w.streams
+	w.start(p)
+}
+
+// backfillIsOver runs the backfill again if its last client did not reach the stop
+// position. Others may have before a row was lost, and have left that client to read it anew.
+func (w *world) backfillIsOver() bool {
+	if !w.allEnded() {
+		return false
+	}
+	if w.checker.lastEnded.completed || len(w.clients) >= mostStarts {
+		return true
+	}
+	w.startWithRoom()
+	return false
 }
 
 // calm ends the faults, and starts the clock on shards that have no owner.
