@@ -57,7 +57,10 @@ func (l *Ledger[T]) Start(tickets []Ticket[T], now time.Duration, evenInDrain bo
 	l.running = append(l.running, runningCall[T]{first: tickets[0].entry, began: now})
 	c.unanswered += len(tickets)
 	for _, t := range tickets {
-		t.entry.state, t.entry.group, t.entry.call, t.entry.inCall = started, c, Call{c}, true
+		t.entry.state = started
+		t.entry.group = c
+		t.entry.call = Call{c}
+		t.entry.inCall = true
 	}
 	l.lastStarted = max(l.lastStarted, tickets[len(tickets)-1].Ordinal())
 	return Call{c}, len(tickets), nil
@@ -106,7 +109,8 @@ func (l *Ledger[T]) AttemptFailed(tickets []Ticket[T], err error) (unanswered bo
 	l.running[l.callOf(tickets)].lastErr = err
 	for _, t := range tickets {
 		if t.entry.state == started {
-			t.entry.lastErr, unanswered = err, true
+			t.entry.lastErr = err
+			unanswered = true
 		}
 	}
 	return unanswered
@@ -134,7 +138,8 @@ func (l *Ledger[T]) Finish(call Call, tickets []Ticket[T], err error) {
 		}
 	}
 	for _, t := range tickets {
-		switch t.entry.inCall = false; {
+		t.entry.inCall = false
+		switch {
 		case t.entry.state != started:
 		case err != nil:
 			l.fail(t.entry, failure)

@@ -33,7 +33,8 @@ func Announcement(row model.Leader, before, next model.Plan, clients int) model.
 	if len(row.Affected) > 0 && len(ids) > 0 && len(both) <= maxAffected {
 		row.Affected = both
 	} else {
-		row.Affected, row.AffectedSince = ids, before.Version
+		row.Affected = ids
+		row.AffectedSince = before.Version
 	}
 	row.PlanVersion = next.Version
 	return row
@@ -50,12 +51,14 @@ func affected(before, next model.Plan) []string {
 		for _, shards := range []map[string]string{a.Shards, b.Shards} {
 			for id := range shards {
 				if a.Shards[id] != b.Shards[id] || a.Closed[id] != b.Closed[id] {
-					ids[a.Shards[id]], ids[b.Shards[id]] = true, true
+					ids[a.Shards[id]] = true
+					ids[b.Shards[id]] = true
 				}
 			}
 		}
 	}
-	if delete(ids, ""); len(ids) > maxAffected {
+	delete(ids, "")
+	if len(ids) > maxAffected {
 		return nil
 	}
 	return slices.Sorted(maps.Keys(ids))

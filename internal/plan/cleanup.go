@@ -12,7 +12,8 @@ const maxDeletions = 16
 type Cleanup struct {
 	// Gaps are to be reported before the deletions, which destroy the evidence.
 	Gaps []Finding
-	// OutOfOrder has the shards that are to be read although their descendants have been. Rewinds has those descendants.
+	// OutOfOrder has the shards that are to be read although their descendants have been.
+	// Rewinds has those descendants.
 	OutOfOrder []Finding
 	Rewinds    []Rewind
 	// Delete has the leases of shards that are gone.
@@ -35,7 +36,8 @@ func (s Snapshot) addCleanup(name string, family *position.Family, d *Decision) 
 	listing := s.Listings[name]
 	s.addDeletions(name, listing, d)
 	for shardID, holder := range d.Plan.Streams[name].Shards {
-		if _, listed := listing.Shards[shardID]; !listed {
+		_, listed := listing.Shards[shardID]
+		if !listed {
 			d.Check[name] = append(d.Check[name], shardID)
 			continue
 		}
@@ -47,7 +49,8 @@ func (s Snapshot) addCleanup(name string, family *position.Family, d *Decision) 
 		}
 		owedSince := family.Account(listing.Stream, shardID).OwedSince()
 		if position.RetentionOf(listing.Stream).Risk(owedSince, listing.At) >= position.Unproved {
-			d.Gaps = append(d.Gaps, Finding{lease.LeaseKey, name, "has never been read, and may no longer reach back to where it should begin"})
+			const why = "has never been read, and may no longer reach back to where it should begin"
+			d.Gaps = append(d.Gaps, Finding{lease.LeaseKey, name, why})
 		}
 	}
 }
@@ -60,7 +63,8 @@ func (s Snapshot) addDeletions(name string, listing model.Listing, d *Decision) 
 		current := key.StreamID == listing.Stream.ID()
 		if current && listed {
 			continue
-		} else if current {
+		}
+		if current {
 			d.Check[name] = append(d.Check[name], key.ShardID)
 		}
 		gone := current && listing.Missing[key.ShardID] || listing.Stream.Replaces(key.StreamID)

@@ -32,12 +32,15 @@ func (m *LoadMeter) Measure(now time.Time) {
 		return
 	}
 	rate := int64(float64(m.bytes) / elapsed.Seconds())
-	if m.emptyWindows++; rate > 0 {
+	m.emptyWindows++
+	if rate > 0 {
 		m.emptyWindows = 0
 	}
 	if m.smoothing && m.emptyWindows < idleWindows {
 		rate = (3*m.load + rate) / 4
 	}
 	m.smoothing = m.load > 0 && rate > 0
-	m.load, m.bytes, m.windowBegan = rate, 0, now
+	m.load = rate
+	m.bytes = 0
+	m.windowBegan = now
 }

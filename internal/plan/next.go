@@ -76,12 +76,15 @@ type Decision struct {
 
 // Review moves the leader's timers on, and reports whether Next might change anything.
 func Review(s Snapshot, state LeaderState, now time.Time) (due bool, next LeaderState) {
-	state.evacuateAt, state.streams = evacuations(s, state.evacuateAt, now), state.streams.next(s.active(), now)
+	state.evacuateAt = evacuations(s, state.evacuateAt, now)
+	state.streams = state.streams.next(s.active(), now)
 	state.probation = state.probation.next(s, now)
 	// The first review by load waits until every shard has been measured.
 	weighed := s.byLoad() && slices.ContainsFunc(s.Clients, func(c model.Client) bool { return c.Load > 0 })
 	if !weighed || state.unevenSince.IsZero() {
-		state.plannedAt, state.unevenSince, state.evenedOut = now, now, false
+		state.plannedAt = now
+		state.unevenSince = now
+		state.evenedOut = false
 	}
 	return fingerprint(s, state, now) != state.inputs || now.Sub(state.plannedAt) >= loadEvery, state
 }
@@ -89,8 +92,9 @@ func Review(s Snapshot, state LeaderState, now time.Time) (due bool, next Leader
 // Next makes the plan. The state returned holds once the Decision has been carried out.
 func Next(s Snapshot, state LeaderState, now time.Time) (Decision, LeaderState) {
 	d := Decision{
-		Plan: model.Plan{Streams: map[string]model.StreamPlan{}}, NoRoom: map[model.LeaseKey]bool{}, Incomplete: map[string]error{},
-		Stored: map[string]Stored{}, Cleanup: Cleanup{Check: map[string][]string{}}, whole: map[string]bool{},
+		Plan: model.Plan{Streams: map[string]model.StreamPlan{}}, NoRoom: map[model.LeaseKey]bool{},
+		Incomplete: map[string]error{}, Stored: map[string]Stored{},
+		Cleanup: Cleanup{Check: map[string][]string{}}, whole: map[string]bool{},
 	}
 	in := Input{
 		Clients: s.active(), ByLoad: s.byLoad(),
@@ -113,21 +117,7 @@ func Next(s Snapshot, state LeaderState, now time.Time) (Decision, LeaderState) 
 	} else {
 		state.rewindingSince = time.Time{}
 	}
-	late := make([]bool, len(in.Clients))
-	for i, client := range in.Clients {
-		late[i] = state.isLate(client, s.Silence[client.ID], now)
-	}
-	ownFit := func(client, shard int) Fit {
-		return fitOf(&in.Clients[client], &in.Shards[shard], late[client], state.evacuates(in.Shards[shard].Stream, now))
-	}
-	unreleased, pinned := s.unreleased(in.Shards), state.streams.pinned(in, ownFit)
-	in.Fit = func(client, shard int) Fit {
-		id := in.Clients[client].ID
-		if unreleased[shard] && id != in.Shards[shard].Owner || !unreleased[shard] && pinned[shard] && id != in.Shards[shard].Planned {
-			return min(ownFit(client, shard), LastResort)
-		}
-		return ownFit(client, shard)
-	}
+	in.Fit = s.fit(in, state, now)
 	for i, holder := range Place(in) {
 		d.Plan.Streams[in.Shards[i].Stream].Shards[in.Shards[i].ShardID] = holder
 		for client := 0; holder == "" && client < len(in.Clients); client++ {
@@ -143,15 +133,43 @@ func Next(s Snapshot, state LeaderState, now time.Time) (Decision, LeaderState) 
 	}
 	state.gainers = s.gainers(d.Plan, state.gainers, now)
 
-	if state.plannedAt = now; in.EvenOut {
+	state.plannedAt = now
+	if in.EvenOut {
 		state.evenedOut = true
 	} else if d.Changed {
-		state.unevenSince, state.evenedOut = now, false
+		state.unevenSince = now
+		state.evenedOut = false
 	}
 	if !d.Unfinished {
 		state.inputs = fingerprint(s, state, now)
 	}
 	return d, state
+}
+
+// fit returns how well each client of the input suits each of its shards.
+func (s Snapshot) fit(in Input, state LeaderState, now time.Time) func(client, shard int) Fit {
+	late := make([]bool, len(in.Clients))
+	for i, client := range in.Clients {
+		late[i] = state.isLate(client, s.Silence[client.ID], now)
+	}
+	ownFit := func(client, shard int) Fit {
+		evacuate := state.evacuates(in.Shards[shard].Stream, now)
+		return fitOf(&in.Clients[client], &in.Shards[shard], late[client], evacuate)
+	}
+	unreleased := s.unreleased(in.Shards)
+	pinned := state.streams.pinned(in, ownFit)
+	return func(client, shard int) Fit {
+		favourite := in.Clients[client].ID
+		if unreleased[shard] {
+			favourite = in.Shards[shard].Owner
+		} else if pinned[shard] {
+			favourite = in.Shards[shard].Planned
+		}
+		if favourite != in.Clients[client].ID {
+			return min(ownFit(client, shard), LastResort)
+		}
+		return ownFit(client, shard)
+	}
 }
 
 // unreleased marks the shards that a client has declined while another, which is alive, has the
@@ -175,7 +193,8 @@ func (s Snapshot) unreleased(shards []Candidate) []bool {
 func fingerprint(s Snapshot, state LeaderState, now time.Time) string {
 	var b strings.Builder
 	for _, c := range s.Clients {
-		fmt.Fprintln(&b, c.ID, c.Leaving, c.CannotRead, c.Declined, c.Changes, c.CannotClaim, state.isLate(c, s.Silence[c.ID], now))
+		late := state.isLate(c, s.Silence[c.ID], now)
+		fmt.Fprintln(&b, c.ID, c.Leaving, c.CannotRead, c.Declined, c.Changes, c.CannotClaim, late)
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Listings)) {
 		fmt.Fprintln(&b, name, s.Listings[name].Version, state.evacuates(name, now))
@@ -201,7 +220,8 @@ func (s Snapshot) gainers(next model.Plan, before map[string]gain, now time.Time
 	}
 	gainers := map[string]gain{}
 	for _, client := range s.Clients {
-		if g, ok := before[client.ID]; ok && g.beat == client.Beat {
+		g, gainedBefore := before[client.ID]
+		if gainedBefore && g.beat == client.Beat {
 			gainers[client.ID] = g
 		} else if gained[client.ID] {
 			gainers[client.ID] = gain{client.Beat, now}
@@ -218,14 +238,17 @@ func (s LeaderState) isLate(client model.Client, silence time.Duration, now time
 		return true
 	}
 	g, gained := s.gainers[client.ID]
-	return silence > client.MaxAge/2 || gained && g.beat == client.Beat && now.Sub(g.at) >= client.CheckEvery+max(client.CheckEvery, time.Second)/2
+	answerWithin := client.CheckEvery + max(client.CheckEvery, time.Second)/2
+	unanswered := gained && g.beat == client.Beat && now.Sub(g.at) >= answerWithin
+	return silence > client.MaxAge/2 || unanswered
 }
 
 // evacuations delays taking shards from a client that cannot read until others have shown that they can.
 func evacuations(s Snapshot, before map[string]time.Time, now time.Time) map[string]time.Time {
 	// When Kinesis fails for all, they do not all notice at the same moment.
 	delay := max(2*s.CheckEvery, 2*time.Second)
-	at, active := map[string]time.Time{}, s.active()
+	at := map[string]time.Time{}
+	active := s.active()
 	for name := range s.Listings {
 		var cannot, can int
 		for _, client := range active {

@@ -17,10 +17,12 @@ const maxFresh = 32
 
 // addReadable adds a stream to the decision, with no holders yet, and returns the shards to place.
 func (s Snapshot) addReadable(name string, d *Decision) (shards []Candidate) {
-	before, listing := s.Plan.Streams[name], s.Listings[name]
+	before := s.Plan.Streams[name]
+	listing := s.Listings[name]
 	if listing.Shards == nil {
 		// Until the stream has been listed, what was being read still is.
-		if listing.Stream = before.Stream; before.Shards == nil {
+		listing.Stream = before.Stream
+		if before.Shards == nil {
 			return nil
 		}
 	}
@@ -31,7 +33,9 @@ func (s Snapshot) addReadable(name string, d *Decision) (shards []Candidate) {
 	known, assumed := s.lineageOf(listing, before)
 	d.Check[name] = assumed
 	planned := model.StreamPlan{Stream: listing.Stream, Shards: map[string]string{}, Closed: map[string]bool{}}
-	hasChild, allListed, whole := map[string]bool{}, true, lineage.Whole(known)
+	whole := lineage.Whole(known)
+	allListed := true
+	hasChild := map[string]bool{}
 	for _, shard := range listing.Shards {
 		for _, parent := range shard.Parents {
 			hasChild[parent] = true
@@ -46,8 +50,10 @@ func (s Snapshot) addReadable(name string, d *Decision) (shards []Candidate) {
 		}
 		shard, listed := listing.Shards[shardID]
 		allListed = allListed && listed
-		if len(shard.Parents) > 0 && shard.Described() && shard.FirstSequence != "" && s.lease(id, shardID).Epoch == 0 && d.fresh < maxFresh {
-			planned.Fresh, d.fresh = append(planned.Fresh, shard), d.fresh+1
+		describedChild := len(shard.Parents) > 0 && shard.Described() && shard.FirstSequence != ""
+		if describedChild && s.lease(id, shardID).Epoch == 0 && d.fresh < maxFresh {
+			planned.Fresh = append(planned.Fresh, shard)
+			d.fresh++
 		}
 	}
 	switch {
@@ -67,7 +73,8 @@ const maxInheritedTimes = 1000
 
 // addAccounts adds what follows from where a stream's shards stand, once they have been placed.
 func (s Snapshot) addAccounts(name string, d *Decision) {
-	listing, planned := s.Listings[name], d.Plan.Streams[name]
+	listing := s.Listings[name]
+	planned := d.Plan.Streams[name]
 	leaseOf := func(shardID string) model.Lease { return s.lease(planned.ID(), shardID) }
 	family := position.NewFamily(listing.Shards, leaseOf)
 	planned.Inherited = map[string]time.Time{}
@@ -99,8 +106,10 @@ func (s Snapshot) addAccounts(name string, d *Decision) {
 func whyIncomplete(known lineage.Stream) error {
 	for _, id := range slices.Sorted(maps.Keys(known.Listed)) {
 		for _, parent := range known.Listed[id].Parents {
-			if _, listed := known.Listed[parent]; !listed && !known.Finished[parent] && !known.Gone[parent] {
-				return fmt.Errorf("%s waits for its parent %s, which Kinesis neither lists nor says is gone", id, parent)
+			_, listed := known.Listed[parent]
+			if !listed && !known.Finished[parent] && !known.Gone[parent] {
+				return fmt.Errorf("%s waits for its parent %s, which Kinesis neither lists nor says is gone",
+					id, parent)
 			}
 		}
 	}
@@ -117,14 +126,16 @@ func (s Snapshot) stopProgress(name string, shards []Candidate, certain bool) (r
 		}
 	}
 	slices.SortFunc(stops, time.Time.Compare)
-	if stops = slices.CompactFunc(stops, time.Time.Equal); len(stops) == 0 || stops[len(stops)-1].IsZero() {
+	stops = slices.CompactFunc(stops, time.Time.Equal)
+	if len(stops) == 0 || stops[len(stops)-1].IsZero() {
 		return readUntil, awaited
 	}
 	if certain && len(shards) > 0 {
 		reached := func(shard Candidate) time.Time { return position.ReachedUntil(position.Current(shard.Lease)) }
 		readUntil = reached(slices.MinFunc(shards, func(a, b Candidate) int { return reached(a).Compare(reached(b)) }))
 	}
-	if next := slices.IndexFunc(stops, readUntil.Before); next >= 0 && len(stops) > 1 {
+	next := slices.IndexFunc(stops, readUntil.Before)
+	if next >= 0 && len(stops) > 1 {
 		awaited = stops[next]
 	}
 	return readUntil, awaited
@@ -141,14 +152,17 @@ func (s Snapshot) lease(streamID, shardID string) model.Lease {
 // lineageOf also returns the shards that it assumes to be finished until Kinesis has been asked about them.
 func (s Snapshot) lineageOf(listing model.Listing, before model.StreamPlan) (known lineage.Stream, assumed []string) {
 	id := listing.Stream.ID()
-	known = lineage.Stream{Listed: listing.Shards, Finished: map[string]bool{}, Gone: map[string]bool{}, Readable: map[string]bool{}}
+	known = lineage.Stream{
+		Listed: listing.Shards, Finished: map[string]bool{}, Gone: map[string]bool{}, Readable: map[string]bool{},
+	}
 	for key, lease := range s.Leases {
 		if key.StreamID == id && lease.Finished {
 			known.Finished[key.ShardID] = true
 		}
 	}
 	for shardID := range listing.BeforeStart {
-		if lease := s.lease(id, shardID); !position.Begun(lease) && !s.isLive(lease.Owner) {
+		lease := s.lease(id, shardID)
+		if !position.Begun(lease) && !s.isLive(lease.Owner) {
 			known.Finished[shardID] = true
 		}
 	}
@@ -165,8 +179,10 @@ func (s Snapshot) lineageOf(listing model.Listing, before model.StreamPlan) (kno
 				continue
 			}
 			visited[parent] = true
-			if s.lease(id, parent).Epoch == 0 && !known.Finished[parent] && !listing.Missing[parent] && !listing.Present[parent] {
-				known.Finished[parent], assumed = true, append(assumed, parent)
+			asked := listing.Missing[parent] || listing.Present[parent]
+			if s.lease(id, parent).Epoch == 0 && !known.Finished[parent] && !asked {
+				known.Finished[parent] = true
+				assumed = append(assumed, parent)
 			}
 			assumeFinished(parent)
 		}
@@ -174,7 +190,8 @@ func (s Snapshot) lineageOf(listing model.Listing, before model.StreamPlan) (kno
 	for shardID := range before.Shards {
 		// A plan alone proves nothing: the leases may have been replaced. And a shard that
 		// has never been read is not given out before a listing has shown whether it has a gap.
-		if lease := s.lease(id, shardID); lease.Epoch > 0 && (listing.Shards != nil || !neverRead(lease) || s.isLive(lease.Owner)) {
+		lease := s.lease(id, shardID)
+		if lease.Epoch > 0 && (listing.Shards != nil || !neverRead(lease) || s.isLive(lease.Owner)) {
 			known.Readable[shardID] = true
 			assumeFinished(shardID)
 		}

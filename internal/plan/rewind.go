@@ -13,8 +13,9 @@ type Rewind struct{ Seen, Next model.Lease }
 // addRewinds keeps a key's latest record its last. A shard may be readable although its descendants
 // have been read: its row was deleted or restored, a listing hid it, or a sink has lost its records.
 // It returns the shards that must wait until those descendants are released and rewound.
-func (s Snapshot) addRewinds(name string, readable []Candidate, drainingFor time.Duration, d *Decision) (waiting map[string]bool) {
-	listing, waiting := s.Listings[name], map[string]bool{}
+func (s Snapshot) addRewinds(name string, readable []Candidate, drainingFor time.Duration, d *Decision) map[string]bool {
+	listing := s.Listings[name]
+	waiting := map[string]bool{}
 	children := map[string][]string{}
 	for _, shard := range listing.Shards {
 		for _, parent := range shard.Parents {
@@ -42,14 +43,16 @@ func (s Snapshot) addRewinds(name string, readable []Candidate, drainingFor time
 			next.Detour = new(position.Rewind(listing.Stream, lease))
 			d.Rewinds = append(d.Rewinds, Rewind{Seen: lease, Next: next})
 			if !ancestor.Reopened {
-				d.OutOfOrder = append(d.OutOfOrder, Finding{ancestor.LeaseKey, name, "is unfinished, although its descendants have been read"})
+				const why = "is unfinished, although its descendants have been read"
+				d.OutOfOrder = append(d.OutOfOrder, Finding{ancestor.LeaseKey, name, why})
 			}
 		}
 	}
 	return waiting
 }
 
-// mayHaveRecords is false for a shard that is read only to find its end: it has expired, or may have closed before the start.
+// mayHaveRecords is false for a shard that is read only to find its end:
+// it has expired, or may have closed before the start.
 func mayHaveRecords(listing model.Listing, lease model.Lease) bool {
 	maybeBeforeStart := !listing.Stream.Start.IsZero() && listing.BeforeStart == nil && !position.Begun(lease)
 	return listing.Shards[lease.ShardID].Described() && !maybeBeforeStart

@@ -25,7 +25,8 @@ func (o *Observer) Read(sent, received time.Time) {
 	if !o.received.IsZero() {
 		o.clock += min(received.Sub(o.received), o.MaxGap)
 	}
-	o.latency, o.received = received.Sub(sent), received
+	o.latency = received.Sub(sent)
+	o.received = received
 }
 
 // Failed notes that a reading failed.

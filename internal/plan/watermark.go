@@ -43,7 +43,9 @@ func (w *Watermarks) Planned(p model.Plan, stored map[string]Stored) {
 			}
 		}
 	}
-	w.plan, w.stored, w.gainedIn = p, stored, gainedIn
+	w.plan = p
+	w.stored = stored
+	w.gainedIn = gainedIn
 }
 
 // Compute takes one pass's clients and listings. It leaves out a stream whose watermark is unknown.
@@ -106,7 +108,8 @@ func (s Snapshot) stored(planned model.StreamPlan, shards []model.Shard, family 
 		if sink || s.lease(planned.ID(), shardID).Sink {
 			until = time.Time{}
 		}
-		if least, found := stored.ByHolder[holder]; found {
+		least, found := stored.ByHolder[holder]
+		if found {
 			until = model.Earlier(until, least)
 		}
 		stored.ByHolder[holder] = until
