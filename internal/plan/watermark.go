@@ -79,22 +79,29 @@ func (w *Watermarks) saidBy(client model.Client, stream string) model.Watermark 
 
 // Beats tells the clients that are seen to beat from those that may have died long ago,
 // whose rows may be older than a reset or a sink's restore. The zero value is ready.
-type Beats struct{ first map[string]int64 }
+type Beats struct{ seen map[string]pulse }
+
+type pulse struct {
+	beat  int64
+	rises int
+}
 
 // Beating returns, by id, those of the clients whose beat has risen since they were first given.
 func (b *Beats) Beating(clients []model.Client) map[string]model.Client {
-	first, beating := make(map[string]int64, len(clients)), map[string]model.Client{}
+	seen, beating := make(map[string]pulse, len(clients)), map[string]model.Client{}
 	for _, client := range clients {
-		beat, seen := b.first[client.ID]
-		if !seen {
-			beat = client.Beat
+		p, known := b.seen[client.ID]
+		if known && client.Beat != p.beat {
+			p.rises++
 		}
-		first[client.ID] = beat
-		if client.Beat != beat {
+		p.beat = client.Beat
+		seen[client.ID] = p
+		// A dead client's last heartbeat may land after its sink has been restored. A reset deletes its row first.
+		if p.rises > 1 || p.rises == 1 && !client.Sink {
 			beating[client.ID] = client
 		}
 	}
-	b.first = first
+	b.seen = seen
 	return beating
 }
 
