@@ -5,6 +5,7 @@ package bench
 import (
 	"context"
 	"fmt"
+	"math"
 	"testing"
 	"time"
 
@@ -52,8 +53,12 @@ func BenchmarkCPUCaughtUp(b *testing.B) {
 			s, figures := serve(b, w, 0, true), rounds{}
 			defer s.produce(b, load.shards, load.perSecond)()
 			measure := func(worker string, w workload) float64 {
-				u := s.measure(b, worker, w)
 				due := float64(load.shards*load.perSecond) * window.Seconds()
+				u := s.measure(b, worker, w)
+				// On a busy machine, the producer or the consumer may be behind at either end of the window.
+				for tries := 1; tries < 3 && math.Abs(float64(u.Records)-due) > due/10; tries++ {
+					u = s.measure(b, worker, w)
+				}
 				require.InDelta(b, due, u.Records, due/10, "records handled")
 				return float64(u.CPU) / float64(window)
 			}
