@@ -12,6 +12,7 @@ import (
 	"github.com/kinlease/kinlease/internal/health"
 	"github.com/kinlease/kinlease/internal/lineage"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/position"
 	"github.com/kinlease/kinlease/internal/syncx"
 )
 
@@ -176,9 +177,6 @@ func mayBeOfAnotherStream(shards []model.Shard, last model.Listing) bool {
 	return !overlap
 }
 
-// startMargin allows for arrival times, which are approximate.
-const startMargin = time.Minute
-
 // closedBeforeStart spares a start at a late time from reading its way through every
 // earlier generation of shards. It returns nil if it cannot tell yet.
 func (l *Lister) closedBeforeStart(ctx context.Context, listing model.Listing) (map[string]bool, error) {
@@ -189,7 +187,7 @@ func (l *Lister) closedBeforeStart(ctx context.Context, listing model.Listing) (
 	if start.After(listing.At) {
 		start = listing.At
 	}
-	open, err := l.entry.Source.OpenAt(ctx, start.Add(-startMargin))
+	open, err := l.entry.Source.OpenAt(ctx, start.Add(-position.StartMargin))
 	if awscall.KindOf(err) == awscall.Invalid { // not every server knows the filter
 		return map[string]bool{}, nil
 	}

@@ -17,6 +17,9 @@ const (
 	// ResumeMargin is the same allowance for resuming by time, where a mistake would lose the
 	// record. AWS refuses calls from a clock that is 15 min off.
 	ResumeMargin = 15 * time.Minute
+	// StartMargin is how long before the start position a shard must have closed to go unread,
+	// since arrival times are approximate.
+	StartMargin = time.Minute
 	// FirstReadGrace is how long a start at the oldest record may take to reach that record. What
 	// expires meanwhile is not owed, or every start on an old stream would be a gap.
 	FirstReadGrace = 2 * time.Minute

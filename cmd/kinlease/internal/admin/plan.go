@@ -65,6 +65,8 @@ type Plan struct {
 	hasSink bool
 	// surveyed are the Steps whose position is stored with the quiet stretch that follows it.
 	surveyed []*Step
+	// owed are the shards that are given a row, and no position.
+	owed []string
 	// keepsProgress makes the write of a lease fail if a client has stored a checkpoint in it.
 	keepsProgress bool
 	createsTables bool
@@ -195,6 +197,10 @@ func (a *App) Apply(ctx context.Context, p *Plan, silent []model.Client) error {
 	err := a.asLeader(ctx, verb, silent, func(ctx context.Context) error {
 		begun = true
 		if err := patiently(ctx, func() error { return a.beginChange(ctx, p) }); err != nil {
+			return err
+		}
+		err := a.addOwedRows(ctx, p)
+		if err != nil {
 			return err
 		}
 		for _, generation := range p.generations() {

@@ -82,6 +82,10 @@ func (a *App) PlanReset(ctx context.Context, s *Stream, reset *Reset) (*Plan, er
 	}
 	p.noteSkips()
 	p.oweFromNow()
+	err = p.findOwedAncestors(ctx)
+	if err != nil {
+		return nil, err
+	}
 	return p, nil
 }
 
