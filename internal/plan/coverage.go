@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -172,16 +173,10 @@ func (c *Coverage) Decided(d Decision, leases map[model.LeaseKey]model.Lease, no
 
 	before := c.incomplete
 	c.incomplete = map[string]incomplete{}
-	for name, planned := range d.Plan.Streams {
-		earlier, waited := before[name]
-		why, judged := d.Incomplete[name]
-		switch {
-		case why != nil && !waited:
-			stream := Unread{LeaseKey: model.LeaseKey{StreamID: planned.ID()}, Stream: name, Cause: why, Overdue: true}
-			c.incomplete[name] = incomplete{Unread: stream, since: now}
-		case waited && (why != nil || !judged):
-			c.incomplete[name] = earlier
-		}
+	for name, why := range d.Incomplete {
+		key := model.LeaseKey{StreamID: d.Plan.Streams[name].ID()}
+		stream := Unread{LeaseKey: key, Stream: name, Cause: why, Overdue: true}
+		c.incomplete[name] = incomplete{Unread: stream, since: cmp.Or(before[name].since, now)}
 	}
 }
 

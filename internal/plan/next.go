@@ -63,8 +63,7 @@ type Decision struct {
 	Changed bool
 	// NoRoom has the shards that some client would take if it had room.
 	NoRoom map[model.LeaseKey]bool
-	// Incomplete has, by name, the streams that seem to have shards which cannot be
-	// planned, and why. It is nil for one that is known to have none.
+	// Incomplete has, by name, the streams that seem to have shards which cannot be planned, and why.
 	Incomplete map[string]error
 	// Stored has, by name, the streams of which no shard can be missing from the plan. It is for [Watermarks].
 	Stored map[string]Stored

@@ -210,3 +210,24 @@ func TestAnUnlistedShardIsClosedIfOthersHaveAllTheKeys(t *testing.T) {
 		assert.Equal(t, whole, decision.Plan.Streams["orders"].Closed["expired"])
 	}
 }
+
+func TestAStreamIsNotIncompleteWhileAShardWithUnknownKeysIsRead(t *testing.T) {
+	for name, c := range map[string]struct {
+		shard      model.Shard
+		incomplete bool
+	}{
+		"a shard is missing":                       {model.Shard{}, true},
+		"Kinesis answers for it, and lists it not": {model.Shard{ID: "1"}, false},
+	} {
+		s := settled()
+		s.Plan = model.Plan{}
+		s.editListing(func(l *model.Listing) {
+			delete(l.Shards, "1")
+			if c.shard.ID != "" {
+				l.Shards["1"] = c.shard
+			}
+		})
+		decision, _ := Next(*s, LeaderState{}, now)
+		assert.Equal(t, c.incomplete, decision.Incomplete["orders"] != nil, name)
+	}
+}

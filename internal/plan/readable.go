@@ -34,7 +34,7 @@ func (s Snapshot) addReadable(name string, d *Decision) (shards []Candidate) {
 	d.Check[name] = assumed
 	planned := model.StreamPlan{Stream: listing.Stream, Shards: map[string]string{}, Closed: map[string]bool{}}
 	whole := lineage.Whole(known)
-	allListed := true
+	allDescribed := true
 	hasChild := map[string]bool{}
 	for _, shard := range listing.Shards {
 		for _, parent := range shard.Parents {
@@ -48,18 +48,16 @@ func (s Snapshot) addReadable(name string, d *Decision) (shards []Candidate) {
 		if hasChild[shardID] || before.Closed[shardID] || unlisted && whole {
 			planned.Closed[shardID] = true
 		}
-		shard, listed := listing.Shards[shardID]
-		allListed = allListed && listed
+		shard := listing.Shards[shardID]
+		allDescribed = allDescribed && shard.Described()
 		describedChild := len(shard.Parents) > 0 && shard.Described() && shard.FirstSequence != ""
 		if describedChild && s.lease(id, shardID).Epoch == 0 && d.fresh < maxFresh {
 			planned.Fresh = append(planned.Fresh, shard)
 			d.fresh++
 		}
 	}
-	switch {
-	case whole:
-		d.Incomplete[name] = nil
-	case allListed || len(shards) < len(before.Shards): // otherwise what is not listed may all be planned
+	// A planned shard whose keys are unknown may be all that seems to be missing, and its holder times it.
+	if !whole && allDescribed {
 		d.Incomplete[name] = whyIncomplete(known)
 	}
 	d.whole[name] = whole && len(assumed) == 0
