@@ -42,6 +42,8 @@ type checkpointer struct {
 	idleWriteAt   time.Time // the time reserved for an idle checkpoint
 	failures      int       // in a row
 	fenced        bool
+	// neglected has the first idle checkpoint stored at once, since the leader may be timing the shard.
+	neglected bool
 
 	mu    sync.Mutex
 	state leaseState
@@ -63,7 +65,8 @@ func newCheckpointer(c *shardConsumer, shard *shardRun, lease model.Lease) *chec
 	}
 	return &checkpointer{
 		config: &c.config, store: c.store, member: c.member, pace: &c.pace, events: c.events, shard: shard,
-		writes: lease.Writes, storedAt: time.Now(), state: state, meter: plan.NewLoadMeter(lease.Load, time.Now()),
+		writes: lease.Writes, storedAt: time.Now(), neglected: shard.wasNeglected,
+		state: state, meter: plan.NewLoadMeter(lease.Load, time.Now()),
 	}
 }
 
@@ -114,7 +117,11 @@ func (c *checkpointer) claimTurn() bool {
 		return true
 	case c.config.balanceByLoad && stored.Load > 0 && next.Load == 0:
 		return true
-	case time.Since(c.storedAt) < idleCheckpointAfter || !position.Seen(now).After(position.Seen(before)):
+	case !position.Seen(now).After(position.Seen(before)):
+		return false
+	case c.neglected:
+		return true
+	case time.Since(c.storedAt) < idleCheckpointAfter:
 		return false
 	case c.idleWriteAt.IsZero():
 		c.idleWriteAt = c.pace.reserveIdle(time.Now())
@@ -202,6 +209,7 @@ func (c *checkpointer) save(ctx context.Context, release, finished bool) storing
 	c.storedAt = time.Now()
 	c.idleWriteAt = time.Time{}
 	c.failures = 0
+	c.neglected = false
 	return saved
 }
 

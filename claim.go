@@ -91,6 +91,7 @@ func (c *shardConsumer) acquire(drainCtx context.Context, shard *shardRun) (mode
 		switch {
 		case !taken || wait.abandonedFor() > limit+owner.MaxAge:
 			shard.excuseUntil(time.Time{})
+			shard.wasNeglected = c.isNeglected(shard, lease)
 			held, claimed := c.claim(drainCtx, shard, lease)
 			if claimed {
 				return held, nil
@@ -125,6 +126,12 @@ func (c *shardConsumer) readLease(ctx context.Context, shard *shardRun) (model.L
 		return lease, model.Client{}, err
 	}
 	return lease, owner, nil
+}
+
+// isNeglected reports whether a shard has had owners, none of which has lately stored that it was being read.
+func (c *shardConsumer) isNeglected(shard *shardRun, lease model.Lease) bool {
+	unseenFor := shard.entry.Source.Clock().Now().Sub(position.Seen(position.Current(lease)))
+	return lease.Epoch > 0 && unseenFor >= c.config.fleet.stallAfter()
 }
 
 // longestHandover is the time by which an owner has drained, or has been evicted.

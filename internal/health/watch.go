@@ -197,6 +197,9 @@ func (w *Watch) signOf(key Key, before, look Look, paused bool, now time.Time) s
 	// A shard that has just been named as parked is not named again, unless something else has gone wrong since.
 	parking := p.states[key][Parking]
 	justParked := parking != nil && now.Sub(parking.setAt) < backoff.LongestDelay
+	if justParked && look.BusyFor > 0 && parking.setAt.Before(w.lookedAt) { // the next attempt has begun
+		justParked = false
+	}
 	blocked := false
 	for _, s := range p.states[key] {
 		blocked = blocked || s.Topic.is(blocker) && s.lasted(now) >= NoticeAfter

@@ -116,6 +116,9 @@ func (c *Coverage) follow(p model.Plan, now time.Time) {
 				shard = &covered{stream: name, heldAt: now, wellAt: now}
 			}
 			if shard.holder != holder || shard.givenAt.IsZero() {
+				if shard.holder != "" { // it had a client until now, and not only until the last pass
+					shard.heldAt = now
+				}
 				shard.holder = holder
 				shard.version = p.Version
 				shard.givenAt = now

@@ -173,6 +173,18 @@ func TestAPulledRunThatAFailureHasEndedSaysSo(t *testing.T) {
 	})
 }
 
+func TestAnIdleShardThatIsTakenOverIsShownToBeRead(t *testing.T) {
+	rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
+		a := r.Start("a")
+		time.Sleep(stallAfter + 5*time.Second)
+		assert.Zero(t, r.Lease(rig.Shard0).Int("writes"))
+		a.Kill()
+		r.AwaitHolding(r.Start("b"), 1)
+		time.Sleep(time.Minute)
+		assert.EqualValues(t, 1, r.Lease(rig.Shard0).Int("writes"))
+	})
+}
+
 func TestSoundShardsThatKeepChangingHandsAreNotNamed(t *testing.T) {
 	rig.Each(t, map[string]bool{"idle": false, "paused": true}, func(t *testing.T, paused bool) {
 		rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {

@@ -115,7 +115,7 @@ type clientState struct {
 	pausedAt                time.Duration
 	joinedAt                time.Duration // for the first time; zero until then
 	// Each is zero if it never happened.
-	cutOffUntil, isolatedUntil, hookHungUntil time.Duration
+	cutOffUntil, isolatedUntil, hookHungAt, hookHungUntil time.Duration
 }
 
 func newChecker(r rules, counts map[string]int) *checker {
@@ -280,6 +280,7 @@ func (c *checker) applyToClient(e *event) {
 	case isolated:
 		state.isolatedUntil = max(state.isolatedUntil, e.at+e.lasts)
 	case hookHung:
+		state.hookHungAt = e.at
 		state.hookHungUntil = max(state.hookHungUntil, e.at+e.lasts)
 	case hookEnded:
 		state.mayFail = true

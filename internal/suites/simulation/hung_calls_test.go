@@ -48,3 +48,20 @@ func (c *checker) checkHungCalls(s *shardState) {
 		}
 	}
 }
+
+// isHeldUpByItsOwnCode reports whether a hook of a client's has hung for the stall limit, or a call
+// that holds its small budget. Its shards may then stand still although the server sees nothing amiss.
+func (c *checker) isHeldUpByItsOwnCode(state *clientState) bool {
+	limit := state.maxAge + stallAfter - earlyBy
+	if c.now-state.hookHungAt >= limit && c.now <= state.hookHungUntil {
+		return true
+	}
+	for _, s := range c.shards {
+		for call, began := range s.watch.calls {
+			if call.client == state.profile && state.budget <= smallBudget && c.now-began >= limit {
+				return true
+			}
+		}
+	}
+	return false
+}

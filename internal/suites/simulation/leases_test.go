@@ -48,6 +48,9 @@ func (c *checker) checkWrite(e *event) {
 			epoch: row.epoch, client: c.members[row.owner], claimedAt: e.at, from: covered,
 			running: map[string]int{}, highest: map[string]int{},
 		}
+		if s.lastHolder != c.members[row.owner] {
+			s.watch.takenAt = e.at
+		}
 		s.lastHolder, s.watch.toldAt = c.members[row.owner], s.watch.wellAt
 		c.counts["leases claimed"]++
 	}

@@ -57,8 +57,9 @@ func (c *checker) checkStallReport(e *event) {
 	// A client that has been kept from AWS throughout, and knew of no other, cannot learn that one has joined.
 	reporter := c.client(e.client.name)
 	plausible := c.now <= reporter.cutOffUntil+earlyBy || reporter.joinedAt == 0 && c.now <= reporter.isolatedUntil+earlyBy
+	heldUp := c.isHeldUpByItsOwnCode(reporter)
 	for _, s := range c.named(e) {
-		if c.inLine(s, func(s *shardState) bool { return c.mayBeStalled(s, e.client.maxAge) }) {
+		if heldUp && s.lastHolder == reporter.name || c.inLine(s, func(s *shardState) bool { return c.mayBeStalled(s, e.client.maxAge) }) {
 			plausible, s.watch.reported, s.watch.reportedAt = true, true, c.now
 			s.watch.namedAt = c.now
 		}

@@ -11,6 +11,8 @@ import (
 const (
 	// stallAfter, plus the max age, is how long a shard must stand still to be stalled.
 	stallAfter = 30 * time.Second
+	// A budget up to smallBudget can be filled by one shard.
+	smallBudget = 64 << 10
 	// earlyBy allows for a reply or a checkpoint that the server sees later than its client counts it.
 	earlyBy = 3 * time.Second
 	// reportsRepeatAfter is how often a stall that goes on is reported.
@@ -33,6 +35,8 @@ type watch struct {
 	// holder is the client row that the plan has given the shard to, since givenAt.
 	holder  string
 	givenAt time.Duration
+	// takenAt is when the lease last passed to another client. Until then that one waited for the last owner's drain.
+	takenAt time.Duration
 
 	calls map[runningCall]time.Duration // since when
 	// advancedAt is the last acknowledgement or checkpoint, and namedAt the last report of a stall.
@@ -112,7 +116,7 @@ func (c *checker) reportDue(s *shardState, since time.Duration) time.Duration {
 	keptSince := since
 	holderIsWell := true
 	c.inLine(s, func(a *shardState) bool {
-		keptSince = max(keptSince, a.watch.givenAt)
+		keptSince = max(keptSince, a.watch.givenAt, a.watch.takenAt)
 		holder := c.client(c.members[a.watch.holder])
 		holderIsWell = holderIsWell && (a.lease.finished || holder.profile != nil && !holder.gone)
 		return false
@@ -147,7 +151,7 @@ func (c *checker) isExcused(s *shardState) bool {
 	if len(s.unanswered) > 0 || holder.paused && !holder.gone {
 		return true
 	}
-	if holder.profile == nil || holder.budget > 64<<10 && !holder.pulls {
+	if holder.profile == nil || holder.budget > smallBudget && !holder.pulls {
 		return false
 	}
 	for _, other := range c.shards {
@@ -227,6 +231,9 @@ func (c *checker) noteCheckpoint(s *shardState) {
 
 func (c *checker) noteReply(e *event) {
 	s := c.shards[e.shard]
+	if e.empty && e.lag >= c.retention() { // a reader beyond the retention comes no closer until it starts again
+		c.troubledUntil = max(c.troubledUntil, c.now)
+	}
 	if !e.empty || e.lag >= c.retention() || e.text != c.members[s.lease.owner] {
 		return
 	}
