@@ -71,6 +71,8 @@ type fate struct {
 	waived             bool    // by a reset
 	inSink, lostBySink bool    // the second since a restore
 	tenure             *tenure // that last delivered it
+	lastDelivery       delivery
+	deliveredAt        time.Duration // for the first time in lastDelivery
 }
 
 // delivery is a record in the hands of one lease's holder.

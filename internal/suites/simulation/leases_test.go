@@ -60,6 +60,7 @@ func (c *checker) checkWrite(e *event) {
 	if covered > s.stored || row.finished && !s.lease.finished {
 		c.noteCheckpoint(s)
 	}
+	s.watch.advancedAt = e.at // a client counts a checkpoint when one of its attempts is answered
 	s.lease, s.stored = row, covered
 }
 

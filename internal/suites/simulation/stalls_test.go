@@ -39,7 +39,7 @@ type watch struct {
 	takenAt time.Duration
 
 	calls map[runningCall]time.Duration // since when
-	// advancedAt is the last acknowledgement or checkpoint, and namedAt the last report of a stall.
+	// advancedAt is the last acknowledgement or write to the lease, and namedAt the last report of a stall.
 	advancedAt, namedAt time.Duration
 	hungUntil           time.Duration // a call had lasted for the stall limit
 }
@@ -225,7 +225,6 @@ func (c *checker) forgetUntold(crashed *clientState) {
 func (c *checker) noteCheckpoint(s *shardState) {
 	c.noteProgress(s)
 	c.noteWell(s)
-	s.watch.advancedAt = c.now
 	s.watch.reported = false
 }
 

@@ -64,9 +64,12 @@ func (c *checker) checkCall(e *event) {
 		if e.epoch >= s.fence {
 			s.fence, c.lastGiven[r.key] = e.epoch, r
 		}
-		if key := (delivery{e.client, e.epoch, r}); s.unanswered[key] == 0 { // a retry keeps its deadline
-			s.unanswered[key] = e.at
+		key := delivery{e.client, e.epoch, r}
+		if r.lastDelivery != key { // a retry keeps its deadline
+			r.lastDelivery = key
+			r.deliveredAt = e.at
 		}
+		s.unanswered[key] = r.deliveredAt
 	}
 }
 
