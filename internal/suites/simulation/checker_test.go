@@ -96,6 +96,7 @@ type shardState struct {
 	inSink       int  // how many the sink's position covers
 	tenures      map[int64]*tenure
 	claims       map[int64]string // the owner of every epoch that was ever claimed
+	overtaken    []int64          // epochs of attempts that landed after a later one
 	fence        int64            // the highest epoch that has delivered
 	lastHolder   string
 	unowned      bool

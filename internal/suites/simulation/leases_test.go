@@ -69,6 +69,13 @@ func (c *checker) checkEpoch(s *shardState, claim leaseRow) {
 	if s.claims[claim.epoch] == claim.owner { // the same write has landed again
 		return
 	}
+	for epoch, owner := range s.claims {
+		// An earlier attempt at a claim may land after the next, on a row that is gone. No record may come under it.
+		if owner == claim.owner && epoch > claim.epoch && epoch-claim.epoch <= latestWrite.Milliseconds() {
+			s.overtaken = append(s.overtaken, claim.epoch)
+			return
+		}
+	}
 	for epoch := range s.claims {
 		if epoch >= claim.epoch {
 			c.blame("epoch", s.name, "it was claimed at epoch %d, after a claim at %d", claim.epoch, epoch)

@@ -13,6 +13,8 @@ const (
 	stallAfter = 30 * time.Second
 	// A budget up to smallBudget can be filled by one shard.
 	smallBudget = 64 << 10
+	// longestHandover is the default drain timeout.
+	longestHandover = 20 * time.Second
 	// earlyBy allows for a reply or a checkpoint that the server sees later than its client counts it.
 	earlyBy = 3 * time.Second
 	// reportsRepeatAfter is how often a stall that goes on is reported.
@@ -117,6 +119,10 @@ func (c *checker) reportDue(s *shardState, since time.Duration) time.Duration {
 	holderIsWell := true
 	c.inLine(s, func(a *shardState) bool {
 		keptSince = max(keptSince, a.watch.givenAt, a.watch.takenAt)
+		owner := c.client(c.members[a.lease.owner])
+		if c.tampered && owner.profile != nil && !slices.Contains(owner.streams, a.name.stream()) {
+			keptSince = max(keptSince, a.watch.givenAt+longestHandover+2*owner.maxAge) // a restored lease is waited out
+		}
 		holder := c.client(c.members[a.watch.holder])
 		holderIsWell = holderIsWell && (a.lease.finished || holder.profile != nil && !holder.gone)
 		return false

@@ -42,6 +42,9 @@ func (c *checker) checkCall(e *event) {
 	if c.client(name).without == e.shard.stream() {
 		c.blame("stray record", e.shard, "%s has removed its stream", name)
 	}
+	if slices.Contains(s.overtaken, e.epoch) {
+		c.blame("epoch", e.shard, "%s delivered at epoch %d, after a higher one was claimed", name, e.epoch)
+	}
 	c.checkUnacked(e)
 	var t *tenure
 	if !c.tampered {
