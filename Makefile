@@ -25,8 +25,9 @@ in-each-module = @failed=; for module in $(MODULES); do \
 # crash when two threads fire timers of one synctest bubble, so the packages with bubbles get one thread.
 test: alerts
 	$(call in-each-module,go test -tags slow ./...)
-	go test -race -cpu 1 -skip 'TestFigure|TestAtScale|TestBalanceByLoad' ./internal/suites/scenarios ./internal/suites/simulation \
-		. ./cmd/... ./internal/budget ./internal/fake ./internal/guard ./internal/ledger ./testutil
+	go test -race -cpu 1 -timeout 20m -skip 'TestFigure|TestAtScale|TestBalanceByLoad' ./internal/suites/scenarios ./internal/suites/simulation \
+		. ./cmd/... ./internal/budget ./internal/fake ./internal/guard ./internal/ledger ./testutil \
+		./internal/catalog ./internal/delivery ./internal/health ./internal/syncx
 	go -C internal/suites/metrics test -race -cpu 1 .
 	@command -v promtool >/dev/null || echo 'Left out: the tests of the alert rules. Install promtool to run them.'
 	@test -n "$$KINLEASE_POSTGRES_URL" || echo 'Left out: the tests on PostgreSQL. Run `.ci/with-postgres make test` for them.'

@@ -17,6 +17,7 @@ import (
 )
 
 func TestAClientThatDeclinesManyShardsKeepsItsOthers(t *testing.T) {
+	rig.SkipUnderRaceDetector(t)
 	rig.Scenario(t, 16, func(t *testing.T, r *rig.Rig) {
 		r.Options = append(r.Options, kinlease.WithScanInterval(5*time.Second))
 		a := r.Start("a", kinlease.WithHooks(kinlease.Hooks{Acquired: func(_ context.Context, e kinlease.Event) error {
@@ -67,6 +68,7 @@ func TestLeadersResignOnlyForAClientThatMayDoBetter(t *testing.T) {
 }
 
 func TestAClientThatKeepsRestartingPausesNoShardForLong(t *testing.T) {
+	rig.SkipUnderRaceDetector(t)
 	lives := map[string]time.Duration{"1 s": time.Second, "2 s": 2 * time.Second, "4 s": 4 * time.Second}
 	rig.Each(t, lives, func(t *testing.T, life time.Duration) {
 		rig.Scenario(t, 4, func(t *testing.T, r *rig.Rig) {

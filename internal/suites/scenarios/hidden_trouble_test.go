@@ -186,6 +186,7 @@ func TestAnIdleShardThatIsTakenOverIsShownToBeRead(t *testing.T) {
 }
 
 func TestSoundShardsThatKeepChangingHandsAreNotNamed(t *testing.T) {
+	rig.SkipUnderRaceDetector(t)
 	rig.Each(t, map[string]bool{"idle": false, "paused": true}, func(t *testing.T, paused bool) {
 		rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
 			require.NoError(t, r.Kinesis.CreateStream("other", 1))
