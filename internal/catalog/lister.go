@@ -123,14 +123,24 @@ func samePlanInput(a, b model.Listing) bool {
 }
 
 func (l *Lister) list(ctx context.Context, last model.Listing) (model.Listing, error) {
-	err := l.describe(ctx)
+	if !l.recreatedAt.IsZero() || l.entry.Stream().ARN == "" { // the stream's identity is in question
+		err := l.entry.Refresh(ctx, l.recreatedAt)
+		if err != nil {
+			return model.Listing{}, err
+		}
+	}
+	listedID := l.entry.Stream().ID()
+	shards, err := l.entry.list(ctx)
+	listedAt := l.entry.Source.Clock().Now()
+	if err == nil {
+		err = l.describeIfDue(ctx)
+	}
 	if err != nil {
 		return model.Listing{}, err
 	}
 	next := model.Listing{Stream: l.entry.Stream(), Version: last.Version}
-	shards, err := l.entry.list(ctx)
-	if err != nil {
-		return model.Listing{}, err
+	if next.Stream.ID() != listedID { // the shards may be those of either stream
+		return l.list(ctx, last)
 	}
 	if next.Stream.ID() != last.Stream.ID() {
 		last = model.Listing{}
@@ -144,7 +154,7 @@ func (l *Lister) list(ctx context.Context, last model.Listing) (model.Listing, e
 		l.recheckAt = time.Now()
 	}
 
-	next.At = l.entry.Source.Clock().Now()
+	next.At = listedAt
 	next.Shards = make(map[string]model.Shard, len(shards))
 	for _, shard := range shards {
 		parents := last.Shards[shard.ID].Parents
@@ -197,20 +207,13 @@ func (l *Lister) closedBeforeStart(ctx context.Context, listing model.Listing) (
 	return lineage.ClosedBefore(listing.Shards, open), nil
 }
 
-// describe refreshes the description when that is due. The account's quota may be
-// used up, so a failure stops the listing only if the stream's identity is in question.
-func (l *Lister) describe(ctx context.Context) error {
-	if !l.recreatedAt.IsZero() || l.entry.Stream().ARN == "" {
-		return l.entry.Refresh(ctx, l.recreatedAt)
-	}
+// describeIfDue follows the listing, which is repeated until it has found a connection that works.
+// The account's quota may be used up, so most failures hold nothing up.
+func (l *Lister) describeIfDue(ctx context.Context) error {
 	since := model.Later(l.recheckAt, time.Now().Add(-describeEvery))
 	ctx, cancel := context.WithTimeout(ctx, max(l.period, time.Second))
 	defer cancel()
 	err := l.entry.Refresh(ctx, since)
-	// This is the first call of each period, so it may be the one to find, each time, that an idle connection is dead.
-	if err != nil && awscall.KindOf(err) == awscall.Transient {
-		err = l.entry.Refresh(ctx, since)
-	}
 	kind := awscall.KindOf(err)
 	switch {
 	case kind == awscall.Missing, errors.Is(err, model.ErrIncompatible):
