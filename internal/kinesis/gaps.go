@@ -97,9 +97,7 @@ func (g *gapFinder) passed(r reply.Reply, ended bool, retention position.Retenti
 	if !crossing {
 		g.ask(r)
 	}
-	// A retention that is shorter than the margin, as in a test, must not make every reply a gap.
-	margin := min(position.LateMargin, retention.Period/10)
-	reached := madeAfter.Add(-time.Duration(r.MillisBehind)*time.Millisecond - margin)
+	reached := madeAfter.Add(-time.Duration(r.MillisBehind)*time.Millisecond - retention.Margin())
 	if n := len(r.Records); n > 0 {
 		g.owedSince = model.Later(reached, r.Records[n-1].Arrival)
 		return time.Time{}
@@ -137,7 +135,7 @@ func (g *gapFinder) answer(witness position.Witness, retention position.Retentio
 	}
 	g.found = &source.GapError{Since: d.since}
 	g.foundAt = now
-	if retention.Outlived(d.since, now) {
+	if retention.Risk(d.since, now) == position.Expired {
 		g.found.Retention = retention.Period
 	}
 }

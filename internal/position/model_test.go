@@ -100,7 +100,7 @@ func (h *history) checkGap(s *shard, gap bool) {
 func (h *history) proofOfNoGap(s *shard) string {
 	count := h.behind(s)
 	hasWitness := count > 0 && !h.isGone(s.records[count-1])
-	horizon := model.Later(h.suspected, h.trimmed)
+	horizon := model.Later(h.suspected, h.trimmed).Add(lateness) // a client cannot be sure of the clock that trims
 	known := s.known
 	for _, parent := range s.parents { // a shard has no record from a time at which its parent was open
 		if count == 0 && h.isListed(parent) {

@@ -57,8 +57,13 @@ const (
 	Expired
 )
 
+// Margin is how far Kinesis's clock and arrival times are doubted. It shrinks with a retention
+// as short as a test's, or every record would be at risk.
+func (r Retention) Margin() time.Duration { return min(LateMargin, r.Period/10) }
+
 // Risk judges the records from a time on. The time is zero if it is unknown.
 func (r Retention) Risk(owedSince, now time.Time) Risk {
+	owedSince = lessMargin(owedSince, r.Margin()) // the clock that trims may be ahead of now
 	switch {
 	case r.Period == 0:
 		return Safe
