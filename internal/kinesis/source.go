@@ -123,7 +123,17 @@ func (s *Source) Exists(ctx context.Context, shardID string) (source.Existence, 
 }
 
 // Probe reads a shard's oldest record, to learn whether this client could.
-func (s *Source) Probe(ctx context.Context, shardID string) error {
+func (s *Source) Probe(ctx context.Context, shardID string) (err error) {
+	// Probes are far apart, so the first attempt of each may meet an idle connection that was dropped.
+	for range 3 {
+		if err = s.probeOnce(ctx, shardID); err == nil || awscall.KindOf(err) != awscall.Transient || ctx.Err() != nil {
+			break
+		}
+	}
+	return err
+}
+
+func (s *Source) probeOnce(ctx context.Context, shardID string) error {
 	if s.consumer != nil {
 		return s.consumer.probe(ctx)
 	}

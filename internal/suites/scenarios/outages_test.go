@@ -53,6 +53,24 @@ func TestAClientThatCannotReadKinesisHandsOverAndComesBack(t *testing.T) {
 	})
 }
 
+func TestAClientComesBackThoughEveryIdleConnectionIsDropped(t *testing.T) {
+	rig.ScenarioPerTransport(t, 2, func(t *testing.T, r *rig.Rig) {
+		fleet, stop := r.StartBusyFleet(2, 2, kinlease.WithScanInterval(time.Second), kinlease.WithShardCheckFrequency(time.Second))
+		isItsCall := rig.Between(fleet[1].Name, fake.Kinesis)
+		heal := r.Break(rig.Denied, isItsCall)
+		r.Until(25*time.Second, "the other has both shards", func() bool { return fleet[0].Holds() == 2 })
+		var lastCall atomic.Int64
+		r.Break(rig.Reset, func(c fake.Call) bool {
+			now := time.Now().UnixNano()
+			return isItsCall(c) && time.Duration(now-lastCall.Swap(now)) > time.Second
+		})
+		heal()
+		r.Settle(2)
+		stop()
+		r.AwaitExactlyOnce(7 * time.Second)
+	})
+}
+
 func TestNoLeaseMovesWhenKinesisIsOutForEveryone(t *testing.T) {
 	rig.Each(t, rig.Outages, func(t *testing.T, outage fake.Fault) {
 		rig.ScenarioPerTransport(t, 2, func(t *testing.T, r *rig.Rig) {
