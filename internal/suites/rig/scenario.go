@@ -2,6 +2,7 @@ package rig
 
 import (
 	"cmp"
+	"hash/crc32"
 	"maps"
 	"runtime/debug"
 	"slices"
@@ -55,14 +56,14 @@ func ScenarioPerTransport(t *testing.T, shards int, test func(*testing.T, *Rig),
 	})
 }
 
-// Each runs a subtest for every variant, in parallel with other tests. Under the race
-// detector, which makes the suite seven times as slow, it takes one of any three or more.
+// Each runs a subtest for every variant, in parallel with other tests. Under the race detector,
+// which makes the suite seven times as slow, it takes one, by the test's name, so that tests differ in which.
 func Each[V any](t *testing.T, variants map[string]V, test func(*testing.T, V)) {
 	t.Helper()
 	t.Parallel()
 	names := slices.Sorted(maps.Keys(variants))
-	if len(names) > 2 && RaceDetector() {
-		names = names[:1]
+	if RaceDetector() {
+		names = []string{names[int(crc32.ChecksumIEEE([]byte(t.Name()))>>8)%len(names)]}
 	}
 	for _, name := range names {
 		t.Run(name, func(t *testing.T) { test(t, variants[name]) })
