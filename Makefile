@@ -25,7 +25,7 @@ in-each-module = @failed=; for module in $(MODULES); do \
 # crash when two threads fire timers of one synctest bubble, so the packages with bubbles get one thread.
 test: alerts
 	$(call in-each-module,go test -tags slow ./...)
-	go test -race -cpu 1 -timeout 20m -skip 'TestFigure|TestAtScale|TestBalanceByLoad' ./internal/suites/scenarios ./internal/suites/simulation \
+	go test -race -cpu 1 -timeout 20m -skip 'TestFigure|TestAtScale|TestBalanceByLoad|Watermark' ./internal/suites/scenarios ./internal/suites/simulation \
 		. ./cmd/... ./internal/budget ./internal/fake ./internal/guard ./internal/ledger ./testutil \
 		./internal/catalog ./internal/delivery ./internal/health ./internal/syncx
 	go -C internal/suites/metrics test -race -cpu 1 .

@@ -190,8 +190,9 @@ func (c *shardConsumer) claim(drainCtx context.Context, shard *shardRun, seen mo
 	want := model.Lease{Owner: c.member.id, Epoch: seen.Epoch + 1, Sink: c.config.sink != nil}
 	backoff := retry.UntilAnswered()
 	for failures := 0; c.member.trusted(); failures++ {
-		// The row may have been deleted or restored, and Kinesis's clock is ahead of every epoch that it has had.
-		want.Epoch = max(want.Epoch, shard.entry.Source.Clock().Now().UnixMilli())
+		// The row may have been deleted or restored, and the clock is ahead of every epoch that it has had. It is
+		// DynamoDB's, which has just answered: an idle client may not have heard Kinesis's for days.
+		want.Epoch = max(want.Epoch, c.store.Now().UnixMilli())
 		c.pace.pauseCheckpoints(time.Now())
 		held, err := c.store.Claim(c.member.memberCtx, seen, want, failures)
 		if err == nil || errors.Is(err, model.ErrFenced) {

@@ -23,6 +23,7 @@ type leaseStore interface {
 	sink.Store
 	Claim(ctx context.Context, seen, want model.Lease, failures int) (model.Lease, error)
 	Save(ctx context.Context, held model.Lease, release bool, failures int) error
+	Now() time.Time
 }
 
 // shardConsumer takes shards through their leases: claim, scan, drain, release.

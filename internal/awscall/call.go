@@ -90,3 +90,25 @@ func (c nonEmpty) Do(request *http.Request) (*http.Response, error) {
 	}{io.MultiReader(bytes.NewReader(first), response.Body), response.Body}
 	return response, nil
 }
+
+// Dated returns a client that tells observe the Date of each reply, and when its call was sent and answered.
+func Dated(next aws.HTTPClient, observe func(date, sent, received time.Time)) aws.HTTPClient {
+	return dated{next, observe}
+}
+
+type dated struct {
+	next    aws.HTTPClient
+	observe func(date, sent, received time.Time)
+}
+
+func (d dated) Do(request *http.Request) (*http.Response, error) {
+	sent := time.Now()
+	response, err := d.next.Do(request)
+	// An error page may come from a proxy, with the proxy's date.
+	if err == nil && response.StatusCode == http.StatusOK {
+		if date, err := http.ParseTime(response.Header.Get("Date")); err == nil {
+			d.observe(date, sent, time.Now())
+		}
+	}
+	return response, err
+}

@@ -18,6 +18,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
 	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/source"
 )
 
 // Config says where one application's rows are.
@@ -34,21 +35,26 @@ type Config struct {
 // Store reads and writes one application's rows.
 type Store struct {
 	clients, heartbeats, leases table
+	clock                       *source.Clock
 }
 
 // New returns a Store. It does no I/O.
 func New(c Config) *Store {
+	clock := new(source.Clock)
 	open := func(db *dynamodb.Client, name string) table {
 		return table{
-			db: db, http: awscall.NonEmpty(db.Options().HTTPClient),
+			db: db, http: awscall.NonEmpty(awscall.Dated(db.Options().HTTPClient, clock.Observe)),
 			name: name, app: c.App, effort: awscall.Effort{Attempts: 3, Timeout: c.Timeout},
 		}
 	}
 	return &Store{
 		clients: open(c.Clients, c.ClientsTable), heartbeats: open(cmp.Or(c.Heartbeats, c.Clients), c.ClientsTable),
-		leases: open(c.Leases, c.LeaseTable),
+		leases: open(c.Leases, c.LeaseTable), clock: clock,
 	}
 }
+
+// Now returns a time that DynamoDB's clock has reached.
+func (s *Store) Now() time.Time { return s.clock.Now() }
 
 // DefaultTables returns the table names of an application that chose none.
 func DefaultTables(app string) (clients, leases string) { return app + "-clients", app + "-leases" }

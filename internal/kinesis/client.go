@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -30,7 +29,7 @@ func newClient(api *sdk.Client, ref model.StreamRef) *client {
 	if ref.ARN != "" {
 		c.name, c.arn = nil, &ref.ARN
 	}
-	c.http = awscall.NonEmpty(clockReader{c.clock, api.Options().HTTPClient})
+	c.http = awscall.NonEmpty(awscall.Dated(api.Options().HTTPClient, c.clock.Observe))
 	return c
 }
 
@@ -72,22 +71,4 @@ func (c *client) iterator(ctx context.Context, shardID string, from types.Starti
 		return "", target.Failed(began, errNoIterator)
 	}
 	return *out.ShardIterator, nil
-}
-
-// clockReader feeds a Clock from the replies that pass through it.
-type clockReader struct {
-	clock *source.Clock
-	next  aws.HTTPClient
-}
-
-func (d clockReader) Do(request *http.Request) (*http.Response, error) {
-	sent := time.Now()
-	response, err := d.next.Do(request)
-	// An error page may come from a proxy, with the proxy's date.
-	if err == nil && response.StatusCode == http.StatusOK {
-		if date, err := http.ParseTime(response.Header.Get("Date")); err == nil {
-			d.clock.Observe(date, sent, time.Now())
-		}
-	}
-	return response, err
 }

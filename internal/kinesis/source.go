@@ -59,7 +59,7 @@ func (s *Source) Prepare(ctx context.Context, streamARN string, openShards int) 
 	if s.consumer == nil {
 		s.consumer = newConsumer(s.client, streamARN, s.config.FanOut)
 		if via := s.config.SubscribeVia; via != nil {
-			s.consumer.http = awscall.NonEmpty(clockReader{s.client.clock, via(openShards)})
+			s.consumer.http = awscall.NonEmpty(awscall.Dated(via(openShards), s.client.clock.Observe))
 		}
 	}
 	return s.consumer.prepare(ctx)

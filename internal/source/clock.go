@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// Clock tells Kinesis's time from the Date headers of its replies, so that the
+// Clock tells a service's time from the Date headers of its replies, so that the
 // host's clock may be wrong. A Date is in whole seconds, so the answer is a
 // range, which narrows as replies come in.
 type Clock struct {
@@ -14,7 +14,7 @@ type Clock struct {
 	earliest, latest time.Time
 }
 
-// At bounds what Kinesis's clock read at a moment of the host's. Before any
+// At bounds what the service's clock read at a moment of the host's. Before any
 // reply has carried a date, it can only repeat the host's.
 func (c *Clock) At(local time.Time) (earliest, latest time.Time) {
 	c.mu.Lock()
@@ -26,7 +26,7 @@ func (c *Clock) At(local time.Time) (earliest, latest time.Time) {
 	return c.earliest.Add(elapsed), c.latest.Add(elapsed)
 }
 
-// Now returns a time that Kinesis's clock has certainly reached.
+// Now returns a time that the service's clock has certainly reached.
 func (c *Clock) Now() time.Time {
 	earliest, _ := c.At(time.Now())
 	return earliest

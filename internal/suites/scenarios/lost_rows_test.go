@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kinlease/kinlease"
+	"github.com/kinlease/kinlease/internal/fake"
 	"github.com/kinlease/kinlease/internal/suites/rig"
 )
 
@@ -38,6 +39,24 @@ func TestLeaseEpochRisesAfterARowIsLost(t *testing.T) {
 				assert.Greater(t, claim.LeaseEpoch, claims[i].LeaseEpoch)
 			}
 		})
+	})
+}
+
+// A client without a shard makes no call to Kinesis, so it does not see that clock move against its host's.
+func TestLeaseEpochRisesThoughTheClaimantHasLongBeenIdle(t *testing.T) {
+	rig.Run(t, 1, func(t *testing.T, r *rig.Rig) {
+		first := r.Start("a")
+		r.AwaitHolding(first, 1)
+		second := r.Start("b")
+		time.Sleep(5 * time.Second)
+		r.SetClockOffset(time.Hour)
+		time.Sleep(time.Minute)
+		moved := r.Now()
+		r.Break(rig.Silence, rig.Between("b", fake.Kinesis))
+		first.Stop()
+		r.AwaitHolding(second, 1)
+		time.Sleep(time.Second)
+		assert.Greater(t, second.Events("Acquired")[0].LeaseEpoch, moved.Add(-2*time.Second).UnixMilli())
 	})
 }
 

@@ -138,9 +138,9 @@ var mutations = []mutation{
 	{
 		name:     "epoch seed",
 		having:   "lost rows",
-		removes:  "Kinesis's clock from the epoch of a claim",
+		removes:  "the clock from the epoch of a claim",
 		verdicts: []string{"epoch"},
-		edits:    []edit{{"claim.go", "shard.entry.Source.Clock().Now().UnixMilli()", "0"}},
+		edits:    []edit{{"claim.go", "c.store.Now().UnixMilli()", "0"}},
 	},
 	{
 		name:     "reopening",

@@ -159,7 +159,7 @@ func (a *App) findUnused(ctx context.Context, only []model.StreamRef) (*Forgetti
 }
 
 // outlastEpochs keeps LeaseEpoch from falling. A claim on a shard without a row takes its
-// epoch from Kinesis's clock, which a client that has just started knows only to the second.
+// epoch from DynamoDB's clock, which a client that has just started knows only to the second.
 func outlastEpochs(ctx context.Context, f *Forgetting) error {
 	const clockError = 2 * time.Second
 	if len(f.allLeases()) == 0 {
