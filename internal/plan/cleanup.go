@@ -68,7 +68,13 @@ func (s Snapshot) addDeletions(name string, listing model.Listing, d *Decision) 
 			d.Check[name] = append(d.Check[name], key.ShardID)
 		}
 		gone := current && listing.Missing[key.ShardID] || listing.Stream.Replaces(key.StreamID)
-		if !gone || s.isLive(lease.Owner) {
+		if !gone {
+			continue
+		}
+		if s.isLive(lease.Owner) {
+			if current { // its children wait for a release that nobody announces
+				d.Unfinished = true
+			}
 			continue
 		}
 		if len(d.Delete) < maxDeletions {

@@ -140,6 +140,22 @@ func TestWhenTheLeasesAreReadAgain(t *testing.T) {
 	}
 }
 
+func TestTheLeasesAreReadUntilThatOfAnExpiredShardIsFree(t *testing.T) {
+	s := settled()
+	s.split()
+	s.expire()
+	s.Plan = planOf(map[string]string{"1": "b"})
+	_, state := Next(*s, LeaderState{}, now)
+	due, state := Review(*s, state, now)
+	assert.True(t, due, "its owner does not announce the release")
+
+	s.setLease("0", "", model.Progress{})
+	d, state := Next(*s, state, now)
+	assert.Contains(t, d.Plan.Streams["orders"].Shards, "2")
+	due, _ = Review(*s, state, now)
+	assert.False(t, due)
+}
+
 func TestHowFarAStreamHasBeenRead(t *testing.T) {
 	early, late := now.Add(-time.Hour), now.Add(-time.Minute)
 	for name, c := range map[string]struct {
