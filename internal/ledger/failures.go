@@ -69,7 +69,7 @@ func (l *Ledger[T]) Undecided() Failure[T] {
 func (l *Ledger[T]) NextFailure() (f Failure[T], ok bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.failures) == 0 {
+	if l.closed || len(l.failures) == 0 {
 		return f, false
 	}
 	return l.failures[0], true

@@ -211,3 +211,17 @@ func TestOnlyAnOverdueCallTimesOut(t *testing.T) {
 	l.Decide(true)
 	require.Equal(t, positionOf(1), l.Progress().Checkpoint)
 }
+
+// Decide does nothing then, so a caller that decides until none is left would never stop.
+func TestAFrozenLedgerHasNoFailureToDecide(t *testing.T) {
+	l := New(Config[int]{Context: t.Context(), Drain: t.Context()}, model.Checkpoint{})
+	tickets := []Ticket[int]{l.Add(&source.Record{Checkpoint: positionOf(0)}, 0)}
+	call, _, _ := l.Start(tickets, 0, false)
+	l.Finish(call, tickets, errFailed)
+	_, failed := l.NextFailure()
+	require.True(t, failed)
+
+	l.Freeze()
+	_, failed = l.NextFailure()
+	require.False(t, failed)
+}
