@@ -53,7 +53,7 @@ func TestLeaseEpochRisesThoughTheClaimantHasLongBeenIdle(t *testing.T) {
 		time.Sleep(time.Minute)
 		moved := r.Now()
 		r.Break(rig.Silence, rig.Between("b", fake.Kinesis))
-		first.Stop()
+		require.NoError(t, first.Stop())
 		r.AwaitHolding(second, 1)
 		time.Sleep(time.Second)
 		assert.Greater(t, second.Events("Acquired")[0].LeaseEpoch, moved.Add(-2*time.Second).UnixMilli())
