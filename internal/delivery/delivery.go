@@ -289,7 +289,9 @@ func (d *Delivery[R]) decideFailures() {
 	for failed {
 		d.decision.Store(&task{name: "the failure handler", began: time.Now()})
 		skip := d.decide(failure)
-		d.ledger.Decide(skip)
+		if !d.ledger.Decide(skip) {
+			return
+		}
 		failure, failed = d.ledger.NextFailure()
 	}
 }

@@ -69,19 +69,19 @@ func (l *Ledger[T]) Undecided() Failure[T] {
 func (l *Ledger[T]) NextFailure() (f Failure[T], ok bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.closed || len(l.failures) == 0 {
+	if len(l.failures) == 0 {
 		return f, false
 	}
 	return l.failures[0], true
 }
 
 // Decide settles NextFailure's record: it counts as acknowledged,
-// or it goes to the next owner with all after it.
-func (l *Ledger[T]) Decide(skip bool) {
+// or it goes to the next owner with all after it. It returns false once the Ledger is frozen.
+func (l *Ledger[T]) Decide(skip bool) (decided bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.closed {
-		return
+		return false
 	}
 	e := l.failures[0].entry
 	l.failures[0] = Failure[T]{}
@@ -95,6 +95,7 @@ func (l *Ledger[T]) Decide(skip bool) {
 	if len(l.failures) == 0 {
 		close(l.decided)
 	}
+	return true
 }
 
 // Tolerance counts failures in a sliding window of records. Failures may come

@@ -212,16 +212,15 @@ func TestOnlyAnOverdueCallTimesOut(t *testing.T) {
 	require.Equal(t, positionOf(1), l.Progress().Checkpoint)
 }
 
-// Decide does nothing then, so a caller that decides until none is left would never stop.
-func TestAFrozenLedgerHasNoFailureToDecide(t *testing.T) {
+// The failure stays, so a caller that decides until none is left must be told to stop.
+func TestAFrozenLedgerDecidesNoFailure(t *testing.T) {
 	l := New(Config[int]{Context: t.Context(), Drain: t.Context()}, model.Checkpoint{})
 	tickets := []Ticket[int]{l.Add(&source.Record{Checkpoint: positionOf(0)}, 0)}
 	call, _, _ := l.Start(tickets, 0, false)
 	l.Finish(call, tickets, errFailed)
+	l.Freeze()
+
+	require.False(t, l.Decide(true))
 	_, failed := l.NextFailure()
 	require.True(t, failed)
-
-	l.Freeze()
-	_, failed = l.NextFailure()
-	require.False(t, failed)
 }
