@@ -207,7 +207,7 @@ func TestAShardThatPassesFromClientToClientIsReported(t *testing.T) {
 			time.Sleep(8 * time.Second)
 			c.Kill()
 		}
-		require.NotEmpty(t, stalls(r))
+		require.NotEmpty(t, stalls(r), "unreported stall")
 		assert.Equal(t, rig.Stream, stalls(r)[0].Stream)
 		assert.Equal(t, rig.Shard0, stalls(r)[0].ShardID)
 	})

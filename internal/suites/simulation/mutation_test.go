@@ -94,7 +94,8 @@ var mutations = []mutation{
 		removes:  "the leader's clock of a shard that no client keeps",
 		verdicts: []string{"unreported stall"},
 		edits:    []edit{{"internal/plan/coverage.go", "return 2*l.Stall + l.MaxAge", "return time.Hour"}},
-		inStalls: true,
+		test:     "TestAShardThatPassesFromClientToClientIsReported",
+		dir:      "internal/suites/scenarios",
 	},
 	{
 		name:     "excuses",
