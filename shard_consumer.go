@@ -127,6 +127,10 @@ func (c *shardConsumer) hold(drainCtx context.Context, shard *shardRun, lease mo
 	result.Consumed = shard.consumed()
 	c.end(shard, result, held.checkpointer.storedLease().Checkpoint, app.parkedOn.Swap(nil))
 	<-released
+	if held.checkpointer.fenced {
+		stood, _ := held.checkpointer.next()
+		c.keepReplay(shard, stood)
+	}
 	return result
 }
 

@@ -74,3 +74,18 @@ func Overtook(stream model.Stream, shard, ancestor model.Lease) bool {
 func Rewind(stream model.Stream, lease model.Lease) model.Detour {
 	return model.Detour{Start: lease.StartIn(stream), Rewound: true}
 }
+
+// JumpedAhead reports whether the row that has replaced a held lease is an older one which is further on.
+// A sink is not misled by such a row, and what the command has placed stands.
+func JumpedAhead(row, held model.Lease) bool {
+	if row.Epoch >= held.Epoch || held.Sink || row.Placed {
+		return false
+	}
+	return row.Finished || Current(held).Checkpoint.Behind(Current(row).Checkpoint)
+}
+
+// Continue returns the detour that has a shard read on from where a lease stands.
+func Continue(stream model.Stream, lease model.Lease) model.Detour {
+	account := Of(stream, lease, time.Time{})
+	return model.Detour{Place: account.Place, Start: account.Start, Rewound: true}
+}

@@ -16,7 +16,8 @@ func StoppedBy(lease model.Lease) model.Failure {
 		return model.Failure{}
 	}
 	// A rewound shard comes to what it has delivered before, and only then to the record.
-	if detour := detourOf(lease); detour != nil && detour.Rewound && !lease.Checkpoint.Covers(failure.Record) {
+	detour := detourOf(lease)
+	if detour != nil && detour.Rewound && !lease.Checkpoint.Covers(failure.Record) {
 		failure.Preceded = true
 	}
 	return failure

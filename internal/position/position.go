@@ -41,7 +41,8 @@ type Account struct {
 // Of returns where the tables say that a shard stands. inherited is its ancestors' [Inheritance.OwedSince].
 func Of(stream model.Stream, lease model.Lease, inherited time.Time) Account {
 	a := Account{Place: lease.Place, Start: lease.StartIn(stream)}
-	if detour := detourOf(lease); detour != nil {
+	detour := detourOf(lease)
+	if detour != nil {
 		a = Account{Place: detour.Place, Start: detour.Start, rewound: detour.Rewound}
 	}
 	a.Floor = model.Later(owedFromStart(stream, a.Start), inherited)
@@ -58,7 +59,8 @@ func detourOf(lease model.Lease) *model.Detour {
 
 // Current returns the place at which a lease's reading stands.
 func Current(lease model.Lease) model.Place {
-	if detour := detourOf(lease); detour != nil {
+	detour := detourOf(lease)
+	if detour != nil {
 		return detour.Place
 	}
 	place := lease.Place

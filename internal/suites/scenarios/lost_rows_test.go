@@ -125,3 +125,36 @@ func TestARecreatedStreamsRecordsComeOnceUnderItsOwnID(t *testing.T) {
 		}
 	})
 }
+
+// The rows are lost, the fleet begins to read everything again, and then an operator puts a backup in place.
+func TestARestoreDoesNotCutAReplayShort(t *testing.T) {
+	rig.Each(t, map[string]bool{"of a finished parent": true, "of an open shard": false}, func(t *testing.T, split bool) {
+		t.Parallel()
+		rig.Run(t, 1, func(t *testing.T, r *rig.Rig) {
+			const records = 20
+			r.Options = []kinlease.Option{kinlease.WithDrainTimeout(2 * time.Second)}
+			empty := r.New("first").Go(nil)
+			r.AwaitHolding(empty, 1)
+			lose := leaseDamages["restored"](r)
+			for id := range records {
+				if split && id == records-1 {
+					r.Split(rig.Shard0)
+				}
+				r.PutKeyed(rig.Stream, rig.FixedKey, id)
+			}
+			time.Sleep(5 * time.Second)
+			require.NoError(t, empty.Stop())
+			restore := leaseDamages["restored"](r)
+
+			lose()
+			r.New("second").Go(rig.Taking(time.Second))
+			r.Until(time.Minute, "the replay has begun", func() bool { return len(r.IDs()) >= records+3 })
+			restore()
+			time.Sleep(time.Minute)
+			ids := r.IDs()
+			assert.Equal(t, records-1, ids[len(ids)-1])
+			assert.LessOrEqual(t, len(ids), 2*records+1, "only the call that was under way comes a third time")
+			assert.Empty(t, stalls(r))
+		})
+	})
+}

@@ -71,6 +71,7 @@ type fate struct {
 	waived             bool    // by a reset
 	inSink, lostBySink bool    // the second since a restore
 	tenure             *tenure // that last delivered it
+	jump               *jump   // the last one over it
 	lastDelivery       delivery
 	deliveredAt        time.Duration // for the first time in lastDelivery
 }

@@ -44,6 +44,8 @@ type leaseRow struct {
 	start                     time.Time // that a reset gave it
 	// placed says that a reset wrote the row, and claimed that this write is a claim.
 	placed, claimed bool
+	// rewound says that reading stands behind the checkpoint, and restored that the row is from a backup.
+	rewound, restored bool
 }
 
 func (l leaseRow) String() string {

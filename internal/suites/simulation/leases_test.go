@@ -42,6 +42,9 @@ func (c *checker) checkWrite(e *event) {
 	if i := slices.IndexFunc(due, func(r *fate) bool { return !r.acked && !r.maySkip && !r.waived && !c.isGone(r) }); i >= 0 {
 		c.blame("checkpoint ahead", e.shard, "it passes record %d, which is not acknowledged", due[i].id)
 	}
+	if row.restored {
+		c.noteJump(s, row, due)
+	}
 	if row.claimed {
 		c.checkEpoch(s, row)
 		s.tenures[row.epoch] = &tenure{
@@ -139,11 +142,41 @@ func (c *checker) caughtUp() bool {
 	return c.firstOutdated() == nil
 }
 
+// jump is a restore that has moved a row forward, and so over records that were to be read again.
+type jump struct{ owner string } // the client that held the lease, if any
+
+func (c *checker) noteJump(s *shardState, row leaseRow, passed []*fate) {
+	if s.lease.finished || row.rewound && !row.finished || row.epoch >= s.lease.epoch && s.lease.epoch > 0 {
+		return
+	}
+	if !s.lease.rewound {
+		passed = passed[min(s.stored, len(passed)):]
+	}
+	j := &jump{}
+	t := s.tenures[s.lease.epoch]
+	if t != nil && s.lease.owner != "" {
+		j.owner = t.client
+	}
+	for _, r := range passed {
+		r.jump = j
+	}
+}
+
+// leftNoTrace reports whether nobody could undo a jump. The tables are then just what they would be had the
+// records never been read again, so only an owner that lived, and could reach the leases, knew better.
+func (c *checker) leftNoTrace(j *jump) bool {
+	if j == nil {
+		return false
+	}
+	owner := c.client(j.owner)
+	return j.owner == "" || owner.crashed || owner.cutOffUntil > 0 || c.hinderedUntil > 0
+}
+
 // firstOutdated returns a key's latest record, if the application has been given an earlier one since.
 func (c *checker) firstOutdated() *fate {
 	for key, given := range c.lastGiven {
 		for r := c.lastOfKey[key]; r != given; r = r.previous {
-			if r.delivered && !r.waived && !c.isGone(r) {
+			if r.delivered && !r.waived && !c.isGone(r) && !c.leftNoTrace(r.jump) {
 				return r
 			}
 		}

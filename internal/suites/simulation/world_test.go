@@ -426,7 +426,9 @@ func (w *world) readLease(before, after dynamo.Item) leaseRow {
 		sub: after.Int("sub_sequence"), insideAggregate: after.Bool("inside_aggregate"), finished: after.Bool("finished"),
 	}
 	row.start = timeOf(after, "start")
-	if row.epoch != before.Int("epoch") && !w.restoring.Load() {
+	row.rewound = after.Has("detour")
+	row.restored = w.restoring.Load()
+	if row.epoch != before.Int("epoch") && !row.restored {
 		row.placed, row.claimed = !after.Has("writes"), after.Has("owner")
 	}
 	return row
