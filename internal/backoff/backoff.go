@@ -154,25 +154,30 @@ type Job string
 // Claiming is no stream's name.
 const Claiming Job = ""
 
-// NoteJob takes whether the client is failing at a job, and whether it has done the job since. Without
-// the job it cannot be sure that a fault is over, so from the second failure on it declines for longer.
+// NoteJob takes whether the client is failing at a job, and whether it has done the job since.
 func (t *Table) NoteJob(job Job, failing, succeeded bool, now time.Time) {
 	e := t.jobs[job]
 	switch {
-	case succeeded && !failing:
-		delete(t.jobs, job)
 	case failing && e == nil:
 		t.jobs[job] = &entry{failing: true}
 	case failing:
 		e.failing = true
-	case e == nil || !e.failing:
-	case e.Reason == None:
-		e.failing = false
-		e.Reason = unable
-	default:
-		e.failing = false
-		t.extend(e, unable, now)
+	case succeeded:
+		delete(t.jobs, job)
+	case e != nil && e.failing:
+		t.seemsRecovered(e, now)
 	}
+}
+
+// seemsRecovered is for failures that have stopped, perhaps only because the client no longer has
+// the job. It is believed the first time. From the second time on, the client declines for longer.
+func (t *Table) seemsRecovered(e *entry, now time.Time) {
+	e.failing = false
+	if e.Reason == None {
+		e.Reason = unable
+		return
+	}
+	t.extend(e, unable, now)
 }
 
 // Declines reports whether the client asks not to be given a job.

@@ -20,6 +20,12 @@ type group struct {
 	sealed         bool // takes no more records
 }
 
+// A group takes records for a span of time, which is how late a timeout may come.
+const (
+	spansInATimeout = 50
+	longestSpan     = 100 * time.Millisecond
+)
+
 // Call is one handler call, with its retries.
 type Call struct{ group *group }
 
@@ -32,12 +38,15 @@ func (c Call) Context() context.Context { return c.group.ctx }
 // The call has the first n of the records, which MaxUnacked may make fewer than all. If n
 // is 0, they must not be delivered: not yet, if there is a channel to wait on, and otherwise
 // never. A drain ends the wait for MaxUnacked without closing the channel.
-func (l *Ledger[T]) Start(tickets []Ticket[T], now time.Duration, evenInDrain bool) (call Call, n int, wait <-chan struct{}) {
+func (l *Ledger[T]) Start(tickets []Ticket[T], now time.Duration, evenInDrain bool,
+) (call Call, n int, wait <-chan struct{}) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	first := tickets[0].Ordinal()
 	switch {
-	case l.closed || first >= l.limit || !evenInDrain && first > l.lastStarted && l.config.Drain.Err() != nil:
+	case l.closed, first >= l.limit:
+		return Call{}, 0, nil
+	case !evenInDrain && first > l.lastStarted && l.config.Drain.Err() != nil:
 		return Call{}, 0, nil
 	case len(l.failures) > 0:
 		return Call{}, 0, l.decided
@@ -51,54 +60,57 @@ func (l *Ledger[T]) Start(tickets []Ticket[T], now time.Duration, evenInDrain bo
 		}
 		tickets = tickets[:min(int64(len(tickets)), room)]
 	}
-	c := l.currentGroup(now)
-	c.latest = now
-	c.calls++
+	g := l.currentGroup(now)
+	g.latest = now
+	g.calls++
 	l.running = append(l.running, runningCall[T]{first: tickets[0].entry, began: now})
-	c.unanswered += len(tickets)
+	g.unanswered += len(tickets)
 	for _, t := range tickets {
 		t.entry.state = started
-		t.entry.group = c
-		t.entry.call = Call{c}
+		t.entry.group = g
+		t.entry.call = Call{g}
 		t.entry.inCall = true
 	}
 	l.lastStarted = max(l.lastStarted, tickets[len(tickets)-1].Ordinal())
-	return Call{c}, len(tickets), nil
+	return Call{g}, len(tickets), nil
 }
 
 func (l *Ledger[T]) currentGroup(now time.Duration) *group {
-	if n := len(l.groups); n > 0 && !l.groups[n-1].sealed {
-		c := l.groups[n-1]
-		if c.unanswered+c.calls == 0 {
-			c.opened = now
+	n := len(l.groups)
+	if n > 0 && !l.groups[n-1].sealed {
+		g := l.groups[n-1]
+		if g.unanswered+g.calls == 0 {
+			g.opened = now
 		}
-		// The span is how late a timeout may come.
-		if l.config.Timeout == 0 || now-c.opened <= min(l.config.Timeout/50, 100*time.Millisecond) {
-			return c
+		span := min(l.config.Timeout/spansInATimeout, longestSpan)
+		if l.config.Timeout == 0 || now-g.opened <= span {
+			return g
 		}
-		c.sealed = true
+		g.sealed = true
 	}
 	for len(l.groups) > 0 && l.groups[0].unanswered == 0 {
 		l.groups = l.groups[1:]
 	}
-	c := &group{opened: now}
-	c.ctx, c.cancel = context.WithCancelCause(l.config.Context)
-	l.groups = append(l.groups, c)
-	return c
+	g := &group{opened: now}
+	g.ctx, g.cancel = context.WithCancelCause(l.config.Context)
+	l.groups = append(l.groups, g)
+	return g
 }
 
 func (l *Ledger[T]) leaveGroup(e *entry[T]) {
-	if c := e.group; c != nil {
-		e.group = nil
-		c.unanswered--
-		c.cancelIfDone()
+	g := e.group
+	if g == nil {
+		return
 	}
+	e.group = nil
+	g.unanswered--
+	g.cancelIfDone()
 }
 
 // cancelIfDone frees the context, which its parent would otherwise keep.
-func (c *group) cancelIfDone() {
-	if c.sealed && c.unanswered+c.calls == 0 {
-		c.cancel(nil)
+func (g *group) cancelIfDone() {
+	if g.sealed && g.unanswered+g.calls == 0 {
+		g.cancel(nil)
 	}
 }
 
@@ -161,18 +173,19 @@ func (l *Ledger[T]) Finish(call Call, tickets []Ticket[T], err error) {
 func (l *Ledger[T]) Expire(now time.Duration) time.Duration {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, c := range l.groups {
-		if c.unanswered == 0 {
+	for _, g := range l.groups {
+		if g.unanswered == 0 {
 			continue
 		}
-		if left := l.config.Timeout - (now - c.latest); left > 0 {
+		left := l.config.Timeout - (now - g.latest)
+		if left > 0 {
 			return left
 		}
-		c.sealed = true
-		c.cancel(model.ErrAckTimeout)
-		together := c.unanswered
-		for e := l.head; e != nil && c.unanswered > 0; e = e.next {
-			if e.group != c {
+		g.sealed = true
+		g.cancel(model.ErrAckTimeout)
+		together := g.unanswered
+		for e := l.head; e != nil && g.unanswered > 0; e = e.next {
+			if e.group != g {
 				continue
 			}
 			err := model.ErrAckTimeout

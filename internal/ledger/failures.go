@@ -36,7 +36,8 @@ func (l *Ledger[T]) fail(e *entry[T], f Failure[T]) {
 	if l.closed {
 		return
 	}
-	f.Ticket, f.Item = Ticket[T]{e}, e.item
+	f.Ticket = Ticket[T]{e}
+	f.Item = e.item
 	l.leaveGroup(e)
 	if l.config.Drain.Err() != nil || e.ordinal > l.limit {
 		if e.ordinal < l.limit {
@@ -54,7 +55,8 @@ func (l *Ledger[T]) fail(e *entry[T], f Failure[T]) {
 }
 
 func (l *Ledger[T]) handBack(e *entry[T]) {
-	e.state, l.limit = handedBack, min(l.limit, e.ordinal)
+	e.state = handedBack
+	l.limit = min(l.limit, e.ordinal)
 	l.changed.Notify()
 }
 

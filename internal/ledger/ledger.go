@@ -98,7 +98,7 @@ type Ledger[T any] struct {
 	lastStarted        int64            // the highest ordinal
 	limit              int64            // the lowest ordinal handed back
 	readUntil, scanned time.Time
-	note               note
+	idle               idleTimes
 
 	watched, closed bool
 	groups          []*group
@@ -108,8 +108,8 @@ type Ledger[T any] struct {
 	advanced        chan struct{} // closed when head moves; nil unless somebody waits for that
 }
 
-// note has times that count once the records before it are acknowledged.
-type note struct {
+// idleTimes count once the records before the ordinal are acknowledged.
+type idleTimes struct {
 	until, scanned time.Time
 	ordinal        int64
 }
@@ -201,14 +201,14 @@ func (l *Ledger[T]) acknowledge(e *entry[T], as state) {
 func (l *Ledger[T]) Note(until, scanned time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.applyNote()
-	l.note = note{until, scanned, l.added}
+	l.applyIdleTimes()
+	l.idle = idleTimes{until, scanned, l.added}
 }
 
-func (l *Ledger[T]) applyNote() {
-	if l.head == nil || l.head.ordinal >= l.note.ordinal {
-		l.readUntil = model.Later(l.readUntil, l.note.until)
-		l.scanned = model.Later(l.scanned, l.note.scanned)
+func (l *Ledger[T]) applyIdleTimes() {
+	if l.head == nil || l.head.ordinal >= l.idle.ordinal {
+		l.readUntil = model.Later(l.readUntil, l.idle.until)
+		l.scanned = model.Later(l.scanned, l.idle.scanned)
 	}
 }
 
@@ -228,7 +228,7 @@ type Progress struct {
 func (l *Ledger[T]) Progress() Progress {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.applyNote()
+	l.applyIdleTimes()
 	p := Progress{Checkpoint: l.last, ReadUntil: l.readUntil, Scanned: l.scanned, Records: l.added}
 	if l.head != nil {
 		p.Checkpoint = l.head.before

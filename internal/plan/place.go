@@ -55,7 +55,8 @@ func Place(in Input) []string {
 		// Balancing may have made room at the only client that suits a shard.
 		free := len(p.free())
 		p.placeFree(Good)
-		if p.placeFree(LastResort); len(p.free()) == free {
+		p.placeFree(LastResort)
+		if len(p.free()) == free {
 			break
 		}
 	}
@@ -106,7 +107,8 @@ func (p *placement) owns(client, shard int) bool {
 
 func (p *placement) move(shard, to int) {
 	stream := p.Shards[shard].Stream
-	if from := p.holder[shard]; from != nobody {
+	from := p.holder[shard]
+	if from != nobody {
 		i := slices.Index(p.held[from], shard)
 		p.held[from] = slices.Delete(p.held[from], i, i+1)
 		p.total[from] -= p.weight[shard]
@@ -151,7 +153,7 @@ func (p *placement) free() []int {
 // and at least the given fit.
 func (p *placement) placeFree(least Fit) {
 	for _, shard := range p.free() {
-		stream, best := p.Shards[shard].Stream, nobody
+		best := nobody
 		for client := range p.Clients {
 			if !p.hasRoom(client) || p.Fit(client, shard) < least {
 				continue
@@ -160,8 +162,7 @@ func (p *placement) placeFree(least Fit) {
 				best = client
 				break
 			}
-			if best == nobody || p.total[client] < p.total[best] ||
-				p.total[client] == p.total[best] && p.ofStream[client][stream] < p.ofStream[best][stream] {
+			if best == nobody || p.isLighter(client, best, p.Shards[shard].Stream) {
 				best = client
 			}
 		}
@@ -169,6 +170,14 @@ func (p *placement) placeFree(least Fit) {
 			p.move(shard, best)
 		}
 	}
+}
+
+// isLighter compares two clients by their load, and then by their number of a stream's shards.
+func (p *placement) isLighter(client, other int, stream string) bool {
+	if p.total[client] != p.total[other] {
+		return p.total[client] < p.total[other]
+	}
+	return p.ofStream[client][stream] < p.ofStream[other][stream]
 }
 
 // lightestFirst returns the clients, least loaded first.

@@ -5,15 +5,21 @@ import "slices"
 // balanceCounts moves shards until no client could pass one, directly or
 // through others, to a client that holds two fewer.
 func (p *placement) balanceCounts() {
-	for p.moveOne() {
+	for moved := true; moved; {
+		moved = p.moveOne()
 	}
 }
 
+// moveOne relieves the busiest client that can be relieved, and reports whether there was one.
 func (p *placement) moveOne() bool {
 	stuck := make([]bool, len(p.Clients))
 	for _, giver := range slices.Backward(p.lightestFirst()) {
 		wants := func(client int) bool { return p.hasRoom(client) && len(p.held[client])+2 <= len(p.held[giver]) }
-		if !stuck[giver] && p.passOn(giver, wants, stuck) {
+		if stuck[giver] {
+			continue
+		}
+		passed := p.passOn(giver, wants, stuck)
+		if passed {
 			return true
 		}
 	}
@@ -29,12 +35,15 @@ func (p *placement) makeRoom() {
 			if stuck[client] || p.Fit(client, shard) != Good {
 				continue
 			}
-			if visited := slices.Clone(stuck); p.hasRoom(client) || p.passOn(client, p.hasRoom, visited) {
+			visited := slices.Clone(stuck)
+			if !p.hasRoom(client) {
+				p.passOn(client, p.hasRoom, visited)
+			}
+			if p.hasRoom(client) {
 				p.move(shard, client)
 				break
-			} else {
-				stuck = visited
 			}
+			stuck = visited
 		}
 	}
 }
@@ -58,7 +67,8 @@ func (p *placement) passOn(giver int, wants func(client int) bool, visited []boo
 			if shard == nobody {
 				continue
 			}
-			visited[taker], brings[taker] = true, shard
+			visited[taker] = true
+			brings[taker] = shard
 			if !wants(taker) {
 				queue = append(queue, taker)
 				continue
@@ -77,17 +87,22 @@ func (p *placement) passOn(giver int, wants func(client int) bool, visited []boo
 // bestToMove picks the shard to pass on: one that need not change hands if
 // there is one, and then one that evens out its stream.
 func (p *placement) bestToMove(from, to int) int {
-	best, bestScore := nobody, 0
+	// Each bonus outweighs all that follow it, and any difference between two counts of a stream's shards.
+	takerOwnsBonus := 4 * len(p.Shards)
+	giverDoesNotOwnBonus := 2 * len(p.Shards)
+	best := nobody
+	bestScore := 0
 	for _, shard := range p.held[from] {
 		stream := p.Shards[shard].Stream
 		score := p.ofStream[from][stream] - p.ofStream[to][stream]
 		if p.owns(to, shard) {
-			score += 4 * len(p.Shards)
+			score += takerOwnsBonus
 		} else if !p.owns(from, shard) {
-			score += 2 * len(p.Shards)
+			score += giverDoesNotOwnBonus
 		}
 		if (best == nobody || score >= bestScore) && p.Fit(to, shard) == Good {
-			best, bestScore = shard, score
+			best = shard
+			bestScore = score
 		}
 	}
 	return best

@@ -6,12 +6,15 @@ import (
 )
 
 // Shares of the mean total. The distance between what starts moves and what they
-// aim for keeps noise in the measurements from moving shards back and forth.
+// aim for keeps noise in the measurements from moving shards back and forth. They were tuned against the fake.
 const (
 	maxExcess = 0.13 // of one client over the mean
 	maxGap    = 0.25 // between two clients
 	leastGain = 0.05 // by which a move must leave the taker below where the giver was
 )
+
+// idleWeight is the share of the mean load that every shard weighs on top of its own.
+const idleWeight = 0.02
 
 // weigh gives each shard its load, plus a little so that idle shards spread too.
 // With no load to go by, shards count as one each.
@@ -25,7 +28,7 @@ func weigh(in Input) (weights []float64, byLoad bool) {
 		return weights, false
 	}
 	for i, shard := range in.Shards {
-		weights[i] = float64(shard.Load) + 0.02*total/float64(len(in.Shards))
+		weights[i] = float64(shard.Load) + idleWeight*total/float64(len(in.Shards))
 	}
 	return weights, true
 }
@@ -37,13 +40,16 @@ func (p *placement) balanceLoad() {
 	for _, total := range p.total {
 		mean += total / float64(len(p.total))
 	}
-	for even := p.EvenOut; p.narrowGap(mean, even); even = true {
+	moved := p.narrowGap(mean, p.EvenOut)
+	for moved {
+		moved = p.narrowGap(mean, true)
 	}
 }
 
 // narrowGap makes one move or swap between two clients that are too far apart.
 func (p *placement) narrowGap(mean float64, even bool) bool {
-	clients, gain := p.lightestFirst(), leastGain*mean
+	clients := p.lightestFirst()
+	gain := leastGain * mean
 	for _, giver := range slices.Backward(clients) {
 		least := maxGap * mean
 		if even {
@@ -56,37 +62,52 @@ func (p *placement) narrowGap(mean float64, even bool) bool {
 			if gap <= least {
 				break
 			}
-			if p.hasRoom(taker) && p.exchange(giver, taker, []int{nobody}, gap, gain) ||
-				p.exchange(giver, taker, p.held[taker], gap, gain) {
-				return true
+			best := noTrade
+			if p.hasRoom(taker) {
+				best = p.bestTrade(giver, taker, []int{nobody}, gap, gain)
 			}
+			if best == noTrade {
+				best = p.bestTrade(giver, taker, p.held[taker], gap, gain)
+			}
+			if best == noTrade {
+				continue
+			}
+			if best.back != nobody {
+				p.move(best.back, giver)
+			}
+			p.move(best.out, taker)
+			return true
 		}
 	}
 	return false
 }
 
-// exchange trades the shard of giver, and the one of returns, that come closest
-// to halving the gap.
-func (p *placement) exchange(giver, taker int, returns []int, gap, gain float64) bool {
-	give, take, bestMiss := nobody, nobody, math.Inf(1)
+// trade is a shard that a client gives, and the shard, if any, that it gets back.
+type trade struct{ out, back int }
+
+var noTrade = trade{out: nobody, back: nobody}
+
+// bestTrade returns the shard of giver, and the one of returns, that come closest to halving the gap.
+func (p *placement) bestTrade(giver, taker int, returns []int, gap, gain float64) trade {
+	best := noTrade
+	bestMiss := math.Inf(1)
 	for _, back := range returns {
 		for _, out := range p.held[giver] {
-			shift, least := p.weight[out], 0.0
+			shift := p.weight[out]
+			leastShift := 0.0
 			if back != nobody {
-				shift, least = shift-p.weight[back], gain/2 // a swap pauses two shards
+				shift -= p.weight[back]
+				leastShift = gain / 2 // a swap pauses two shards
 			}
 			miss := math.Abs(shift - gap/2)
-			if shift > least && shift <= gap-gain && miss < bestMiss &&
-				p.Fit(taker, out) == Good && (back == nobody || p.Fit(giver, back) == Good) {
-				give, take, bestMiss = out, back, miss
+			if shift <= leastShift || shift > gap-gain || miss >= bestMiss {
+				continue
+			}
+			if p.Fit(taker, out) == Good && (back == nobody || p.Fit(giver, back) == Good) {
+				best = trade{out: out, back: back}
+				bestMiss = miss
 			}
 		}
 	}
-	if take != nobody {
-		p.move(take, giver)
-	}
-	if give != nobody {
-		p.move(give, taker)
-	}
-	return give != nobody
+	return best
 }

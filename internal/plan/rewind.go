@@ -13,7 +13,9 @@ type Rewind struct{ Seen, Next model.Lease }
 // addRewinds keeps a key's latest record its last. A shard may be readable although its descendants
 // have been read: its row was deleted or restored, a listing hid it, or a sink has lost its records.
 // It returns the shards that must wait until those descendants are released and rewound.
-func (s Snapshot) addRewinds(name string, readable []Candidate, drainingFor time.Duration, d *Decision) map[string]bool {
+func (s Snapshot) addRewinds(name string, readable []Candidate, drainingFor time.Duration,
+	d *Decision,
+) map[string]bool {
 	listing := s.Listings[name]
 	waiting := map[string]bool{}
 	children := map[string][]string{}
