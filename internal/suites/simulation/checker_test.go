@@ -114,6 +114,7 @@ type clientState struct {
 	completed               bool                 // it has reached the stop position
 	addedAt                 time.Duration        // when it last added one
 	stopping, gone, crashed bool
+	lapsed                  bool // it has said so, and has not joined again
 	mayFail                 bool // its Run may return any error
 	paused                  bool
 	pausedAt                time.Duration
@@ -208,6 +209,7 @@ func (c *checker) apply(e *event) {
 		c.members[e.member] = e.text
 		state := c.client(e.text)
 		state.joinedAt = cmp.Or(state.joinedAt, e.at)
+		state.lapsed = false
 	case left:
 		delete(c.members, e.member)
 	case wrote:

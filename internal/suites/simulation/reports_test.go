@@ -16,6 +16,7 @@ const (
 )
 
 // checkReport takes an event of the Error hook. Only stalls, gaps, skips and parked shards are judged.
+// A lapse is noted, since a client that is out of its fleet leaves its shards for the leader to time.
 func (c *checker) checkReport(e *event) {
 	if errors.Is(e.err, kinlease.ErrStalled) {
 		c.checkStallReport(e)
@@ -23,6 +24,9 @@ func (c *checker) checkReport(e *event) {
 	// A stall's error matches its cause too, and then says nothing of what was passed over.
 	if errors.Is(e.err, kinlease.ErrPossibleGap) && !errors.Is(e.err, kinlease.ErrStalled) {
 		c.checkGapReport(e)
+	}
+	if e.reason == kinlease.ReasonLost && e.shard == "" {
+		c.client(e.client.name).lapsed = true
 	}
 	if e.reason == kinlease.ReasonSkipped {
 		c.checkSkipReport(e)

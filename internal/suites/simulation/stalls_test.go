@@ -124,7 +124,7 @@ func (c *checker) reportDue(s *shardState, since time.Duration) time.Duration {
 			keptSince = max(keptSince, a.watch.givenAt+longestHandover+2*owner.maxAge) // a restored lease is waited out
 		}
 		holder := c.client(c.members[a.watch.holder])
-		holderIsWell = holderIsWell && (a.lease.finished || holder.profile != nil && !holder.gone)
+		holderIsWell = holderIsWell && (a.lease.finished || holder.profile != nil && !holder.gone && !holder.lapsed)
 		return false
 	})
 	byLeader := max(since, c.electedAt) + 3*limit + 2*c.longest.maxAge + c.slack()
