@@ -11,8 +11,9 @@ type Service string
 
 // The services.
 const (
-	Kinesis  Service = "Kinesis"
-	DynamoDB Service = "DynamoDB"
+	Kinesis         Service = "Kinesis"
+	DynamoDB        Service = "DynamoDB"
+	DynamoDBStreams Service = "DynamoDBStreams"
 )
 
 // Call describes a request to the Server. Each retry by the SDK is a Call of
@@ -25,6 +26,7 @@ type Call struct {
 	// Caller is the name given to [Server.Client], or else the request's access key ID.
 	Caller string
 	// Table, Stream and Shard name what the call is about, where they apply.
+	// A call to DynamoDB Streams has the Table, and "dynamodb:TABLE" as its Stream.
 	Table, Stream, Shard string
 }
 

@@ -4,15 +4,17 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/fake/kinesis"
+	"github.com/kinlease/kinlease/internal/fake/streams"
 )
 
-// Service names one of the two services.
+// Service names one of the services.
 type Service string
 
 // The services.
 const (
-	Kinesis  Service = "Kinesis"
-	DynamoDB Service = "DynamoDB"
+	Kinesis         Service = "Kinesis"
+	DynamoDB        Service = "DynamoDB"
+	DynamoDBStreams Service = "DynamoDBStreams"
 )
 
 // SubscriptionEvent is the Operation of the Call that stands for each event of
@@ -37,7 +39,8 @@ type Call struct {
 	// Ending marks the SubscriptionEvent that stands for the subscription's end.
 	Ending bool
 
-	request *kinesis.Request
+	request        *kinesis.Request
+	streamsRequest *streams.Request
 }
 
 // Result is what became of a Call at the Server, whether or not its client
@@ -52,10 +55,12 @@ type Result struct {
 	Applied bool
 	// Code names the AWS error, injected or real. It is empty if there was none.
 	Code string
-	// Records and Bytes count the Kinesis records returned, and their data and keys.
+	// Records and Bytes count the records returned, and their data and keys or, of a table, their JSON.
 	Records, Bytes int
 	// Lag is the MillisBehindLatest that came with them.
 	Lag time.Duration
+	// Behind means that a record or the end follows a reply of DynamoDB Streams, which does not say so.
+	Behind bool
 	// ReadUnits and WriteUnits are the DynamoDB capacity used.
 	ReadUnits, WriteUnits float64
 }

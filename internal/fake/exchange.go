@@ -14,9 +14,10 @@ import (
 
 	"github.com/kinlease/kinlease/internal/fake/dynamo"
 	"github.com/kinlease/kinlease/internal/fake/kinesis"
+	"github.com/kinlease/kinlease/internal/fake/streams"
 )
 
-// reply is an answer of either service, before any damage in transit.
+// reply is an answer of any service, before any damage in transit.
 type reply struct {
 	status       int
 	body         io.Reader
@@ -108,6 +109,10 @@ func (s *Server) apply(call Call, fault Fault) (out reply) {
 		}
 		out = bytesReply(r.Status, r.Body)
 		out.checksum = strconv.FormatUint(uint64(crc32.ChecksumIEEE(r.Body)), 10)
+	case DynamoDBStreams:
+		r := s.Streams.Handle(call.streamsRequest)
+		result.Code, result.Records, result.Bytes, result.Behind = r.Code, r.Records, r.Bytes, r.Behind
+		out = bytesReply(r.Status, r.Body)
 	default:
 		refusal := Error{Code: "UnknownOperationException", Message: "X-Amz-Target must name an operation of Kinesis or DynamoDB."}
 		result.Applied, result.Code = false, refusal.Code
@@ -162,6 +167,12 @@ func readCall(r *http.Request) (Call, error) {
 		call.Stream, call.Shard = call.request.Stream, call.request.Shard
 	case "DynamoDB_20120810":
 		call.Service, call.Table = DynamoDB, dynamo.TableOf(call.Body)
+	case "DynamoDBStreams_20120810":
+		call.Service, call.streamsRequest = DynamoDBStreams, streams.Parse(operation, call.Body)
+		call.Table, call.Shard = call.streamsRequest.Table, call.streamsRequest.Shard
+		if call.Table != "" {
+			call.Stream = streams.NamePrefix + call.Table
+		}
 	}
 	return call, nil
 }

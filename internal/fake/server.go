@@ -1,4 +1,4 @@
-// Package fake is an in-process Kinesis and DynamoDB that real SDK clients talk
+// Package fake is an in-process Kinesis, DynamoDB and DynamoDB Streams that real SDK clients talk
 // to. This project's tests use it directly; package testutil is its public face.
 //
 //	server := fake.New(fake.Options{KinesisLatency: 10 * time.Millisecond})
@@ -10,7 +10,7 @@
 // the Server is made inside the bubble. [Server.Listen] and [LoopbackConfig]
 // reach it through a socket, from other processes too.
 //
-// [Server.Kinesis] and [Server.DB] arrange and inspect state directly.
+// [Server.Kinesis], [Server.DB] and [Server.Streams] arrange and inspect state directly.
 // [Server.Inject] breaks calls, and [Server.Observe] counts them:
 //
 //	heal := server.Inject(func(c fake.Call) fake.Fault {
@@ -30,6 +30,7 @@ import (
 
 	"github.com/kinlease/kinlease/internal/fake/dynamo"
 	"github.com/kinlease/kinlease/internal/fake/kinesis"
+	"github.com/kinlease/kinlease/internal/fake/streams"
 )
 
 // Options configures a Server. The zero value has Kinesis's quotas and no latency.
@@ -59,9 +60,10 @@ import (
 //	A hot partition key                     Dynamo.PartitionReadUnits, PartitionWriteUnits
 //	A global table                          DB.SetReplicas
 //	Rows that vanish or go back             DB.DeleteRow, DB.Snapshot, DB.Restore
+//	A table's stream                        Streams.Answers; Streams.AlterListings, Trim
 type Options struct {
 	// KinesisLatency and DynamoLatency are round trips: half passes before a
-	// call is applied and half after.
+	// call is applied and half after. The second is that of DynamoDB Streams too.
 	KinesisLatency, DynamoLatency time.Duration
 	// DateSkew puts the Date header ahead of the clock that stamps records.
 	DateSkew time.Duration
@@ -74,12 +76,14 @@ type Options struct {
 
 	Kinesis kinesis.Options
 	Dynamo  dynamo.Options
+	Streams streams.Options
 }
 
 // Server is one account in one region. It is safe for concurrent use.
 type Server struct {
 	Kinesis *kinesis.Service
 	DB      *dynamo.DB
+	Streams *streams.Service
 
 	latency     map[Service]time.Duration
 	dateSkew    time.Duration
@@ -102,12 +106,16 @@ type Server struct {
 // New returns a Server without streams or tables.
 func New(opts Options) *Server {
 	s := &Server{
-		DB:       dynamo.New(opts.Dynamo),
-		latency:  map[Service]time.Duration{Kinesis: opts.KinesisLatency, DynamoDB: opts.DynamoLatency},
+		latency: map[Service]time.Duration{
+			Kinesis: opts.KinesisLatency, DynamoDB: opts.DynamoLatency, DynamoDBStreams: opts.DynamoLatency,
+		},
 		dateSkew: opts.DateSkew, readAhead: opts.ReadAhead,
 		connections: connections{resetAfter: opts.IdleReset, idleSince: map[pool][]time.Time{}},
 	}
 	s.Kinesis = kinesis.New(opts.Kinesis, s.Now)
+	s.Streams = streams.New(opts.Streams, s.Now)
+	opts.Dynamo.Streams = s.Streams
+	s.DB = dynamo.New(opts.Dynamo)
 	s.life, s.end = context.WithCancel(context.Background())
 	return s
 }

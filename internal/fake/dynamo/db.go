@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/go-faster/jx"
+
+	"github.com/kinlease/kinlease/internal/fake/streams"
 )
 
 // Options configures a DB.
@@ -27,6 +29,8 @@ type Options struct {
 	PartitionReadUnits, PartitionWriteUnits int
 	// PageItems, if positive, caps the items that one Query or Scan reads, besides the 1 MB limit.
 	PageItems int
+	// Streams is given the changes of the tables that have a stream. Without it, none can have one.
+	Streams *streams.Service
 }
 
 // Reply is the HTTP status and body that answer a request, and the capacity it was billed.
@@ -83,7 +87,8 @@ const (
 )
 
 var operations = map[string]operation{
-	"CreateTable":   {(*DB).createTable, strings.Fields("KeySchema AttributeDefinitions BillingMode ProvisionedThroughput Tags")},
+	"CreateTable":   {(*DB).createTable, strings.Fields("KeySchema AttributeDefinitions BillingMode ProvisionedThroughput Tags StreamSpecification")},
+	"UpdateTable":   {(*DB).updateTable, strings.Fields("StreamSpecification")},
 	"DescribeTable": {(*DB).describeTable, nil},
 	"DeleteTable":   {(*DB).deleteTable, nil},
 	"TagResource":   {(*DB).tagResource, strings.Fields("ResourceArn Tags")},

@@ -30,6 +30,7 @@ type request struct {
 
 	item, key, startKey Item
 	tags                []struct{ Key, Value string }
+	stream              *streamSpecification
 
 	condition, keyCondition, projection, update *node // A filter is kept as the condition.
 	expressions                                 []*node
@@ -166,6 +167,8 @@ func (r *request) decodeField(d *jx.Decoder, field string) (err error) {
 		err = decodeStruct(d, &r.AttributeDefinitions)
 	case "ProvisionedThroughput":
 		err = decodeStruct(d, &r.ProvisionedThroughput)
+	case "StreamSpecification":
+		err = decodeStruct(d, &r.stream)
 	case "Tags":
 		err = decodeStruct(d, &r.tags)
 	}

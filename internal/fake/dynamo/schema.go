@@ -111,8 +111,14 @@ func (db *DB) createTable(r *request, w *response) error {
 	if err := t.addTags(r); err != nil {
 		return err
 	}
+	if r.stream != nil {
+		err = db.setStream(t, *r.stream)
+	}
+	if err != nil {
+		return err
+	}
 	db.tables[r.TableName] = t
-	return t.describe(w, "TableDescription", "CREATING")
+	return db.describe(t, w, "TableDescription", "CREATING")
 }
 
 func (db *DB) describeTable(r *request, w *response) error {
@@ -120,7 +126,7 @@ func (db *DB) describeTable(r *request, w *response) error {
 	if t == nil {
 		return tableNotFound(r.TableName)
 	}
-	return t.describe(w, "Table", db.status(t))
+	return db.describe(t, w, "Table", db.status(t))
 }
 
 func (db *DB) deleteTable(r *request, w *response) error {
@@ -132,10 +138,11 @@ func (db *DB) deleteTable(r *request, w *response) error {
 		return &apiError{code: "ResourceInUseException", message: "Table " + r.TableName + " is " + status}
 	}
 	delete(db.tables, r.TableName)
-	return t.describe(w, "TableDescription", "DELETING")
+	db.endStream(t)
+	return db.describe(t, w, "TableDescription", "DELETING")
 }
 
-func (t *table) describe(w *response, field, status string) error {
+func (db *DB) describe(t *table, w *response, field, status string) error {
 	description := map[string]any{
 		"TableName":             t.TableName,
 		"TableArn":              "arn:aws:dynamodb:us-east-1:000000000000:table/" + t.TableName,
@@ -156,6 +163,7 @@ func (t *table) describe(w *response, field, status string) error {
 			description["MultiRegionConsistency"] = "STRONG"
 		}
 	}
+	db.describeStream(t, description)
 	encoded, err := json.Marshal(description)
 	w.rawField(field, encoded)
 	return err

@@ -17,6 +17,8 @@ type table struct {
 	forcedStatus   string
 	replicas       []string // Regions.
 	strongReplicas bool
+	stream         streamSpecification
+	hadStream      bool
 	fullAt         map[meter]time.Time // When each bucket will be full again.
 	rows           []*row              // Sorted by key, so each partition is a sorted run.
 }

@@ -117,6 +117,7 @@ func (db *DB) store(t *table, r *row, after *version) {
 		return
 	}
 	r.previous, r.current = r.current, after
+	db.publish(t, r)
 	for _, observe := range db.observers {
 		observe(t.TableName, r.previous.item(), after.item())
 	}
