@@ -17,6 +17,7 @@ import (
 	"github.com/kinlease/kinlease/internal/sink"
 	"github.com/kinlease/kinlease/internal/source"
 	"github.com/kinlease/kinlease/internal/syncx"
+	"github.com/kinlease/kinlease/internal/tally"
 )
 
 // application is the application's side of one lease's delivery.
@@ -116,6 +117,7 @@ func (a *application) Stop(stop delivery.Stop[*Record]) {
 	}, stop.Refused)
 	problem := recordProblem(a.shard.Describe(), health.Parking, r, fmt.Errorf("%w; %s", stop.Why, a.wayPast(failure)))
 	if a.config.delivery.Failures.Park {
+		a.config.delivery.Tally.Add(tally.Retried, max(1, stop.Together))
 		a.parkedOn.Store(r.unanswerable())
 		a.events.problems.Set(problem)
 		return

@@ -14,6 +14,7 @@ import (
 	"github.com/kinlease/kinlease/internal/dynamo"
 	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/syncx"
+	"github.com/kinlease/kinlease/internal/tally"
 )
 
 // Consumer is one client of an application's fleet. It runs once. Its methods
@@ -23,6 +24,7 @@ type Consumer struct {
 	budget  *budget.Budget
 	pause   syncx.Gate
 	board   statusBoard
+	tally   tally.Tally
 	streams *catalog.Catalog
 	done    chan struct{} // closed as Run returns
 
@@ -112,6 +114,7 @@ func (c *Consumer) run(life *lifecycle, deliver delivery.Config[*Record]) error 
 	if !shutdownAsked {
 		deliver.Pause = &c.pause
 		deliver.Budget = c.budget
+		deliver.Tally = &c.tally
 		err = run(c.config, deliver, life, c.streams, &c.board)
 	}
 	if err == nil && c.config.bounded() && !life.completed.Load() {

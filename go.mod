@@ -15,8 +15,8 @@ require (
 	github.com/segmentio/asm v1.2.0
 	github.com/spf13/cobra v1.8.0
 	github.com/stretchr/testify v1.10.0
-	go.opentelemetry.io/otel v1.16.0
-	go.opentelemetry.io/otel/metric v1.16.0
+	go.opentelemetry.io/otel v1.20.0
+	go.opentelemetry.io/otel/metric v1.20.0
 	golang.org/x/text v0.3.8
 	google.golang.org/protobuf v1.33.0
 	pgregory.net/rapid v1.2.0

@@ -49,24 +49,67 @@ groups:
           summary: "{{ $labels.consumer }} has parked a shard on a record that keeps failing."
           runbook_url: docs/runbook.md#kinleaseshardparked
 
-      # Lag stands still while nothing is fetched, and a parked shard has none, so those two ages count too.
+      # Every client reports the whole stream, and the one that has heard from the leader last reports the least.
+      # While no client knows the watermark, the shards that are held or parked stand in for it.
       - record: kinlease:unread_age_seconds:max
         expr: |
+          min by (cluster, namespace, consumer, stream) (kinlease_behind_seconds)
+          or
           max by (cluster, namespace, consumer, stream) (
             {__name__=~"kinlease_shard_lag_seconds|kinlease_shard_fetch_age_seconds|kinlease_parked_age_seconds"}
           )
 
       # Half of the stream's retention. That is never under 12 hours, which serves for clients that do not report it.
-      - alert: KinleaseLagNearRetention
+      - record: kinlease:unread_age_seconds:past_half_retention
         expr: |
           kinlease:unread_age_seconds:max > 12 * 3600
             unless kinlease:unread_age_seconds:max <= min by (cluster, namespace, consumer, stream) (kinlease_retention_seconds) / 2
+
+      - record: kinlease:paused:max
+        expr: max by (cluster, namespace, consumer, stream) (kinlease_paused)
+
+      - alert: KinleaseLagNearRetention
+        expr: kinlease:unread_age_seconds:past_half_retention unless kinlease:paused:max == 1
         for: 5m
         labels:
           severity: critical
         annotations:
           summary: "{{ $labels.consumer }} is {{ $value | humanizeDuration }} behind on {{ $labels.stream }}; unread records may expire."
           runbook_url: docs/runbook.md#kinleaselagnearretention
+
+      # The second case is a stream that has been paused since before its watermark was known.
+      - alert: KinleasePausedNearRetention
+        expr: |
+          kinlease:unread_age_seconds:past_half_retention and kinlease:paused:max == 1
+          or
+          kinlease:paused:max == 1
+            and min_over_time(kinlease:paused:max[12h]) == 1
+            and kinlease:paused:max offset 12h == 1
+            unless min by (cluster, namespace, consumer, stream) (kinlease_behind_seconds)
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.consumer }} is paused on {{ $labels.stream }}, and unread records may expire."
+          runbook_url: docs/runbook.md#kinleasepausednearretention
+
+      # A skip may come before the first scrape, as a gap may.
+      - alert: KinleaseRecordsSkipped
+        expr: |
+          max by (cluster, namespace, consumer) (
+            increase(kinlease_handled_total{outcome="skipped"}[15m]) > 0
+            or
+            max_over_time(kinlease_handled_total{outcome="skipped"}[15m]) > 0
+              unless last_over_time(kinlease_handled_total{outcome="skipped"}[10m] offset 15m)
+            or
+            kinlease_handled_total{outcome="skipped"} > 0
+              and ignoring (outcome) resets(kinlease_records_total[15m]) > 0
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.consumer }} has skipped records that failed."
+          runbook_url: docs/runbook.md#kinleaserecordsskipped
 
       # This fires for an hour after a gap. Most are found at a start, before the first scrape, where increase
       # sees nothing. So any count is news in a series that is new, or whose process has restarted.
@@ -87,8 +130,21 @@ groups:
           summary: "{{ $labels.consumer }} may have missed records that expired unread."
           runbook_url: docs/runbook.md#kinleasepossiblegap
 
+      # A paused or parked shard holds the watermark back, and has an alert of its own. Then the other shards' lag counts.
+      - record: kinlease:backlog_seconds:max
+        expr: |
+          min by (cluster, namespace, consumer, stream) (kinlease_behind_seconds)
+            unless kinlease:paused:max == 1
+            unless max by (cluster, namespace, consumer, stream) (kinlease_parked_age_seconds)
+          or
+          max by (cluster, namespace, consumer, stream) (
+            kinlease_shard_lag_seconds
+              unless on (cluster, namespace, consumer, stream, shard) kinlease_parked_age_seconds
+              unless on (cluster, namespace, consumer, stream, instance) kinlease_paused{by="application"} == 1
+          )
+
       - alert: KinleaseFallingBehind
-        expr: max by (cluster, namespace, consumer, stream) (kinlease_shard_lag_seconds) > 300
+        expr: kinlease:backlog_seconds:max > 300
         for: 15m
         labels:
           severity: warning

@@ -235,3 +235,64 @@ tests:
             exp_annotations:
               summary: "DynamoDB throttles the checkpoints or heartbeats of billing."
               runbook_url: docs/runbook.md#kinleasetablesthrottled
+
+  - name: shards that nobody holds fall behind, and one client has not heard from the leader for long
+    interval: 1m
+    input_series:
+      - {series: 'kinlease_behind_seconds{consumer="billing",stream="orders",instance="a"}', values: 600x20}
+      - {series: 'kinlease_shard_lag_seconds{consumer="billing",stream="orders",shard="0",instance="a"}', values: 0x20}
+      - {series: 'kinlease_behind_seconds{consumer="billing",stream="refunds",instance="a"}', values: 15x20}
+      - {series: 'kinlease_behind_seconds{consumer="billing",stream="refunds",instance="b"}', values: 72000x20}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: KinleaseFallingBehind
+        exp_alerts: &fallingBehind
+          - exp_labels: {consumer: billing, stream: orders, severity: warning}
+            exp_annotations:
+              summary: "billing is 10m 0s behind on orders."
+              runbook_url: docs/runbook.md#kinleasefallingbehind
+      - {eval_time: 15m, alertname: KinleaseLagNearRetention}
+
+  - name: a shard is paused for half the retention, while another falls behind
+    interval: 1m
+    input_series:
+      - {series: 'kinlease_behind_seconds{consumer="billing",stream="orders",instance="a"}', values: 42900+60x30}
+      - {series: 'kinlease_retention_seconds{consumer="billing",stream="orders",instance="a"}', values: 86400x30}
+      - {series: 'kinlease_paused{consumer="billing",stream="orders",by="operator",instance="a"}', values: 1x30}
+      - {series: 'kinlease_shard_lag_seconds{consumer="billing",stream="orders",shard="1",instance="a"}', values: 600x30}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: KinleasePausedNearRetention}
+      - eval_time: 11m
+        alertname: KinleasePausedNearRetention
+        exp_alerts: &pausedNearRetention
+          - exp_labels: {consumer: billing, stream: orders, severity: critical}
+            exp_annotations:
+              summary: "billing is paused on orders, and unread records may expire."
+              runbook_url: docs/runbook.md#kinleasepausednearretention
+      - {eval_time: 20m, alertname: KinleaseLagNearRetention}
+      - {eval_time: 20m, alertname: KinleaseFallingBehind, exp_alerts: *fallingBehind}
+
+  - name: a stream is paused before its watermark is known
+    interval: 1m
+    input_series:
+      - {series: 'kinlease_paused{consumer="billing",stream="orders",by="operator",instance="a"}', values: 1x730}
+    alert_rule_test:
+      - {eval_time: 11h, alertname: KinleasePausedNearRetention}
+      - {eval_time: 726m, alertname: KinleasePausedNearRetention, exp_alerts: *pausedNearRetention}
+
+  - name: a record is skipped before the first scrape, and another later
+    interval: 1m
+    input_series:
+      - {series: 'kinlease_handled_total{consumer="billing",instance="a",outcome="skipped"}', values: 1x40 2x30}
+      - {series: 'kinlease_handled_total{consumer="search",instance="b",outcome="acked"}', values: 0+9x70}
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: KinleaseRecordsSkipped
+        exp_alerts: &skipped
+          - exp_labels: {consumer: billing, severity: warning}
+            exp_annotations:
+              summary: "billing has skipped records that failed."
+              runbook_url: docs/runbook.md#kinleaserecordsskipped
+      - {eval_time: 30m, alertname: KinleaseRecordsSkipped}
+      - {eval_time: 42m, alertname: KinleaseRecordsSkipped, exp_alerts: *skipped}
+      - {eval_time: 60m, alertname: KinleaseRecordsSkipped}

@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/kinlease/kinlease"
+	"github.com/kinlease/kinlease/internal/bridge"
+	"github.com/kinlease/kinlease/internal/tally"
 )
 
 const scope = "github.com/kinlease/kinlease/otelmetrics"
@@ -17,8 +20,8 @@ const scope = "github.com/kinlease/kinlease/otelmetrics"
 // troubleReasons have a series even while there is no such trouble.
 var troubleReasons = []kinlease.Reason{
 	kinlease.ReasonStalled, kinlease.ReasonParked, kinlease.ReasonRetried, kinlease.ReasonDeclined, kinlease.ReasonLost,
-	kinlease.ReasonDrainTimeout, kinlease.ReasonNoRoom, kinlease.ReasonThrottled, kinlease.ReasonDenied, kinlease.ReasonMissing,
-	kinlease.ReasonAWS, kinlease.ReasonOther,
+	kinlease.ReasonDrainTimeout, kinlease.ReasonNoRoom, kinlease.ReasonThrottled, kinlease.ReasonDenied,
+	kinlease.ReasonMissing, kinlease.ReasonAWS, kinlease.ReasonOther,
 }
 
 // Register reports the counts, and the Status of the Consumer that was given the
@@ -30,29 +33,41 @@ func (m *Metrics) Register(provider metric.MeterProvider, consumer *kinlease.Con
 	meter := provider.Meter(scope)
 	made := maker{meter: meter}
 	in := newInstruments(&made)
-	if made.err != nil {
-		return nil, fmt.Errorf("otelmetrics: create the instruments: %w", made.err)
+	timer, err := newCallTimer(meter, m.name)
+	err = errors.Join(made.err, err)
+	if err != nil {
+		return nil, fmt.Errorf("otelmetrics: create the instruments: %w", err)
 	}
-	return meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+	handled := bridge.Tally(consumer)
+	callback, err := meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
 		status := consumer.Status()
+		streams := bridge.Streams(consumer)
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		m.observeConsumer(o, in, status)
+		m.observeHandled(o, in, handled)
+		for _, stream := range streams {
+			m.observeStream(o, in, stream, status)
+		}
 		for _, shard := range status.Shards {
 			m.observeShard(o, in, shard)
 		}
 		m.observeParked(o, in, status.Trouble)
-		m.observeRetention(o, in, status)
 		return nil
 	}, made.all...)
+	if err != nil {
+		return nil, fmt.Errorf("otelmetrics: register the callback: %w", err)
+	}
+	return registration{Registration: callback, stopWatching: handled.Watch(timer)}, nil
 }
 
-// instruments are all observable, since the SDK never forgets a series of any other kind.
+// instruments are observable, since the SDK never forgets a series of any other kind.
 type instruments struct {
 	joined, leader, shards, buffered, trouble  metric.Int64Observable
 	records, bytes, checkpoints                metric.Int64Observable
 	gained, released, throttles, errors        metric.Int64Observable
-	retention                                  metric.Float64Observable
+	handled, paused                            metric.Int64Observable
+	behind, retention                          metric.Float64Observable
 	shardLag, shardFetchAge, parkedAge         metric.Float64Observable
 	shardRecords, shardBytes, shardCheckpoints metric.Int64Observable
 	shardThrottles                             metric.Int64Observable
@@ -72,14 +87,20 @@ func newInstruments(m *maker) *instruments {
 		released:    m.counter("kinlease.leases.released", "{lease}", "Leases ended, by reason."),
 		throttles:   m.counter("kinlease.throttles", "{call}", "Calls refused for exceeding a quota, by service."),
 		errors:      m.counter("kinlease.errors", "{error}", "Trouble other than throttles, by kind."),
-		retention:   m.seconds("kinlease.retention", "How long the stream keeps records."),
+		handled:     m.counter("kinlease.handled", "{record}", "Records that the application answered, by outcome."),
 
-		shardLag:         m.seconds("kinlease.shard.lag", "Age of the oldest unacknowledged record, or else the distance from the shard's tip."),
+		behind:    m.seconds("kinlease.behind", "Age of the stream's watermark, over the whole fleet."),
+		paused:    m.gauge("kinlease.paused", "", "1 while reading of the stream is paused, by who paused it."),
+		retention: m.seconds("kinlease.retention", "How long the stream keeps records."),
+
+		shardLag: m.seconds("kinlease.shard.lag",
+			"Age of the oldest unacknowledged record, or else the distance from the shard's tip."),
 		shardFetchAge:    m.seconds("kinlease.shard.fetch_age", "Time since Kinesis last answered for the shard."),
 		shardRecords:     m.counter("kinlease.shard.records", "{record}", "Records fetched under this lease."),
 		shardBytes:       m.counter("kinlease.shard.fetched", "By", "Size of the records fetched under this lease."),
 		shardCheckpoints: m.counter("kinlease.shard.checkpoints", "{checkpoint}", "Checkpoints stored under this lease."),
-		shardThrottles:   m.counter("kinlease.shard.throttles", "{call}", "Reads refused for exceeding a quota under this lease."),
+		shardThrottles: m.counter("kinlease.shard.throttles", "{call}",
+			"Reads refused for exceeding a quota under this lease."),
 
 		parkedAge: m.seconds("kinlease.parked_age", "Age of the record on which a shard is parked."),
 	}
@@ -140,23 +161,33 @@ func (m *Metrics) observeParked(o metric.Observer, in *instruments, trouble []ki
 	for _, e := range trouble {
 		if e.Reason == kinlease.ReasonParked && e.Record != nil && !e.Record.ArrivalTime.IsZero() {
 			o.ObserveFloat64(in.parkedAge, time.Since(e.Record.ArrivalTime).Seconds(), metric.WithAttributes(
-				attribute.String("consumer", m.name), attribute.String("stream", e.Stream), attribute.String("shard", e.ShardID)))
+				attribute.String("consumer", m.name), attribute.String("stream", e.Stream),
+				attribute.String("shard", e.ShardID)))
 		}
 	}
 }
 
-func (m *Metrics) observeRetention(o metric.Observer, in *instruments, status kinlease.Status) {
-	byStream := map[string]time.Duration{}
-	for _, shard := range status.Shards {
-		byStream[shard.Stream] = shard.Retention
+func (m *Metrics) observeHandled(o metric.Observer, in *instruments, handled *tally.Tally) {
+	for label, outcome := range outcomes {
+		attributes := metric.WithAttributes(attribute.String("consumer", m.name), attribute.String("outcome", label))
+		o.ObserveInt64(in.handled, handled.Count(outcome), attributes)
 	}
-	for _, e := range status.Trouble { // a parked shard is not held
-		byStream[e.Stream] = max(byStream[e.Stream], e.Retention)
+}
+
+func (m *Metrics) observeStream(o metric.Observer, in *instruments, stream bridge.Stream, status kinlease.Status) {
+	consumer := attribute.String("consumer", m.name)
+	name := attribute.String("stream", stream.Name)
+	if stream.HasWatermark {
+		o.ObserveFloat64(in.behind, stream.Behind.Seconds(), metric.WithAttributes(consumer, name))
 	}
-	for stream, retention := range byStream {
-		if retention > 0 {
-			o.ObserveFloat64(in.retention, retention.Seconds(), metric.WithAttributes(attribute.String("consumer", m.name), attribute.String("stream", stream)))
-		}
+	if stream.Retention > 0 {
+		o.ObserveFloat64(in.retention, stream.Retention.Seconds(), metric.WithAttributes(consumer, name))
+	}
+	byOperator := slices.ContainsFunc(status.Trouble, func(e kinlease.Event) bool {
+		return e.Reason == "paused" && e.Stream == stream.Name
+	})
+	for by, paused := range map[string]bool{"application": status.Paused, "operator": byOperator} {
+		o.ObserveInt64(in.paused, oneIf(paused), metric.WithAttributes(consumer, name, attribute.String("by", by)))
 	}
 }
 

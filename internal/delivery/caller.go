@@ -13,6 +13,7 @@ import (
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/syncx"
+	"github.com/kinlease/kinlease/internal/tally"
 )
 
 var errHandlerExited = fmt.Errorf("the handler failed: %w", guard.ErrGoexit)
@@ -42,6 +43,7 @@ type caller[R any] struct {
 	trusted            func() bool
 	ledger             *ledger.Ledger[R]
 	app                Application[R]
+	tally              *tally.Tally
 	began              time.Time
 }
 
@@ -112,7 +114,7 @@ func (c *caller[R]) handle(ctx context.Context, records []R, tickets []ledger.Ti
 		if isBatch && left > 0 { // the handler may change its slice
 			given = slices.Clone(records)
 		}
-		err := guard.Call(func() error { return c.handler(ctx, given) })
+		err := c.attempt(ctx, given)
 		if err == nil || errors.Is(err, model.ErrLeaseLost) || ctx.Err() != nil || c.drainCtx.Err() != nil {
 			return err
 		}
@@ -124,6 +126,7 @@ func (c *caller[R]) handle(ctx context.Context, records []R, tickets []ledger.Ti
 		if left == 0 {
 			return err
 		}
+		c.tally.Add(tally.Retried, len(records))
 		c.app.Report(health.Retry, first, err)
 		if nextWait == nil {
 			nextWait = c.retries.waits()
@@ -132,6 +135,17 @@ func (c *caller[R]) handle(ctx context.Context, records []R, tickets []ledger.Ti
 			return err
 		}
 	}
+}
+
+func (c *caller[R]) attempt(ctx context.Context, records []R) error {
+	handle := func() error { return c.handler(ctx, records) }
+	if !c.tally.Watched() {
+		return guard.Call(handle)
+	}
+	began := c.now()
+	err := guard.Call(handle)
+	c.tally.Called(c.now() - began)
+	return err
 }
 
 func (c *caller[R]) awaitRetry(call context.Context, wait time.Duration) bool {

@@ -23,6 +23,7 @@ import (
 	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/source"
 	"github.com/kinlease/kinlease/internal/syncx"
+	"github.com/kinlease/kinlease/internal/tally"
 )
 
 // acquiredGrace is how long into a drain the Acquired hook may run before its context is cancelled.
@@ -47,6 +48,7 @@ type Config[R any] struct {
 
 	Pause  *syncx.Gate
 	Budget *budget.Budget
+	Tally  *tally.Tally
 }
 
 // Lease is what delivery needs of one lease.
@@ -131,11 +133,11 @@ func New[R any](config Config[R], lease Lease[R]) *Delivery[R] {
 	d.ledger = ledger.New(ledger.Config[R]{
 		Context: WithEnding(d.callCtx, d.endingCtx.Done()), Drain: d.drainCtx,
 		Manual: config.Manual, Timeout: config.AckTimeout,
-		MaxUnacked: int64(config.MaxUnacked), TooLate: lease.App.FailedTooLate,
+		MaxUnacked: int64(config.MaxUnacked), TooLate: lease.App.FailedTooLate, Tally: config.Tally,
 	}, lease.Stored)
 	d.intake = &intake[R]{pages: make(chan *source.Page), drainCtx: d.drainCtx, ledger: d.ledger, app: d.app}
 	d.caller = &caller[R]{
-		handler: config.Handler, retries: config.Retries, pause: config.Pause,
+		handler: config.Handler, retries: config.Retries, pause: config.Pause, tally: config.Tally,
 		leaseCtx: d.callCtx, drainCtx: d.drainCtx, trusted: lease.Trusted, ledger: d.ledger, app: d.app, began: time.Now(),
 	}
 	d.decider = &decider[R]{

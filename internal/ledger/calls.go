@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/tally"
 )
 
 // group is the records started within a short time of each other. They share
@@ -156,7 +157,7 @@ func (l *Ledger[T]) Finish(call Call, tickets []Ticket[T], err error) {
 		case err != nil:
 			l.fail(t.entry, failure)
 		case !l.config.Manual:
-			l.acknowledge(t.entry, accepted)
+			l.acknowledge(t.entry, accepted, tally.Acked)
 		default:
 			t.entry.origin.Data = nil
 		}

@@ -2,6 +2,8 @@ package ledger
 
 import (
 	"slices"
+
+	"github.com/kinlease/kinlease/internal/tally"
 )
 
 // Failure is a record that awaits a decision. No call starts until it has one.
@@ -28,6 +30,7 @@ func (t Ticket[T]) Fail(err error) {
 		l.fail(t.entry, Failure[T]{Err: err, Together: 1, Answered: true})
 	case accepted:
 		t.entry.state = acknowledged
+		l.config.Tally.Add(tally.Skipped, 1)
 		l.config.TooLate(t.entry.item, err)
 	}
 }
@@ -89,7 +92,7 @@ func (l *Ledger[T]) Decide(skip bool) (decided bool) {
 	l.failures[0] = Failure[T]{}
 	l.failures = l.failures[1:]
 	if skip {
-		l.acknowledge(e, acknowledged)
+		l.acknowledge(e, acknowledged, tally.Skipped)
 	} else {
 		l.handBack(e)
 		l.failures = slices.DeleteFunc(l.failures, func(f Failure[T]) bool { return f.Ordinal() > l.limit })

@@ -13,6 +13,7 @@ import (
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/source"
 	"github.com/kinlease/kinlease/internal/syncx"
+	"github.com/kinlease/kinlease/internal/tally"
 )
 
 type state uint8
@@ -82,6 +83,8 @@ type Config[T any] struct {
 	MaxUnacked int64
 	// TooLate is told of a Fail for a record that its handler's nil has acknowledged. It must not block.
 	TooLate func(T, error)
+	// Tally counts the records that are acknowledged or skipped. It may be nil.
+	Tally *tally.Tally
 }
 
 // Ledger is safe for concurrent use. T is what a failure should name.
@@ -163,14 +166,15 @@ func (t Ticket[T]) Ack() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if t.entry.state == started {
-		l.acknowledge(t.entry, acknowledged)
+		l.acknowledge(t.entry, acknowledged, tally.Acked)
 	}
 }
 
-func (l *Ledger[T]) acknowledge(e *entry[T], as state) {
+func (l *Ledger[T]) acknowledge(e *entry[T], as state, outcome tally.Outcome) {
 	if l.closed {
 		return
 	}
+	l.config.Tally.Add(outcome, 1)
 	l.leaveGroup(e)
 	if e.prev == nil {
 		l.head = e.next

@@ -76,6 +76,27 @@ func BenchmarkCPUCaughtUp(b *testing.B) {
 	}
 }
 
+// BenchmarkMetrics runs a process with otelmetrics and one without at the same time, so that both meet the same noise.
+func BenchmarkMetrics(b *testing.B) {
+	const shards, perSecond, warmup, window = 16, 1000, 4 * time.Second, 15 * time.Second
+	plain := release.Tree("../../..").Build(b, plainWorker)
+	observed := release.Tree("../metrics").Build(b, "observed")
+	w := workload{Shards: shards, Warmup: warmup, Limit: warmup + window}
+	s, figures := serve(b, w, 0, true), rounds{}
+	defer s.produce(b, shards, perSecond)()
+	for b.Loop() {
+		var without usage
+		measured := syncx.Go(func() { without = s.measure(b, plain, w) })
+		with := s.measure(b, observed, w)
+		<-measured
+		require.Positive(b, min(with.Records, without.Records))
+		perRecord := func(u usage) float64 { return float64(u.CPU) / float64(u.Records) }
+		b.Logf("ns a record: %.0f without, %.0f with", perRecord(without), perRecord(with))
+		figures.add("cpu/without", perRecord(with)/perRecord(without))
+	}
+	figures.report(b)
+}
+
 // produce writes records of 1 KiB to each shard, until the returned function is called.
 func (s server) produce(b *testing.B, shards, perSecond int) (stop func()) {
 	ctx, cancel := context.WithCancel(b.Context())

@@ -23,7 +23,10 @@ import (
 	"github.com/kinlease/kinlease/internal/suites/rig"
 )
 
-const workerPackage = "internal/suites/bench/worker"
+const (
+	workerPackage = "internal/suites/bench/worker"
+	plainWorker   = workerPackage + "/plain"
+)
 
 // workload and usage are the worker's input and output.
 type workload struct {
@@ -50,7 +53,7 @@ func buildWorkers(b *testing.B, commit release.Commit) (released, current string
 	if commit == release.First {
 		require.NoError(b, os.Remove(filepath.Join(string(releasedTree), workerPackage, "newer.go")))
 	}
-	return releasedTree.Build(b, workerPackage), currentTree.Build(b, workerPackage)
+	return releasedTree.Build(b, plainWorker), currentTree.Build(b, plainWorker)
 }
 
 // server is the benchmark's own process. The consumer is another.

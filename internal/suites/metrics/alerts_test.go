@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"context"
 	"slices"
 	"testing"
 	"time"
@@ -127,4 +128,33 @@ func TestThrottledCheckpointsRaiseAnAlert(t *testing.T) {
 			func(c fake.Call) bool { return c.Operation == "UpdateItem" && c.Table == rig.LeasesTable })
 		return p.scrapeFor(13 * time.Minute)
 	}).requireFiring(t, "a", "KinleaseTablesThrottled")
+}
+
+func TestShardsWithoutRoomRaiseALagAlert(t *testing.T) {
+	play(t, func(_ *testing.T, p process) scrapes {
+		p.Split(rig.Shard0)
+		p.start("a", nil, kinlease.WithMaxShards(1))
+		return p.scrapeFor(23 * time.Minute)
+	}).requireFiring(t, "a", "KinleaseStalled", "KinleaseFallingBehind")
+}
+
+func TestAPauseRaisesAnAlertOnlyNearTheRetention(t *testing.T) {
+	for age, alerts := range map[time.Duration][]string{time.Hour: nil, 20 * time.Hour: {"KinleasePausedNearRetention"}} {
+		play(t, func(_ *testing.T, p process) scrapes {
+			p.Put(1)
+			time.Sleep(age)
+			a, _ := p.start("a", nil)
+			a.Pause()
+			return p.scrapeFor(20 * time.Minute)
+		}).requireFiring(t, "a", alerts...)
+	}
+}
+
+func TestASkippedRecordRaisesAnAlert(t *testing.T) {
+	play(t, func(_ *testing.T, p process) scrapes {
+		p.Put(1)
+		p.start("a", func(context.Context, *kinlease.Record) error { return errBad }, kinlease.WithFailureTolerance(1, 10))
+		time.Sleep(time.Minute)
+		return p.scrapeFor(2 * time.Minute)
+	}).requireFiring(t, "a", "KinleaseRecordsSkipped")
 }

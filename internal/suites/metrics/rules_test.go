@@ -3,6 +3,7 @@ package metrics
 import (
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -46,7 +47,9 @@ func TestEverySeriesThatTheRulesSelectIsExported(t *testing.T) {
 				require.Empty(t, unparsed, "this test understands only one matcher in a selector: %s", rule.Expr)
 				assert.NotEmpty(t, p.scrape(name, `consumer=`), match[0])
 				for value := range strings.FieldsFuncSeq(values, func(r rune) bool { return r == '|' }) {
-					assert.NotEmpty(t, p.scrape(name, `consumer="healthy",`+label+`="`+value+`"`), match[0])
+					labels := []string{`consumer="healthy"`, label + `="` + value + `"`}
+					slices.Sort(labels)
+					assert.NotEmpty(t, p.scrape(name, strings.Join(labels, ",")), match[0])
 				}
 			}
 		}

@@ -68,7 +68,11 @@ func TestAReleasedShardDisappearsAndTotalsStay(t *testing.T) {
 		assert.Zero(t, p.value("joined", `consumer="a"`))
 
 		require.NoError(t, registration.Unregister())
-		assert.NotContains(t, p.page(), `consumer="a"`)
+		for line := range strings.Lines(p.page()) {
+			if !strings.HasPrefix(line, "kinlease_handler_seconds") { // OpenTelemetry cannot take a histogram back
+				assert.NotContains(t, line, `consumer="a"`)
+			}
+		}
 		assert.Equal(t, 1.0, p.value("joined", `consumer="b"`))
 	})
 }

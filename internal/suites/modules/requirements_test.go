@@ -32,8 +32,8 @@ var floors = map[string]string{
 	"github.com/segmentio/asm":        "v1.2.0",  // as jx requires
 	"github.com/spf13/cobra":          "v1.8.0",  // has every kind of flag group
 	"github.com/stretchr/testify":     "v1.10.0", // allows require inside EventuallyWithT
-	"go.opentelemetry.io/otel":        "v1.16.0", // as metric requires
-	"go.opentelemetry.io/otel/metric": "v1.16.0", // the first with a stable API
+	"go.opentelemetry.io/otel":        "v1.20.0", // as metric requires
+	"go.opentelemetry.io/otel/metric": "v1.20.0", // lets a histogram name its buckets
 	"golang.org/x/text":               "v0.3.8",  // fixes CVE-2022-32149; the command reads UTF-16 with it
 	"google.golang.org/protobuf":      "v1.33.0", // fixes CVE-2024-24786
 	"pgregory.net/rapid":              "v1.2.0",  // has T.Context

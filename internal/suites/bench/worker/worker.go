@@ -1,9 +1,9 @@
 //go:build linux
 
-// Command worker is the process whose CPU and memory the benchmarks measure. It reads
+// Package worker is the process whose CPU and memory the benchmarks measure. It reads
 // a workload as JSON from its argument, and prints what that used. It needs only the
 // public API, so that it can be built with the release too.
-package main
+package worker
 
 import (
 	"context"
@@ -49,7 +49,14 @@ var (
 	pull         func(context.Context, *kinlease.Consumer, func(shard string, data []byte)) error
 )
 
-func main() {
+// Wiring is what a command adds to the Consumer. The zero value adds nothing.
+type Wiring struct {
+	Options []kinlease.Option
+	Made    func(*kinlease.Consumer) error
+}
+
+// Main is the whole command.
+func Main(wiring Wiring) {
 	var w workload
 	check(json.Unmarshal([]byte(os.Args[1]), &w))
 	if path := os.Getenv("KINLEASE_BENCH_PROFILE"); path != "" && !w.Bare {
@@ -77,7 +84,7 @@ func main() {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), w.Limit)
 	defer cancel()
-	go consume(w, func(shard string, _ []byte) {
+	go consume(w, wiring, func(shard string, _ []byte) {
 		time.Sleep(w.Handler)
 		if counts[shard].Add(1) == int64(w.Records) && finished.Add(1) == int64(w.Shards) {
 			cancel()
@@ -101,7 +108,7 @@ func main() {
 }
 
 // consume runs until the process ends.
-func consume(w workload, handle func(shard string, data []byte)) {
+func consume(w workload, wiring Wiring, handle func(shard string, data []byte)) {
 	ctx := context.Background()
 	if w.Bare {
 		cfg, err := config.LoadDefaultConfig(ctx)
@@ -120,8 +127,12 @@ func consume(w workload, handle func(shard string, data []byte)) {
 	if w.FanOut {
 		options = append(options, kinlease.WithEnhancedFanOut(fmt.Sprint("reader-", os.Getpid())))
 	}
-	c, err := kinlease.New(fmt.Sprint("app-", os.Getpid()), w.Stream, options...)
-	if check(err); w.Pull {
+	c, err := kinlease.New(fmt.Sprint("app-", os.Getpid()), w.Stream, append(options, wiring.Options...)...)
+	check(err)
+	if wiring.Made != nil {
+		check(wiring.Made(c))
+	}
+	if w.Pull {
 		check(pull(ctx, c, handle))
 		return
 	}
