@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 	"testing"
 	"time"
 
@@ -26,11 +27,13 @@ func BenchmarkCPUBacklog(b *testing.B) {
 	pulling := w
 	pulling.Pull = true
 	for b.Loop() {
-		baseline, pulled, ours := s.measure(b, worker, w.baseline()), s.measure(b, worker, pulling), s.measure(b, worker, w)
-		theirs := s.measure(b, released, w)
-		for _, u := range []usage{baseline, pulled, ours, theirs} {
+		used := s.measureTogether(b, job{worker, w.baseline()}, job{worker, w}, job{worker, pulling},
+			job{released, w}, job{released, pulling})
+		for _, u := range used {
 			require.Equal(b, w.Shards*w.Records, u.Records)
 		}
+		baseline, ours, pulled, theirs, theirsPulled := used[0], used[1], used[2], used[3], used[4]
+		figures.add("pull/release's", float64(pulled.CPU)/float64(theirsPulled.CPU))
 		figures.add("cpu-ns/record", float64(ours.CPU)/float64(ours.Records))
 		figures.add("cpu/baseline", float64(ours.CPU)/float64(baseline.CPU))
 		figures.add("cpu/release", float64(ours.CPU)/float64(theirs.CPU))
@@ -52,20 +55,21 @@ func BenchmarkCPUCaughtUp(b *testing.B) {
 			w := workload{Shards: load.shards, MaxScan: load.maxScan, Warmup: warmup, Limit: warmup + window}
 			s, figures := serve(b, w, 0, true), rounds{}
 			defer s.produce(b, load.shards, load.perSecond)()
-			measure := func(worker string, w workload) float64 {
-				due := float64(load.shards*load.perSecond) * window.Seconds()
-				u := s.measure(b, worker, w)
-				// On a busy machine, the producer or the consumer may be behind at either end of the window.
-				for tries := 1; tries < 3 && math.Abs(float64(u.Records)-due) > due/10; tries++ {
-					u = s.measure(b, worker, w)
-				}
-				require.InDelta(b, due, u.Records, due/10, "records handled")
-				return float64(u.CPU) / float64(window)
-			}
+			due := float64(load.shards*load.perSecond) * window.Seconds()
+			isOff := func(u usage) bool { return math.Abs(float64(u.Records)-due) > due/10 }
+			jobs := []job{{worker, w.baseline()}, {released, w}, {worker, w}}
 			for b.Loop() {
-				baseline := measure(worker, w.baseline())
-				theirs := measure(released, w)
-				ours := measure(worker, w)
+				used := s.measureTogether(b, jobs...)
+				// On a busy machine, the producer or a consumer may be behind at either end of the window.
+				for tries := 1; tries < 3 && slices.ContainsFunc(used, isOff); tries++ {
+					used = s.measureTogether(b, jobs...)
+				}
+				var shares []float64
+				for _, u := range used {
+					require.InDelta(b, due, u.Records, due/10, "records handled")
+					shares = append(shares, float64(u.CPU)/float64(window))
+				}
+				baseline, theirs, ours := shares[0], shares[1], shares[2]
 				b.Logf("of a core: baseline %.2f%%, release %.2f%%, ours %.2f%%", 100*baseline, 100*theirs, 100*ours)
 				figures.add("cpu/release", ours/theirs)
 				figures.add("cpu/baseline", ours/baseline)
@@ -76,8 +80,8 @@ func BenchmarkCPUCaughtUp(b *testing.B) {
 	}
 }
 
-// BenchmarkMetrics runs a process with otelmetrics and one without at the same time, so that both meet the same noise.
-func BenchmarkMetrics(b *testing.B) {
+// BenchmarkCPUOfMetrics compares a process that has otelmetrics with one that has not, on full shards.
+func BenchmarkCPUOfMetrics(b *testing.B) {
 	const shards, perSecond, warmup, window = 16, 1000, 4 * time.Second, 15 * time.Second
 	plain := release.Tree("../../..").Build(b, plainWorker)
 	observed := release.Tree("../metrics").Build(b, "observed")
@@ -85,10 +89,8 @@ func BenchmarkMetrics(b *testing.B) {
 	s, figures := serve(b, w, 0, true), rounds{}
 	defer s.produce(b, shards, perSecond)()
 	for b.Loop() {
-		var without usage
-		measured := syncx.Go(func() { without = s.measure(b, plain, w) })
-		with := s.measure(b, observed, w)
-		<-measured
+		used := s.measureTogether(b, job{plain, w}, job{observed, w})
+		without, with := used[0], used[1]
 		require.Positive(b, min(with.Records, without.Records))
 		perRecord := func(u usage) float64 { return float64(u.CPU) / float64(u.Records) }
 		b.Logf("ns a record: %.0f without, %.0f with", perRecord(without), perRecord(with))

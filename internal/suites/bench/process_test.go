@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -99,6 +100,26 @@ func (s server) measure(b *testing.B, worker string, w workload) (u usage) {
 	require.NoError(b, err)
 	require.NoError(b, json.Unmarshal(out, &u))
 	return u
+}
+
+// job is a worker's binary, and what it is to do.
+type job struct {
+	worker string
+	workload
+}
+
+// measureTogether runs the jobs at the same time, so that all meet the same noise from the machine.
+func (s server) measureTogether(b *testing.B, jobs ...job) []usage {
+	used := make([]usage, len(jobs))
+	var running sync.WaitGroup
+	for i, j := range jobs {
+		running.Go(func() { used[i] = s.measure(b, j.worker, j.workload) })
+	}
+	running.Wait()
+	if b.Failed() {
+		b.FailNow()
+	}
+	return used
 }
 
 func (w workload) baseline() workload {
