@@ -22,7 +22,7 @@ import (
 // BenchmarkCPUBacklog counts the whole process, from its start: leases, checkpoints and garbage collection too.
 func BenchmarkCPUBacklog(b *testing.B) {
 	released, worker := buildWorkers(b, release.Last)
-	w := workload{Shards: 32, Records: 100_000, Limit: 5 * time.Minute}
+	w := workload{Shards: 32, Records: 25_000, Limit: 5 * time.Minute}
 	s, figures := serve(b, w, 1024, false), rounds{}
 	pulling := w
 	pulling.Pull = true

@@ -40,14 +40,19 @@ func BenchmarkMemory(b *testing.B) {
 			}
 			s, figures := serve(b, w, load.kib<<10, w.FanOut), rounds{}
 			for b.Loop() {
-				ours := s.measure(b, worker, w)
-				require.Equal(b, load.shards, ours.Shards, "shards delivering")
-				figures.add("peak-MiB", float64(ours.PeakKiB)/1024)
+				jobs, units := []job{{worker, w}}, []string{}
 				if load.shards == 64 && load.kib == 1 { // its peak hardly depends on the size, and 640 shards would need 20 GiB
-					figures.add("peak/baseline", float64(ours.PeakKiB)/float64(s.measure(b, worker, w.baseline()).PeakKiB))
+					jobs, units = append(jobs, job{worker, w.baseline()}), append(units, "peak/baseline")
 				}
 				if !w.FanOut || load.kib == 50 {
-					figures.add("peak/release", float64(ours.PeakKiB)/float64(s.measure(b, released, w).PeakKiB))
+					jobs, units = append(jobs, job{released, w}), append(units, "peak/release")
+				}
+				used := s.measureTogether(b, jobs...)
+				ours := used[0]
+				require.Equal(b, load.shards, ours.Shards, "shards delivering")
+				figures.add("peak-MiB", float64(ours.PeakKiB)/1024)
+				for i, other := range used[1:] {
+					figures.add(units[i], float64(ours.PeakKiB)/float64(other.PeakKiB))
 				}
 			}
 			figures.report(b)
