@@ -160,9 +160,13 @@ func (c *checker) isExcused(s *shardState) bool {
 	if holder.profile == nil || holder.budget > smallBudget && !holder.pulls {
 		return false
 	}
-	for _, other := range c.shards {
-		for d := range other.unanswered {
-			if d.client == holder.profile {
+	return c.hasRecordsInHand(holder)
+}
+
+func (c *checker) hasRecordsInHand(client *clientState) bool {
+	for _, s := range c.shards {
+		for d := range s.unanswered {
+			if d.client == client.profile {
 				return true
 			}
 		}
@@ -243,7 +247,10 @@ func (c *checker) noteReply(e *event) {
 		return
 	}
 	c.noteProgress(s) // it crosses an empty stretch, or is at the tip
-	if e.lag == 0 && !s.closed && s.stored == len(s.records) && c.now > c.client(e.text).hookHungUntil {
+	reader := c.client(e.text)
+	// Kinesis sends an event unasked, and a client that has no memory left cannot read it to see that it is empty.
+	mayBeUnread := reader.profile != nil && reader.fanOut && reader.budget <= smallBudget && c.hasRecordsInHand(reader)
+	if e.lag == 0 && !s.closed && s.stored == len(s.records) && c.now > reader.hookHungUntil && !mayBeUnread {
 		c.noteWell(s)
 	}
 }
