@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/health"
@@ -161,10 +162,16 @@ func (c *coordinator) pass(ctx context.Context) (nextEviction time.Time, err err
 // shareWatermarks takes the streams' watermarks from the leader's row, or puts them there if this client leads.
 func (c *coordinator) shareWatermarks(fleet fleetView) {
 	c.member.publishWatermarks(c.leader.watermarks)
-	said := c.beats.Beating(fleet.clients)[fleet.leader.Holder].Watermarks
+	leader := c.beats.Beating(fleet.clients)[fleet.leader.Holder]
+	said := maps.Clone(leader.Watermarks)
+	// A heartbeat from before a reset may land after it.
+	maps.DeleteFunc(said, func(name string, _ model.Watermark) bool {
+		return leader.PausesSeen < c.plan.Streams[name].Rewind.Version
+	})
 	if c.leader.elected() {
 		said = c.leader.watermarks
 	}
+	c.marks.rewind(c.plan)
 	c.learnWatermarks(said)
 }
 

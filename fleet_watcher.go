@@ -30,6 +30,7 @@ type fleetView struct {
 	leader model.Leader
 	// clients are all the live ones for the leader. For a follower they may be only the leader.
 	clients      []model.Client
+	pauses       model.Pauses // read only if this client leads
 	silence      map[string]time.Duration
 	nextEviction time.Time // zero if nobody is silent
 	// electionDelay is how long this client leaves an eviction or an election to others.
@@ -60,16 +61,20 @@ func (w *fleetWatcher) electionDelay(leading bool) time.Duration {
 func (w *fleetWatcher) watch(ctx context.Context, leading bool) (fleetView, error) {
 	sent := time.Now()
 	all := leading || w.watchAll && w.electionDelay(leading) == 0
-	leader, clients, err := w.read(ctx, all)
+	fleet, err := w.read(ctx, all)
 	if err != nil {
 		w.observer.Failed()
 		return fleetView{}, err
 	}
 	w.observer.Read(sent, time.Now())
+	leader := fleet.Leader
 	w.fleetSize = leader.FleetSize
 	w.watchAll = false
-	view := fleetView{leader: leader, silence: map[string]time.Duration{}, electionDelay: w.electionDelay(leading)}
-	for _, client := range clients {
+	view := fleetView{
+		leader: leader, pauses: fleet.Pauses, silence: map[string]time.Duration{},
+		electionDelay: w.electionDelay(leading),
+	}
+	for _, client := range fleet.Clients {
 		err := w.judge(ctx, client, &view)
 		if err != nil {
 			return fleetView{}, err
@@ -114,27 +119,27 @@ func (w *fleetWatcher) judge(ctx context.Context, client model.Client, view *fle
 }
 
 // read costs two rows unless all are asked for, however large the fleet.
-func (w *fleetWatcher) read(ctx context.Context, all bool) (model.Leader, []model.Client, error) {
+func (w *fleetWatcher) read(ctx context.Context, all bool) (model.Fleet, error) {
 	if all {
-		return w.store.Fleet(ctx)
+		return w.store.WholeFleet(ctx)
 	}
 	leader, err := w.store.Leader(ctx)
 	if err != nil || leader.Holder == "" {
-		return leader, nil, err
+		return model.Fleet{Leader: leader}, err
 	}
 	client, present, err := w.store.Client(ctx, leader.Holder)
 	if !present {
-		return leader, nil, err
+		return model.Fleet{Leader: leader}, err
 	}
-	return leader, []model.Client{client}, nil
+	return model.Fleet{Leader: leader, Clients: []model.Client{client}}, nil
 }
 
 // lookUp reads some clients' rows. Those that are absent are zero.
 func (w *fleetWatcher) lookUp(ctx context.Context, ids []string) (found map[string]model.Client, err error) {
 	found = map[string]model.Client{}
 	if len(ids) > 2 {
-		_, clients, err := w.store.Fleet(ctx)
-		for _, client := range clients {
+		fleet, err := w.store.WholeFleet(ctx)
+		for _, client := range fleet.Clients {
 			found[client.ID] = client
 		}
 		return found, err

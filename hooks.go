@@ -51,7 +51,8 @@ func (r HashKeyRange) Contains(partitionKey string) bool {
 // Logs, metrics and the command use the same words.
 type Reason string
 
-// The reasons of Draining and Released events. Error events and [Status.Trouble] may have them too.
+// The reasons of Draining and Released events. Error events and [Status.Trouble] may have them too, but no
+// Error event has ReasonPaused.
 const (
 	ReasonHandedOver   = Reason(health.HandedOver)   // "handed_over": a rebalance, a stop or the stop position
 	ReasonShardEnded   = Reason(health.ShardEnded)   // "shard_ended": a closed shard was read to its end
@@ -59,6 +60,7 @@ const (
 	ReasonDrainTimeout = Reason(health.DrainTimeout) // "drain_timeout": see [ErrDrainTimeout]
 	ReasonDeclined     = Reason(health.Declined)     // "declined": the Acquired or Draining hook failed
 	ReasonParked       = Reason(health.Parked)       // "parked": see [WithParking]
+	ReasonPaused       = Reason(health.Paused)       // "paused": by `kinlease pause`, or for a reset
 )
 
 // The other reasons of Error events and [Status.Trouble].

@@ -64,6 +64,11 @@ type term struct {
 	state    plan.LeaderState
 	planning health.Streak
 
+	// paused has a problem for each shard that the plan leaves out for a pause.
+	paused []health.Problem
+	// doubtedPlan is the version of the last stored plan that obeyed later pauses than this leader had read.
+	doubtedPlan int64
+
 	reported map[plan.Finding]bool
 	// noRoom counts the shards that no client has room for. There have been some since noRoomSince.
 	noRoom      int
@@ -224,8 +229,13 @@ func (l *leader) lead(ctx context.Context, fleet fleetView, current model.Plan) 
 	}
 	snapshot := plan.Snapshot{
 		Clients: l.usable(fleet.clients), Silence: fleet.silence, Plan: current, CheckEvery: l.config.checkEvery,
+		Pauses: fleet.pauses,
 	}
 	l.refreshListers(ctx, snapshot.Clients)
+	err := l.followResets(ctx, fleet.pauses)
+	if err != nil {
+		return current, err
+	}
 	var unlisted map[string]*catalog.Entry
 	snapshot.Listings, unlisted = l.listings()
 	l.member.publishCannotList(slices.Sorted(maps.Keys(unlisted)))
@@ -276,6 +286,22 @@ func (l *leader) refreshListers(ctx context.Context, clients []model.Client) {
 			l.problems.Forget(name)
 		}
 	}
+}
+
+// followResets learns the start positions that resets have left, before their shards are planned again.
+func (l *leader) followResets(ctx context.Context, pauses model.Pauses) error {
+	for name, stream := range pauses.Streams {
+		lister := l.term.listers[name]
+		if lister == nil || stream.Reset().ByReset() {
+			continue
+		}
+		err := lister.FollowReset(ctx, stream.Rewind.Version)
+		if err != nil {
+			return err
+		}
+		l.member.noteProgress()
+	}
+	return nil
 }
 
 // listings also returns the streams whose listers Kinesis has not answered for too long.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -50,7 +51,7 @@ func (l *leader) limits(clients []model.Client) plan.Limits {
 
 func (l *leader) reportUnread(clients []model.Client, limits plan.Limits) {
 	t := l.term
-	var found []health.Problem
+	found := slices.Clone(t.paused)
 	for _, unread := range t.coverage.Unread(clients, limits, time.Now()) {
 		shard := health.Subject{Stream: unread.Stream, StreamID: unread.StreamID, ShardID: unread.ShardID}
 		if unread.Overdue {
@@ -68,6 +69,23 @@ func (l *leader) reportUnread(clients []model.Client, limits plan.Limits) {
 	} else {
 		l.problems.Clear(health.Subject{}, health.Unread)
 	}
+}
+
+func pauseProblems(shards []plan.Paused) (problems []health.Problem) {
+	for _, paused := range shards {
+		stream := paused.Stream
+		shard := health.Subject{
+			Stream: stream.Name, StreamID: stream.ID(), ShardID: paused.ShardID, Retention: stream.Retention,
+		}
+		until := "`kinlease resume`"
+		if paused.By.ByReset() {
+			until = "a reset has been completed; `kinlease status` says which"
+		}
+		since := paused.By.Since.UTC().Format(time.RFC3339)
+		err := fmt.Errorf("%s has been paused since %s, until %s", shard.Name(), since, until)
+		problems = append(problems, shard.Has(health.Pause, err))
+	}
+	return problems
 }
 
 // replan reads the plan and the leases, and carries out what the planner decides. It
@@ -88,6 +106,13 @@ func (l *leader) replan(ctx context.Context, snapshot plan.Snapshot) (model.Plan
 		l.wake.Notify()
 		return current, model.ErrPlanChanged
 	}
+	// Another leader may have read a later pause, and its operator been told that the pause is in force.
+	// If the next pass finds the same, the row of the pauses has been deleted or restored.
+	if stored.PausesVersion > snapshot.Pauses.Version && stored.Version != t.doubtedPlan {
+		t.doubtedPlan = stored.Version
+		l.wake.Notify()
+		return current, model.ErrPlanChanged
+	}
 
 	decision, state := plan.Next(snapshot, t.state, time.Now())
 	highest := max(stored.Version, current.Version, l.row.PlanVersion, snapshot.HighestSeen())
@@ -105,6 +130,7 @@ func (l *leader) replan(ctx context.Context, snapshot plan.Snapshot) (model.Plan
 	current = decision.Plan
 	t.coverage.Decided(decision, snapshot.Leases, time.Now())
 	t.marks.Planned(current, decision.Stored)
+	t.paused = pauseProblems(decision.Paused)
 	if t.noRoom == 0 {
 		t.noRoomSince = time.Now()
 	}

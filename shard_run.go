@@ -22,6 +22,8 @@ type shardRun struct {
 	planned atomic.Pointer[model.StreamPlan]
 	// asksForPlan has the leader read the leases again. The coordinator resets it.
 	asksForPlan atomic.Bool
+	// paused says that the shard is drained for an operator's pause. The coordinator sets it before the drain.
+	paused atomic.Bool
 	// wasNeglected is as of the claim, and is for the shard's own goroutine.
 	wasNeglected bool
 

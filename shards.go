@@ -95,10 +95,13 @@ func (s *shardSet) follow(ctx context.Context, p model.Plan) {
 	s.collect()
 	s.learn(p)
 	s.reviewJobs()
+	s.forgivePaused(p)
 	held := s.held()
 	actions := plan.Reconcile(p, held, time.Now())
 	for _, key := range actions.Drain {
-		s.running[key].drain()
+		shard := s.running[key]
+		shard.run.paused.Store(p.Streams[shard.run.stream.Name].Paused[key.ShardID])
+		shard.drain()
 	}
 	planned := make(map[string]*model.StreamPlan, len(p.Streams))
 	for name, stream := range p.Streams {
@@ -135,6 +138,20 @@ func (s *shardSet) learn(p model.Plan) {
 	}
 }
 
+// forgivePaused lets a paused shard be claimed as soon as it is resumed. The operator may have mended what failed.
+func (s *shardSet) forgivePaused(p model.Plan) {
+	waits := s.backoffs.Waits()
+	for _, planned := range p.Streams {
+		id := planned.ID()
+		for shardID := range planned.Paused {
+			key := model.LeaseKey{StreamID: id, ShardID: shardID}
+			if !waits[key].Stuck {
+				s.backoffs.Reset(key)
+			}
+		}
+	}
+}
+
 func (s *shardSet) held() plan.Held {
 	now := time.Now()
 	held := plan.Held{
@@ -165,6 +182,7 @@ func (s *shardSet) publish(p model.Plan, actions plan.Actions) {
 	state := model.ClientState{
 		Streams: s.streams.NamesOrARNs(), PlanSeen: p.Version, Declined: actions.Declined,
 		CannotRead: actions.CannotRead, CannotClaim: s.backoffs.Declines(backoff.Claiming, time.Now()),
+		PausesSeen: p.PausesVersion, Draining: actions.Draining,
 	}
 	if !slices.Equal(before.Streams, state.Streams) {
 		s.changes++ // the first release's leader looks at nothing else
@@ -181,7 +199,8 @@ func (s *shardSet) publish(p model.Plan, actions plan.Actions) {
 	awaited := actions.Gained && before.PlanSeen != state.PlanSeen
 	changed := before.Changes != state.Changes || before.CannotClaim != state.CannotClaim ||
 		!slices.Equal(before.Declined, state.Declined) || !slices.Equal(before.CannotRead, state.CannotRead)
-	s.member.publish(state, s.consumed(p), awaited || changed)
+	operatorWaits := before.PausesSeen != state.PausesSeen || !slices.Equal(before.Draining, state.Draining)
+	s.member.publish(state, s.consumed(p), awaited || changed || operatorWaits)
 }
 
 // askForLostPlan has the leader plan again. It follows the plan from memory, and so would not notice the loss.

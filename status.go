@@ -25,7 +25,8 @@ type Status struct {
 	// BufferedBytes is the part of [WithMaxBufferedBytes] in use.
 	BufferedBytes int64
 	// Trouble is what is wrong now, one for each shard and cause, with stalls first and parked shards next. Err
-	// is never nil. A failure is listed once it has lasted for 5 s, and until it ends.
+	// is never nil. A failure is listed once it has lasted for 5 s, and until it ends. The leader also lists, last
+	// and with [ReasonPaused], each shard that could be read if an operator had not paused it.
 	Trouble []Event
 }
 

@@ -31,12 +31,36 @@ func (c *Consumer) Watermark(stream string) time.Time {
 type watermarks struct {
 	mu     sync.Mutex
 	latest map[string]time.Time // by stream name
+	// rewound has, by stream name, the version of the last reset that has been taken in.
+	rewound map[string]int64
 }
 
 func (w *watermarks) of(stream string) time.Time {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.latest[stream]
+}
+
+// rewind takes in the resets that a plan tells of.
+func (w *watermarks) rewind(p model.Plan) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.rewound == nil {
+		w.rewound = map[string]int64{}
+	}
+	for name, planned := range p.Streams {
+		reset := planned.Rewind
+		if reset.Version <= w.rewound[name] {
+			continue
+		}
+		if reset.Previous != w.rewound[name] { // the client has missed a reset, as when it was frozen
+			reset.To = time.Time{}
+		}
+		if reset.To.Before(w.latest[name]) {
+			w.latest[name] = reset.To
+		}
+		w.rewound[name] = reset.Version
+	}
 }
 
 // learn takes in what is said of the streams that the client reads, and

@@ -54,6 +54,7 @@ type Entry struct {
 	lastMark    string    // of the last listing, which may be of another stream than this
 	confirmedAt time.Time // stream had not been recreated by then
 	describedAt time.Time // when the last description was asked for
+	reloadedAt  time.Time // when reloadStart last asked
 	openShards  int
 }
 
@@ -114,10 +115,25 @@ func (e *Entry) Learn(theirs model.Stream) {
 		// Only the leader keeps describing, so a follower learns of a new retention from the plan.
 		if time.Since(e.describedAt) > 2*describeEvery {
 			e.stream = position.WithRetention(e.stream, theirs.Retention, e.Source.Clock().Now())
+		}
+		if time.Since(model.Later(e.describedAt, e.reloadedAt)) > 2*describeEvery {
 			e.stream.Start = theirs.Start
 		}
 		e.stream.ExpiredBefore = model.Later(e.stream.ExpiredBefore, theirs.ExpiredBefore)
 	}
+}
+
+// reloadStart takes the start position from the stream's row, where a reset may have changed it.
+func (e *Entry) reloadStart(ctx context.Context) error {
+	asked := time.Now()
+	stored, _, err := e.store.Stream(ctx, e.Ref.Name)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if err == nil && stored.ID() == e.stream.ID() {
+		e.stream.Start = stored.Start
+		e.reloadedAt = asked
+	}
+	return err
 }
 
 // Refresh describes the stream, unless that has been done since the given moment.
@@ -172,6 +188,9 @@ func (e *Entry) record(ctx context.Context, d source.Description, mark string, a
 		return err
 	}
 	e.mu.Lock()
+	if asked.Before(e.reloadedAt) && stored.ID() == e.stream.ID() { // the row may have been read before a reset
+		stored.Start = e.stream.Start
+	}
 	e.stream = stored
 	e.openShards = d.OpenShards
 	e.describedAt = asked

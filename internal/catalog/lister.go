@@ -33,6 +33,9 @@ type Lister struct {
 	// unsureSince is when Kinesis first failed to deny each unlisted shard.
 	unsureSince map[string]time.Time
 
+	// reset is the version of the last reset that has been followed. It is for the leader's goroutine.
+	reset int64
+
 	mu         sync.Mutex
 	listing    model.Listing
 	answeredAt time.Time
@@ -81,9 +84,27 @@ func (e *Entry) TryListing(ctx context.Context) error {
 
 // Latest returns the last listing, and when Kinesis last answered.
 func (l *Lister) Latest() (model.Listing, time.Time) {
+	stream := l.entry.Stream()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.listing, l.answeredAt
+	listing := l.listing
+	if listing.Stream.ID() == stream.ID() && !listing.Stream.Start.Equal(stream.Start) { // it was made before a reset
+		listing.Stream.Start = stream.Start
+		listing.BeforeStart = nil
+	}
+	return listing, l.answeredAt
+}
+
+// FollowReset reads the stream's start position again, once for each version of a reset that has ended.
+func (l *Lister) FollowReset(ctx context.Context, version int64) error {
+	if version == l.reset {
+		return nil
+	}
+	err := l.entry.reloadStart(ctx)
+	if err == nil {
+		l.reset = version
+	}
+	return err
 }
 
 // Check has Kinesis asked whether these shards exist.

@@ -33,6 +33,8 @@ func stateAttributes(r model.ClientState) item {
 		"streams": texts(r.Streams), "state": text(state), "cannot_read": texts(r.CannotRead), "declined": texts(r.Declined),
 		"plan_seen": number(r.PlanSeen), "changes": number(r.Changes), "load": number(r.Load),
 		"consumed": watermarkAttribute(r.Consumed), "watermarks": watermarkAttribute(r.Watermarks),
+		"pauses_seen":  optional(r.PausesSeen > 0, number(r.PausesSeen)),
+		"draining":     optional(len(r.Draining) > 0, texts(r.Draining)),
 		"cannot_claim": optional(r.CannotClaim, flag(true)),
 		"cannot_list":  optional(len(r.CannotList) > 0, texts(r.CannotList)),
 		"paused":       optional(r.Paused, flag(true)),
@@ -117,19 +119,29 @@ func (s *Store) Client(ctx context.Context, id string) (c model.Client, present 
 
 // Fleet reads the leader row and every client's.
 func (s *Store) Fleet(ctx context.Context) (leader model.Leader, clients []model.Client, err error) {
+	fleet, err := s.WholeFleet(ctx)
+	return fleet.Leader, fleet.Clients, err
+}
+
+// WholeFleet reads the leader row, every client's and the pauses.
+func (s *Store) WholeFleet(ctx context.Context) (model.Fleet, error) {
 	rows, err := s.clients.query(ctx, fleetPrefix)
-	if err != nil {
-		return model.Leader{}, nil, err
-	}
+	var fleet model.Fleet
 	for _, row := range rows {
-		switch id := s.clients.fields(row).text(SortKey); {
+		id := s.clients.fields(row).text(SortKey)
+		switch {
 		case id == leaderID:
-			leader, err = s.decodeLeader(row)
+			fleet.Leader, err = s.decodeLeader(row)
+		case id == pausesID:
+			fleet.Pauses, err = s.decodePauses(row)
 		case strings.HasPrefix(id, clientPrefix):
-			clients = append(clients, s.decodeClient(row))
+			fleet.Clients = append(fleet.Clients, s.decodeClient(row))
+		}
+		if err != nil {
+			break
 		}
 	}
-	return leader, clients, err
+	return fleet, err
 }
 
 // Evict removes a client's row, unless it has beaten since c was read. It
@@ -163,6 +175,7 @@ func (s *Store) decodeClient(row item) model.Client {
 			Streams: f.texts("streams"), Leaving: f.text("state") == "leaving", CannotRead: f.texts("cannot_read"), Declined: f.texts("declined"),
 			PlanSeen: f.number("plan_seen"), Changes: f.number("changes"), Load: f.number("load"), CannotClaim: f.flag("cannot_claim"),
 			CannotList: f.texts("cannot_list"), Paused: f.flag("paused"),
+			PausesSeen: f.number("pauses_seen"), Draining: f.texts("draining"),
 			Progress: model.ClientProgress{
 				Parked: f.texts("parked"), Stalled: int(f.number("stalled")), Stalls: map[string]string{},
 			},

@@ -35,77 +35,105 @@ func (s *Store) Plan(ctx context.Context) (model.Plan, error) {
 		return model.Plan{}, err
 	}
 	f := s.clients.fields(row)
-	p := model.Plan{Version: f.number("version"), Term: f.number("term"), Streams: map[string]model.StreamPlan{}}
+	p := model.Plan{
+		Version: f.number("version"), Term: f.number("term"), PausesVersion: f.number("pauses_version"),
+		Streams: map[string]model.StreamPlan{},
+	}
 	streams := f.nested("streams")
 	for name := range streams.row {
-		stream := streams.nested(name)
-		planned := model.StreamPlan{
-			Stream: decodeStream(stream), ReadUntil: stream.moment("read_until"), Awaited: stream.moment("awaited"),
-			Shards: map[string]string{}, Closed: map[string]bool{},
-		}
-		for short := range strings.FieldsSeq(stream.text("closed")) {
-			planned.Closed[expandShardID(short)] = true
-		}
-		for _, line := range stream.texts("fresh") {
-			if words := strings.Fields(line); len(words) > 3 {
-				planned.Fresh = append(planned.Fresh, model.Shard{ID: words[0], FirstKey: words[1], LastKey: words[2], FirstSequence: words[3], Parents: words[4:]})
-			}
-		}
-		planned.Inherited = decodeInherited(stream)
-		holders := stream.nested("shards")
-		for holder := range holders.row {
-			for short := range strings.FieldsSeq(holders.text(holder)) {
-				planned.Shards[expandShardID(short)] = strings.TrimPrefix(holder, nobody)
-			}
-		}
-		p.Streams[name] = planned
+		p.Streams[name] = decodeStreamPlan(streams.nested(name))
 	}
 	return p, *f.err
+}
+
+func decodeStreamPlan(stream fields) model.StreamPlan {
+	planned := model.StreamPlan{
+		Stream: decodeStream(stream), ReadUntil: stream.moment("read_until"), Awaited: stream.moment("awaited"),
+		Shards: decodeHolders(stream.nested("shards")), Seats: decodeHolders(stream.nested("seats")),
+		Closed: map[string]bool{}, Paused: map[string]bool{}, Inherited: decodeInherited(stream),
+		Rewind: decodeRewind(stream.nested("rewind")), Resetting: stream.flag("resetting"),
+	}
+	for _, id := range stream.shards("closed") {
+		planned.Closed[id] = true
+	}
+	for _, id := range stream.shards("paused") {
+		planned.Paused[id] = true
+		planned.Shards[id] = ""
+	}
+	for _, line := range stream.texts("fresh") {
+		words := strings.Fields(line)
+		if len(words) > 3 {
+			planned.Fresh = append(planned.Fresh, model.Shard{
+				ID: words[0], FirstKey: words[1], LastKey: words[2], FirstSequence: words[3], Parents: words[4:],
+			})
+		}
+	}
+	return planned
+}
+
+// streamPlanAttribute also returns about how many bytes the attribute takes.
+func streamPlanAttribute(planned model.StreamPlan) (attribute types.AttributeValue, size int) {
+	// An earlier release's leader takes what is in "shards" to be readable, which a reset may make untrue.
+	unpaused := maps.Clone(planned.Shards)
+	maps.DeleteFunc(unpaused, func(id, _ string) bool { return planned.Paused[id] })
+	holders, holdersSize := holdersAttribute(unpaused)
+	seats, seatsSize := holdersAttribute(planned.Seats)
+	inherited, inheritedSize := inheritedAttribute(planned.Inherited)
+	closed := shardList(slices.Sorted(maps.Keys(planned.Closed)))
+	paused := shardList(slices.Sorted(maps.Keys(planned.Paused)))
+	size = holdersSize + seatsSize + inheritedSize + len(closed) + len(paused)
+	var fresh []string
+	for _, shard := range planned.Fresh {
+		words := []string{shard.ID, shard.FirstKey, shard.LastKey, shard.FirstSequence}
+		line := strings.Join(append(words, shard.Parents...), " ")
+		fresh = append(fresh, line)
+		size += len(line) + 10
+	}
+	stream := streamAttributes(planned.Stream)
+	maps.Copy(stream, item{
+		"shards": holders, "inherited": inherited, "rewind": rewindAttribute(planned.Rewind),
+		"read_until": momentIfKnown(planned.ReadUntil), "awaited": momentIfKnown(planned.Awaited),
+		"closed": optional(closed != "", text(closed)), "fresh": optional(len(fresh) > 0, texts(fresh)),
+		"paused": optional(paused != "", text(paused)), "seats": optional(len(planned.Seats) > 0, seats),
+		"resetting": optional(planned.Resetting, flag(true)),
+	})
+	attribute = nested(stream)
+	return attribute, size + len(planned.ARN) + bytesPerAttribute*len(stream)
+}
+
+// holdersAttribute groups shards by their client. It also returns about how many bytes that takes.
+func holdersAttribute(holders map[string]string) (attribute types.AttributeValue, size int) {
+	byHolder := map[string][]string{}
+	for _, shard := range slices.Sorted(maps.Keys(holders)) {
+		holder := cmp.Or(holders[shard], nobody)
+		byHolder[holder] = append(byHolder[holder], shard)
+	}
+	groups := item{}
+	for holder, shards := range byHolder {
+		list := shardList(shards)
+		groups[holder] = text(list)
+		size += len(holder) + len(list) + 1
+	}
+	return nested(groups), size
+}
+
+func decodeHolders(groups fields) map[string]string {
+	holders := map[string]string{}
+	for holder := range groups.row {
+		for _, id := range groups.shards(holder) {
+			holders[id] = strings.TrimPrefix(holder, nobody)
+		}
+	}
+	return holders
 }
 
 // WritePlan replaces the plan of version seen, unless a later term wrote that.
 func (s *Store) WritePlan(ctx context.Context, p model.Plan, seen int64) error {
 	streams, size := item{}, 0
 	for name, planned := range p.Streams {
-		byHolder := map[string][]string{}
-		var closed []string
-		for _, shard := range slices.Sorted(maps.Keys(planned.Shards)) {
-			holder := cmp.Or(planned.Shards[shard], nobody)
-			byHolder[holder] = append(byHolder[holder], shortenShardID(shard))
-			if planned.Closed[shard] {
-				closed = append(closed, shortenShardID(shard))
-				size += len(shortenShardID(shard)) + 1
-			}
-		}
-		holders := item{}
-		for holder, shards := range byHolder {
-			list := strings.Join(shards, " ")
-			holders[holder] = text(list)
-			size += len(holder) + len(list) + 1
-		}
-		stream := streamAttributes(planned.Stream)
-		stream["shards"] = &types.AttributeValueMemberM{Value: holders}
-		if !planned.ReadUntil.IsZero() {
-			stream["read_until"] = moment(planned.ReadUntil)
-		}
-		if !planned.Awaited.IsZero() {
-			stream["awaited"] = moment(planned.Awaited)
-		}
-		if len(closed) > 0 {
-			stream["closed"] = text(strings.Join(closed, " "))
-		}
-		var fresh []string
-		for _, shard := range planned.Fresh {
-			line := strings.Join(append([]string{shard.ID, shard.FirstKey, shard.LastKey, shard.FirstSequence}, shard.Parents...), " ")
-			fresh, size = append(fresh, line), size+len(line)+10
-		}
-		if len(fresh) > 0 {
-			stream["fresh"] = texts(fresh)
-		}
-		inherited, inheritedSize := inheritedAttribute(planned.Inherited)
-		stream["inherited"] = inherited
-		streams[name] = nested(stream)
-		size += 2*len(name) + len(planned.ARN) + inheritedSize + bytesPerAttribute*len(stream)
+		stream, streamSize := streamPlanAttribute(planned)
+		streams[name] = stream
+		size += 2*len(name) + streamSize
 	}
 	if size > maxPlanBytes {
 		return fmt.Errorf("the plan needs %d bytes and a DynamoDB item allows %d: "+
@@ -117,7 +145,8 @@ func (s *Store) WritePlan(ctx context.Context, p model.Plan, seen int64) error {
 		e.require("term", "<=", number(p.Term))
 	}
 	err := s.clients.put(ctx, planID, "plan", item{
-		"version": number(p.Version), "term": number(p.Term), "streams": &types.AttributeValueMemberM{Value: streams},
+		"version": number(p.Version), "term": number(p.Term), "streams": nested(streams),
+		"pauses_version": optional(p.PausesVersion > 0, number(p.PausesVersion)),
 	}, &e)
 	if !refused(err) {
 		return err

@@ -18,6 +18,7 @@ const (
 	DrainTimeout Reason = "drain_timeout"
 	Declined     Reason = "declined"
 	Parked       Reason = "parked"
+	Paused       Reason = "paused"
 	Retried      Reason = "retried"
 	Skipped      Reason = "skipped"
 	Stalled      Reason = "stalled"

@@ -73,6 +73,7 @@ var (
 		headline: "reading has stalled", reason: Stalled, traits: urgent, repeatAfter: repeatStallAfter, rank: -2,
 	}
 	Shortage = &topic{reason: NoRoom, traits: urgent}
+	Pause    = &topic{reason: Paused, traits: urgent, rank: 13} // an operator's, which the leader lists
 	retrying = &topic{reason: Retried, traits: urgent}
 )
 

@@ -39,7 +39,12 @@ type ClientState struct {
 	CannotList []string
 	Paused     bool
 	PlanSeen   int64
-	Progress   ClientProgress
+	// PausesSeen is the version of the pauses that plan PlanSeen was made from. Of the shards that this
+	// plan gives to nobody, the client may still deliver from those in Draining, and from no other.
+	PausesSeen int64
+	// Draining is sorted; see QualifiedShardID. An entry without a shard's id stands for any of its stream.
+	Draining []string
+	Progress ClientProgress
 	// Changes rises when the leader should read the leases again.
 	Changes int64
 	Load    int64 // bytes a second
@@ -51,7 +56,10 @@ type ClientState struct {
 
 // Revision is this release's. Earlier ones store none, and leave it to the leader
 // to report records that expired before a shard was first claimed.
-const Revision = 1
+const Revision = 2
+
+// KnowsPauses reports whether the client would obey the pauses if it led, and says when it has drained for one.
+func (c Client) KnowsPauses() bool { return c.Revision >= 2 }
 
 // Watermark is a time before which every record is acknowledged, or reported as passed over.
 type Watermark struct {
@@ -86,4 +94,11 @@ type Leader struct {
 	// Affected, in a large fleet, may name the only clients whose part of the plan has changed since version AffectedSince.
 	Affected      []string
 	AffectedSince int64
+}
+
+// Fleet is the rows that the leader reads in every check.
+type Fleet struct {
+	Leader  Leader
+	Clients []Client
+	Pauses  Pauses
 }

@@ -27,6 +27,8 @@ var (
 	ErrEvicted = errors.New("the client's row was removed from the clients table")
 	// ErrPlanChanged means that somebody else wrote the plan first.
 	ErrPlanChanged = errors.New("the plan was changed by another leader")
+	// ErrPausesChanged means that another operator wrote the pauses first.
+	ErrPausesChanged = errors.New("the pauses were changed by another operator")
 	// ErrIncompatible marks stored state that no retry can make usable.
 	ErrIncompatible = errors.New("incompatible table")
 )

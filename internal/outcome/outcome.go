@@ -78,6 +78,8 @@ func (e End) Claimed() bool { return e < Unwanted }
 // Outcome is what came of a shard's goroutine. It holds no record.
 type Outcome struct {
 	End End
+	// Paused says that the shard was given up because an operator has paused it.
+	Paused bool
 	// HandedBack is the application's error, if it returned ErrLeaseLost.
 	HandedBack error
 	// Advanced says that some record was acknowledged.
@@ -94,3 +96,12 @@ type Outcome struct {
 
 // Add takes in a further reason for the end.
 func (o *Outcome) Add(end End) { o.End = max(o.End, end) }
+
+// Rule returns what follows. A pause is a handover to nobody, and only its reason differs.
+func (o *Outcome) Rule() Rule {
+	rule := o.End.Rule()
+	if o.Paused && rule.Reason == health.HandedOver {
+		rule.Reason = health.Paused
+	}
+	return rule
+}

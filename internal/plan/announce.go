@@ -42,7 +42,8 @@ func Announcement(row model.Leader, before, next model.Plan, clients int) model.
 
 // affected returns nil if the change concerns too many clients to name.
 func affected(before, next model.Plan) []string {
-	if !maps.EqualFunc(before.Streams, next.Streams, model.StreamPlan.SameButForShards) {
+	sameStreams := maps.EqualFunc(before.Streams, next.Streams, model.StreamPlan.SameButForShards)
+	if !sameStreams || before.PausesVersion != next.PausesVersion { // an operator waits to hear from every client
 		return nil
 	}
 	ids := map[string]bool{}

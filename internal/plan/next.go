@@ -28,6 +28,7 @@ type Snapshot struct {
 	Clients  []model.Client           // those that are not evicted
 	Listings map[string]model.Listing // by stream name, of every stream that a client reads
 	Plan     model.Plan
+	Pauses   model.Pauses
 	// Leases is for Next only. They are read only if Review asks, so that an idle fleet costs no more.
 	Leases     map[model.LeaseKey]model.Lease
 	CheckEvery time.Duration
@@ -63,6 +64,7 @@ type Decision struct {
 	Changed bool
 	// NoRoom has the shards that some client would take if it had room.
 	NoRoom map[model.LeaseKey]bool
+	Paused []Paused
 	// Incomplete has, by name, the streams that seem to have shards which cannot be planned, and why.
 	Incomplete map[string]error
 	// Stored has, by name, the streams of which no shard can be missing from the plan. It is for [Watermarks].
@@ -91,7 +93,7 @@ func Review(s Snapshot, state LeaderState, now time.Time) (due bool, next Leader
 // Next makes the plan. The state returned holds once the Decision has been carried out.
 func Next(s Snapshot, state LeaderState, now time.Time) (Decision, LeaderState) {
 	d := Decision{
-		Plan: model.Plan{Streams: map[string]model.StreamPlan{}}, NoRoom: map[model.LeaseKey]bool{},
+		Plan:       model.Plan{Streams: map[string]model.StreamPlan{}, PausesVersion: s.Pauses.Version},
 		Incomplete: map[string]error{}, Stored: map[string]Stored{},
 		Cleanup: Cleanup{Check: map[string][]string{}}, whole: map[string]bool{},
 	}
@@ -99,8 +101,10 @@ func Next(s Snapshot, state LeaderState, now time.Time) (Decision, LeaderState) 
 		Clients: s.active(), ByLoad: s.byLoad(),
 		EvenOut: !state.evenedOut && now.Sub(state.unevenSince) >= loadSettles,
 	}
+	var seats []seat
 	for _, name := range slices.Sorted(maps.Keys(s.Listings)) {
-		readable := s.addReadable(name, &d)
+		readable, streamSeats := s.addPauses(name, s.addReadable(name, &d), &d)
+		seats = append(seats, streamSeats...)
 		waiting := s.addRewinds(name, readable, now.Sub(cmp.Or(state.rewindingSince, now)), &d)
 		for _, shard := range readable {
 			if waiting[shard.ShardID] {
@@ -116,16 +120,7 @@ func Next(s Snapshot, state LeaderState, now time.Time) (Decision, LeaderState) 
 	} else {
 		state.rewindingSince = time.Time{}
 	}
-	in.Fit = s.fit(in, state, now)
-	for i, holder := range Place(in) {
-		d.Plan.Streams[in.Shards[i].Stream].Shards[in.Shards[i].ShardID] = holder
-		for client := 0; holder == "" && client < len(in.Clients); client++ {
-			if in.Fit(client, i) != Never {
-				d.NoRoom[in.Shards[i].LeaseKey] = true
-				break
-			}
-		}
-	}
+	s.place(in, seats, state, now, &d)
 	d.Changed = !d.Plan.SameAs(s.Plan)
 	for name := range d.Plan.Streams {
 		s.addAccounts(name, &d)
@@ -198,7 +193,7 @@ func fingerprint(s Snapshot, state LeaderState, now time.Time) string {
 	for _, name := range slices.Sorted(maps.Keys(s.Listings)) {
 		fmt.Fprintln(&b, name, s.Listings[name].Version, state.evacuates(name, now))
 	}
-	fmt.Fprintln(&b, len(state.streams.changedAt))
+	fmt.Fprintln(&b, len(state.streams.changedAt), s.Pauses.Version)
 	return b.String()
 }
 

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -42,7 +43,8 @@ func (s Snapshot) addReadable(name string, d *Decision) (shards []Candidate) {
 		}
 	}
 	for _, shardID := range lineage.Readable(known) {
-		shards = append(shards, Candidate{Lease: s.lease(id, shardID), Stream: name, Planned: before.Shards[shardID]})
+		client := cmp.Or(before.Shards[shardID], before.Seats[shardID])
+		shards = append(shards, Candidate{Lease: s.lease(id, shardID), Stream: name, Planned: client})
 		// Kinesis may answer for an expired shard without listing it. If others have all the keys, it is closed.
 		unlisted := listing.Present[shardID] && !listing.Shards[shardID].Described()
 		if hasChild[shardID] || before.Closed[shardID] || unlisted && whole {
@@ -188,7 +190,11 @@ func (s Snapshot) lineageOf(listing model.Listing, before model.StreamPlan) (kno
 	for shardID := range before.Shards {
 		// A plan alone proves nothing: the leases may have been replaced. And a shard that
 		// has never been read is not given out before a listing has shown whether it has a gap.
+		// A reset may have reopened the ancestors of a shard that was paused.
 		lease := s.lease(id, shardID)
+		if before.Paused[shardID] {
+			continue
+		}
 		if lease.Epoch > 0 && (listing.Shards != nil || !neverRead(lease) || s.isLive(lease.Owner)) {
 			known.Readable[shardID] = true
 			assumeFinished(shardID)

@@ -54,8 +54,8 @@ type Actions struct {
 	Moves map[model.LeaseKey]Move
 	// Gained says that the plan gives the client a shard that is not running.
 	Gained bool
-	// Declined and CannotRead are for the client's row.
-	Declined, CannotRead []string
+	// Declined, CannotRead and Draining are for the client's row.
+	Declined, CannotRead, Draining []string
 }
 
 // Reconcile compares what a client does with what the plan asks of it.
@@ -95,7 +95,30 @@ func Reconcile(p model.Plan, held Held, now time.Time) Actions {
 		}
 	}
 	a.Declined, a.CannotRead = held.refusals(now)
+	a.Draining = held.draining(p)
 	return a
+}
+
+// maxDraining keeps a heartbeat small. Beyond it, the client names only the streams.
+const maxDraining = 16
+
+// draining lists the running shards that the plan gives to nobody, for an operator who waits for a pause.
+func (h Held) draining(p model.Plan) []string {
+	if p.PausesVersion == 0 {
+		return nil
+	}
+	var shards, streams []string
+	for key, shard := range h.Running {
+		if p.Streams[shard.Stream].Shards[key.ShardID] == "" {
+			shards = append(shards, model.QualifiedShardID(shard.Stream, key.ShardID))
+			streams = append(streams, model.QualifiedShardID(shard.Stream, ""))
+		}
+	}
+	if len(shards) > maxDraining {
+		shards = streams
+	}
+	slices.Sort(shards)
+	return slices.Compact(shards)
 }
 
 // refusals lists what the leader should give to another client.

@@ -64,6 +64,10 @@ func (w *Watermarks) Compute(s Snapshot) map[string]model.Watermark {
 			mark.Time = model.Earlier(mark.Time, model.Later(model.Later(until, said.Time), stored.Start))
 			mark.Rewound = mark.Rewound || said.Rewound
 		}
+		planned := w.plan.Streams[name]
+		if planned.Resetting { // the leases may have gone back since they were read
+			mark.Time = model.Earlier(mark.Time, planned.Rewind.To)
+		}
 		marks[name] = mark
 	}
 	return marks
