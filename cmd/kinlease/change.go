@@ -4,8 +4,9 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/kinlease/kinlease/cmd/kinlease/internal/admin"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/operate"
+	"github.com/kinlease/kinlease/internal/operate/screen"
 )
 
 const whenHelp = `WHEN is oldest, latest, a time with its zone (2026-03-01T14:00:00Z), a date
@@ -20,10 +21,10 @@ it is refused. --table-only changes the table all the same.`
 
 // change is what reset and import share: show a plan, and apply it if told to.
 type change struct {
-	app   *admin.App
+	app   *operate.App
 	title string
 	yes   bool
-	plan  func() (*admin.Plan, error)
+	plan  func() (*operate.Plan, error)
 	// ready, if set, is a further condition for applying the plan.
 	ready func() error
 }
@@ -46,8 +47,8 @@ func (c *cli) carryOut(ctx context.Context, ch change) error {
 		}
 	}
 
-	var out screen
-	out.paragraph("", ch.title)
+	var out screen.Screen
+	out.Paragraph("", ch.title)
 	rows := [][]string{{"SHARD", "NOW AT", "WILL BE AT", "ACTION"}}
 	for _, step := range plan.Steps {
 		before := place(step.Before)
@@ -56,22 +57,22 @@ func (c *cli) carryOut(ctx context.Context, ch change) error {
 		}
 		rows = append(rows, []string{step.Before.ShardID, before, place(step.After), string(step.Action)})
 	}
-	out.table(rows)
+	out.Table(rows)
 	if len(plan.Disagreements) > 0 {
 		rows = [][]string{{"SHARD", "KINLEASE AT", "OLD TABLE AT", "KINLEASE IS"}}
 		for _, d := range plan.Disagreements {
 			rows = append(rows, []string{d.Ours.ShardID, place(d.Ours), place(d.Theirs), string(d.Lead)})
 		}
-		out.table(rows)
+		out.Table(rows)
 	}
-	out.list("* ", plan.Notes)
+	out.List("* ", plan.Notes)
 	switch {
 	case plan.Objection != nil:
-		out.list("", []string{"Nothing was changed. As it stands, --yes is refused."})
+		out.List("", []string{"Nothing was changed. As it stands, --yes is refused."})
 	case plan.Empty():
-		out.list("", []string{"There is nothing to change."})
+		out.List("", []string{"There is nothing to change."})
 	case !ch.yes:
-		out.list("", []string{"Nothing was changed. To apply this, stop the application and add --yes."})
+		out.List("", []string{"Nothing was changed. To apply this, stop the application and add --yes."})
 	}
 	if _, err := out.WriteTo(c.stdout); err != nil || !ch.yes {
 		return err
@@ -81,20 +82,20 @@ func (c *cli) carryOut(ctx context.Context, ch change) error {
 	if err := ch.app.Apply(ctx, plan, silent); err != nil {
 		return err
 	}
-	_, err = fmt.Fprintf(c.stdout, "\nChanged %s. Clients may start now.\n", count(plan.Moves(), "shard"))
+	_, err = fmt.Fprintf(c.stdout, "\nChanged %s. Clients may start now.\n", screen.Count(plan.Moves(), "shard"))
 	return err
 }
 
 func place(lease model.Lease) string {
-	standing := admin.Standing(lease)
+	standing := operate.Standing(lease)
 	switch at := standing.Checkpoint; {
 	case lease.Finished:
 		return "finished"
 	case at.IsZero():
-		return admin.Stamp(standing.Start)
+		return operate.Stamp(standing.Start)
 	case at.Arrival.IsZero():
-		return shorten(at.Sequence, 20)
+		return screen.Shorten(at.Sequence, 20)
 	default:
-		return admin.Stamp(at.Arrival)
+		return operate.Stamp(at.Arrival)
 	}
 }

@@ -6,11 +6,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kinlease/kinlease/cmd/kinlease/internal/admin"
+	"github.com/kinlease/kinlease/internal/operate"
+	"github.com/kinlease/kinlease/internal/operate/screen"
 )
 
 func (c *cli) check() *cobra.Command {
-	var check admin.Check
+	var check operate.Check
 	cmd := &cobra.Command{
 		Use:   "check --app NAME --stream NAME",
 		Short: "Try each permission that a client needs",
@@ -47,10 +48,10 @@ that it is granted. So is kms:Decrypt, unless an encrypted record was read.`,
 			return ctx.Err()
 		}
 		for _, finding := range findings {
-			if finding.Verdict == admin.Failed {
+			if finding.Verdict == operate.Failed {
 				failed++
 			}
-			if _, err := fmt.Fprintf(c.stdout, "%-8s  %s\n", finding.Verdict, printable(finding.Text)); err != nil {
+			if _, err := fmt.Fprintf(c.stdout, "%-8s  %s\n", finding.Verdict, screen.Printable(finding.Text)); err != nil {
 				return err
 			}
 		}

@@ -14,11 +14,12 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/spf13/cobra"
 
-	"github.com/kinlease/kinlease/cmd/kinlease/internal/admin"
-	"github.com/kinlease/kinlease/cmd/kinlease/internal/typed"
 	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/dynamo"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/operate"
+	"github.com/kinlease/kinlease/internal/operate/screen"
+	"github.com/kinlease/kinlease/internal/operate/typed"
 	"github.com/kinlease/kinlease/internal/remedy"
 	"github.com/kinlease/kinlease/internal/version"
 )
@@ -107,7 +108,7 @@ func (c *cli) run(ctx context.Context, args []string) int {
 // tell writes progress or an error, either of which may quote what others wrote.
 func (c *cli) tell(message string) {
 	for line := range strings.SplitSeq(message, "\n") {
-		_, _ = fmt.Fprintln(c.stderr, printable(strings.TrimLeft(line, "\t")))
+		_, _ = fmt.Fprintln(c.stderr, screen.Printable(strings.TrimLeft(line, "\t")))
 	}
 }
 
@@ -171,7 +172,7 @@ func (c *cli) connect(ctx context.Context, streamRegion string) (*awscall.Client
 	return awscall.Connect(ctx, awscall.Given{Config: c.config}, streamRegion)
 }
 
-func (c *cli) openApp(ctx context.Context) (*admin.App, *dynamodb.Client, error) {
+func (c *cli) openApp(ctx context.Context) (*operate.App, *dynamodb.Client, error) {
 	clientsTable, leaseTable, err := c.tables()
 	if err != nil {
 		return nil, nil, err
@@ -185,7 +186,7 @@ func (c *cli) openApp(ctx context.Context) (*admin.App, *dynamodb.Client, error)
 		return nil, nil, err
 	}
 	commands := remedy.App{Name: c.app, ClientsTable: c.clientsTable, LeaseTable: c.leaseTable}
-	return &admin.App{Name: c.app, Remedy: commands, AWSFlags: c.awsFlags(), Progress: c.tell, Store: dynamo.New(dynamo.Config{
+	return &operate.App{Name: c.app, Remedy: commands, AWSFlags: c.awsFlags(), Progress: c.tell, Store: dynamo.New(dynamo.Config{
 		App: c.app, ClientsTable: clientsTable, LeaseTable: leaseTable,
 		Clients: clients.Members, Leases: clients.Leases, Timeout: 3 * time.Second,
 	})}, clients.Leases, nil
@@ -201,23 +202,23 @@ func (c *cli) awsFlags() (text string) {
 	return text
 }
 
-func (c *cli) openStreams(ctx context.Context, namesOrARNs []string) ([]*admin.Stream, error) {
+func (c *cli) openStreams(ctx context.Context, namesOrARNs []string) ([]*operate.Stream, error) {
 	refs, err := parseStreams(namesOrARNs)
 	if err != nil {
 		return nil, err
 	}
-	var streams []*admin.Stream
+	var streams []*operate.Stream
 	for _, ref := range refs {
 		clients, err := c.connect(ctx, ref.Region)
 		if err != nil {
 			return nil, err
 		}
-		streams = append(streams, admin.NewStream(clients.Kinesis, ref))
+		streams = append(streams, operate.NewStream(clients.Kinesis, ref))
 	}
 	return streams, nil
 }
 
-func (c *cli) openStream(ctx context.Context) (*admin.Stream, error) {
+func (c *cli) openStream(ctx context.Context) (*operate.Stream, error) {
 	if len(c.streams) != 1 {
 		return nil, usage("exactly one --stream is required")
 	}
@@ -229,7 +230,7 @@ func (c *cli) openStream(ctx context.Context) (*admin.Stream, error) {
 }
 
 // openWithStream is for the verbs that work on one stream of an application.
-func (c *cli) openWithStream(ctx context.Context) (*admin.App, *admin.Stream, error) {
+func (c *cli) openWithStream(ctx context.Context) (*operate.App, *operate.Stream, error) {
 	app, _, err := c.openApp(ctx)
 	if err != nil {
 		return nil, nil, err

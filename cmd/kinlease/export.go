@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/kinlease/kinlease/cmd/kinlease/internal/positions"
+	"github.com/kinlease/kinlease/internal/operate/positions"
 )
 
 func (c *cli) export() *cobra.Command {

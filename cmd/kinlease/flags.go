@@ -5,10 +5,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kinlease/kinlease/cmd/kinlease/internal/admin"
-	"github.com/kinlease/kinlease/cmd/kinlease/internal/typed"
 	"github.com/kinlease/kinlease/internal/kinesis"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/operate"
+	"github.com/kinlease/kinlease/internal/operate/typed"
 )
 
 // This file has the values that several verbs take.
@@ -39,7 +39,7 @@ func (s *span) String() string {
 func (*span) Type() string { return "duration" }
 
 // chooseShards returns the distinct ids that a --shard flag names, and checks that they suit the position.
-func chooseShards(flag []string, position *admin.When) ([]string, error) {
+func chooseShards(flag []string, position *operate.When) ([]string, error) {
 	var ids []string
 	for _, name := range typed.List(flag) {
 		ids = append(ids, typed.Shard(name))

@@ -9,7 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kinlease/kinlease/cmd/kinlease/internal/admin"
+	"github.com/kinlease/kinlease/internal/operate"
+	"github.com/kinlease/kinlease/internal/operate/screen"
 )
 
 func (c *cli) forget() *cobra.Command {
@@ -42,13 +43,13 @@ to undo it, run export first.`,
 		if err != nil {
 			return err
 		}
-		var out screen
+		var out screen.Screen
 		if len(refs) == 0 {
-			out.paragraph("", "Forget application "+app.Name)
+			out.Paragraph("", "Forget application "+app.Name)
 		} else {
-			out.paragraph("", fmt.Sprintf("Forget stream %s of application %s", strings.Join(c.streams, ", "), app.Name))
+			out.Paragraph("", fmt.Sprintf("Forget stream %s of application %s", strings.Join(c.streams, ", "), app.Name))
 		}
-		out.forgetting(plan, yes)
+		showForgetting(&out, plan, yes)
 		if _, err := out.WriteTo(c.stdout); err != nil || plan.Empty() || !yes {
 			return err
 		}
@@ -61,24 +62,24 @@ to undo it, run export first.`,
 	return cmd
 }
 
-func (s *screen) forgetting(plan *admin.Forgetting, yes bool) {
+func showForgetting(s *screen.Screen, plan *operate.Forgetting, yes bool) {
 	if plan.Empty() {
-		s.list("", []string{"It has no rows in these tables. There is nothing to change."})
+		s.List("", []string{"It has no rows in these tables. There is nothing to change."})
 		return
 	}
 	var notes []string
 	if len(plan.Leases) > 0 {
 		rows := [][]string{{"STREAM", "LEASES"}}
 		for _, name := range slices.Sorted(maps.Keys(plan.Leases)) {
-			rows = append(rows, []string{shorten(name, 70), strconv.Itoa(len(plan.Leases[name]))})
+			rows = append(rows, []string{screen.Shorten(name, 70), strconv.Itoa(len(plan.Leases[name]))})
 		}
-		s.table(rows)
+		s.Table(rows)
 		notes = append(notes, "Every checkpoint and the stored start position are deleted. `kinlease export` saves them.")
 	}
 	if plan.Fleet {
 		notes = append(notes, "The plan, the leader row and the rows of crashed clients are deleted.")
 	}
-	if s.list("* ", notes); !yes {
-		s.list("", []string{"Nothing was changed. To apply this, stop the clients that read it and add --yes."})
+	if s.List("* ", notes); !yes {
+		s.List("", []string{"Nothing was changed. To apply this, stop the clients that read it and add --yes."})
 	}
 }

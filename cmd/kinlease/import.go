@@ -7,14 +7,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kinlease/kinlease/cmd/kinlease/internal/admin"
-	"github.com/kinlease/kinlease/cmd/kinlease/internal/importer"
-	"github.com/kinlease/kinlease/cmd/kinlease/internal/typed"
+	"github.com/kinlease/kinlease/internal/operate"
+	"github.com/kinlease/kinlease/internal/operate/importer"
+	"github.com/kinlease/kinlease/internal/operate/typed"
 )
 
 func (c *cli) importCheckpoints() *cobra.Command {
 	var (
-		in           admin.Import
+		in           operate.Import
 		old          = &in.Old
 		wait         time.Duration
 		stopped, yes bool
@@ -66,7 +66,7 @@ read, --yes needs --overwrite or --accept-gap.
 			return usage("an idle harlow consumer leaves no sign of life: stop it, then add --old-app-stopped")
 		}
 		ctx := cmd.Context()
-		var app *admin.App
+		var app *operate.App
 		if app, old.DB, err = c.openApp(ctx); err != nil {
 			return err
 		}
@@ -77,7 +77,7 @@ read, --yes needs --overwrite or --accept-gap.
 		return c.carryOut(ctx, change{
 			app: app, yes: yes,
 			title: fmt.Sprintf("Import %s's table %s into application %s on stream %s", old.Library, old.Tables()[0], app.Name, stream.Name),
-			plan:  func() (*admin.Plan, error) { return app.PlanImport(ctx, stream, &in) },
+			plan:  func() (*operate.Plan, error) { return app.PlanImport(ctx, stream, &in) },
 			ready: func() error { return app.AwaitOldSilence(ctx, stream, old, wait) },
 		})
 	}

@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kinlease/kinlease"
-	"github.com/kinlease/kinlease/cmd/kinlease/internal/admin"
 	"github.com/kinlease/kinlease/internal/fake"
+	"github.com/kinlease/kinlease/internal/operate"
 	"github.com/kinlease/kinlease/internal/suites/rig"
 )
 
@@ -113,7 +113,7 @@ func TestStatusCheckFailsOnALagThatItCouldNotMeasure(t *testing.T) {
 			spoil(w)
 			res := w.run("status", "--check", "--json")
 			assert.NotZero(t, res.code)
-			found := decode[admin.Status](t, res.stdout).Streams[0].Shards[0]
+			found := decode[operate.Status](t, res.stdout).Streams[0].Shards[0]
 			assert.Nil(t, found.Lag)
 			assert.True(t, found.Trouble)
 			assert.Zero(t, w.run("status", "--check", "--no-lag").code)
@@ -131,6 +131,6 @@ func TestStatusCheckFailsOnAQuietStretchThatIsTooLongToCross(t *testing.T) {
 		w.put(0, "waits")
 		res := w.run("status", "--check", "--json", "--wait", "2s")
 		assert.Equal(t, exitTrouble, res.code)
-		assert.Equal(t, []string{"lag_unknown"}, codes(decode[admin.Status](t, res.stdout)))
+		assert.Equal(t, []string{"lag_unknown"}, codes(decode[operate.Status](t, res.stdout)))
 	}, sparse)
 }

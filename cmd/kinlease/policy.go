@@ -12,8 +12,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
 	"github.com/spf13/cobra"
 
-	"github.com/kinlease/kinlease/cmd/kinlease/internal/importer"
-	"github.com/kinlease/kinlease/cmd/kinlease/internal/typed"
+	"github.com/kinlease/kinlease/internal/operate/importer"
+	"github.com/kinlease/kinlease/internal/operate/typed"
 )
 
 // needs are the operations that one role calls, by what it calls them on.

@@ -8,13 +8,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kinlease/kinlease/cmd/kinlease/internal/admin"
-	"github.com/kinlease/kinlease/cmd/kinlease/internal/positions"
+	"github.com/kinlease/kinlease/internal/operate"
+	"github.com/kinlease/kinlease/internal/operate/positions"
 )
 
 func (c *cli) reset() *cobra.Command {
 	var (
-		reset  admin.Reset
+		reset  operate.Reset
 		to     = &reset.To
 		toFile string
 		yes    bool
@@ -64,7 +64,7 @@ Finished shards are reopened as needed, and read before their children. With
 		}
 		return c.carryOut(ctx, change{
 			app: app, yes: yes, title: fmt.Sprintf("Reset application %s on stream %s to %s", app.Name, stream.Name, to),
-			plan: func() (*admin.Plan, error) { return app.PlanReset(ctx, stream, &reset) },
+			plan: func() (*operate.Plan, error) { return app.PlanReset(ctx, stream, &reset) },
 		})
 	}
 	return cmd
@@ -87,10 +87,10 @@ func (c *cli) restore(ctx context.Context, path string, tableOnly, yes bool) err
 	if err != nil {
 		return err
 	}
-	restore := admin.Restore{FileName: path, File: file, TableOnly: tableOnly}
+	restore := operate.Restore{FileName: path, File: file, TableOnly: tableOnly}
 	return c.carryOut(ctx, change{
 		app: app, yes: yes, title: fmt.Sprintf("Reset application %s on stream %s to the positions in %s", app.Name, stream.Name, path),
-		plan: func() (*admin.Plan, error) { return app.PlanRestore(ctx, stream, restore) },
+		plan: func() (*operate.Plan, error) { return app.PlanRestore(ctx, stream, restore) },
 	})
 }
 

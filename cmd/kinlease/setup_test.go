@@ -20,6 +20,7 @@ import (
 	"github.com/kinlease/kinlease/internal/fake"
 	"github.com/kinlease/kinlease/internal/fake/kinesis"
 	"github.com/kinlease/kinlease/internal/kinesis/kpl"
+	"github.com/kinlease/kinlease/internal/operate/screen"
 	"github.com/kinlease/kinlease/internal/suites/rig"
 )
 
@@ -203,7 +204,7 @@ func (w *world) stopOnBad(options ...kinlease.Option) {
 func assertFits(t *testing.T, text string) {
 	t.Helper()
 	for line := range strings.SplitSeq(text, "\n") {
-		assert.LessOrEqual(t, utf8.RuneCountInString(line), width, line)
+		assert.LessOrEqual(t, utf8.RuneCountInString(line), screen.Width, line)
 	}
 }
 

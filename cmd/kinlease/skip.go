@@ -5,13 +5,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kinlease/kinlease/cmd/kinlease/internal/admin"
-	"github.com/kinlease/kinlease/cmd/kinlease/internal/typed"
+	"github.com/kinlease/kinlease/internal/operate"
+	"github.com/kinlease/kinlease/internal/operate/screen"
+	"github.com/kinlease/kinlease/internal/operate/typed"
 )
 
 func (c *cli) skip() *cobra.Command {
 	var (
-		skip   admin.Skip
+		skip   operate.Skip
 		shards []string
 		record string
 		yes    bool
@@ -57,16 +58,16 @@ store its failure, add --whole.`,
 		if err != nil {
 			return err
 		}
-		var out screen
-		out.paragraph("", fmt.Sprintf("Skip record %s of %s for application %s on stream %s", plan.Record, plan.ShardID, app.Name, stream.Name))
-		out.list("* ", plan.Notes)
+		var out screen.Screen
+		out.Paragraph("", fmt.Sprintf("Skip record %s of %s for application %s on stream %s", plan.Record, plan.ShardID, app.Name, stream.Name))
+		out.List("* ", plan.Notes)
 		switch {
 		case plan.Expired:
-			out.list("", []string{"The record has expired, so it no longer stops the shard. There is nothing to change."})
+			out.List("", []string{"The record has expired, so it no longer stops the shard. There is nothing to change."})
 		case plan.Passed:
-			out.list("", []string{"The shard is already past this record. There is nothing to change."})
+			out.List("", []string{"The shard is already past this record. There is nothing to change."})
 		case !yes:
-			out.list("", []string{"Nothing was changed. To apply this, add --yes."})
+			out.List("", []string{"Nothing was changed. To apply this, add --yes."})
 		}
 		if _, err := out.WriteTo(c.stdout); err != nil || plan.Expired || plan.Passed || !yes {
 			return err
@@ -75,9 +76,9 @@ store its failure, add --whole.`,
 		if err != nil {
 			return err
 		}
-		out.list("", []string{"The shard is now past this record."})
+		out.List("", []string{"The shard is now past this record."})
 		if holder != "" {
-			out.paragraph("", fmt.Sprintf("Client %q has the lease. If it is still running and the shard does not move on, restart it.", holder))
+			out.Paragraph("", fmt.Sprintf("Client %q has the lease. If it is still running and the shard does not move on, restart it.", holder))
 		}
 		_, err = out.WriteTo(c.stdout)
 		return err

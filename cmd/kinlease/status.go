@@ -11,7 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kinlease/kinlease/cmd/kinlease/internal/admin"
+	"github.com/kinlease/kinlease/internal/operate"
+	"github.com/kinlease/kinlease/internal/operate/screen"
 	"github.com/kinlease/kinlease/internal/retry"
 )
 
@@ -19,7 +20,7 @@ var errTrouble = errors.New("there is trouble")
 
 func (c *cli) status() *cobra.Command {
 	var (
-		inspector                      = admin.Inspector{MaxLag: time.Minute, Wait: 15 * time.Second}
+		inspector                      = operate.Inspector{MaxLag: time.Minute, Wait: 15 * time.Second}
 		interval                       = 5 * time.Second
 		asJSON, watch, check, troubled bool
 	)
@@ -58,11 +59,11 @@ measured. In --json, each of "problems" has a stable code.`,
 		case asJSON:
 			return err, writeJSON(c.stdout, status, "  ")
 		}
-		var out screen
+		var out screen.Screen
 		if watch && c.terminal {
 			out.WriteString("\x1b[H\x1b[2J") // clear the screen
 		}
-		if out.status(status); watch {
+		if showStatus(&out, status); watch {
 			out.WriteString("\n")
 		}
 		_, writeErr = out.WriteTo(c.stdout)
@@ -100,7 +101,7 @@ measured. In --json, each of "problems" has a stable code.`,
 	return cmd
 }
 
-func (c *cli) prepareInspector(ctx context.Context, in *admin.Inspector) (err error) {
+func (c *cli) prepareInspector(ctx context.Context, in *operate.Inspector) (err error) {
 	if in.App, _, err = c.openApp(ctx); err != nil {
 		return err
 	}
@@ -118,8 +119,8 @@ func (c *cli) prepareInspector(ctx context.Context, in *admin.Inspector) (err er
 	return err
 }
 
-func (s *screen) status(status *admin.Status) {
-	s.paragraph("", fmt.Sprintf("Application %s: %s", status.App, count(len(status.Clients), "client")))
+func showStatus(s *screen.Screen, status *operate.Status) {
+	s.Paragraph("", fmt.Sprintf("Application %s: %s", status.App, screen.Count(len(status.Clients), "client")))
 	named := map[string]int{}
 	for _, client := range status.Clients {
 		named[client.Name]++
@@ -127,24 +128,24 @@ func (s *screen) status(status *admin.Status) {
 	owners := map[string]string{"": "-"}
 	rows := [][]string{{"CLIENT", "ID", "STATE", "SHARDS", "ROLE"}}
 	for _, client := range status.Clients {
-		if owners[client.ID] = shorten(client.Name, 24); named[client.Name] > 1 {
-			owners[client.ID] = shorten(client.Name, 19) + "/" + client.ID[:min(4, len(client.ID))]
+		if owners[client.ID] = screen.Shorten(client.Name, 24); named[client.Name] > 1 {
+			owners[client.ID] = screen.Shorten(client.Name, 19) + "/" + client.ID[:min(4, len(client.ID))]
 		}
 		state, role := string(client.State), "follower"
-		if client.Leaving && client.State == admin.Live {
+		if client.Leaving && client.State == operate.Live {
 			state = "leaving"
 		}
 		if client.Leader {
 			role = "leader"
 		}
-		rows = append(rows, []string{shorten(client.Name, 34), shorten(client.ID, 16), state, strconv.Itoa(client.Shards), role})
+		rows = append(rows, []string{screen.Shorten(client.Name, 34), screen.Shorten(client.ID, 16), state, strconv.Itoa(client.Shards), role})
 	}
 	if len(status.Clients) > 0 {
-		s.table(rows)
+		s.Table(rows)
 	}
 
 	for _, stream := range status.Streams {
-		s.list("", []string{fmt.Sprintf("Stream %s: %s at %s", stream.Name, count(len(stream.Shards), "shard"), admin.Stamp(stream.Time))})
+		s.List("", []string{fmt.Sprintf("Stream %s: %s at %s", stream.Name, screen.Count(len(stream.Shards), "shard"), operate.Stamp(stream.Time))})
 		rows = [][]string{{"SHARD", "STATE", "OWNER", "CHECKPOINT", "LAG"}}
 		for _, shard := range stream.Shards {
 			checkpoint, mark := age(shard.CheckpointAge), ""
@@ -156,16 +157,16 @@ func (s *screen) status(status *admin.Status) {
 			}
 			rows = append(rows, []string{shard.ID, string(shard.State), owners[shard.Owner], checkpoint, age(shard.Lag), mark})
 		}
-		s.table(rows)
+		s.Table(rows)
 	}
 	if s.WriteString("\n"); len(status.Problems) == 0 {
-		s.paragraph("", "No trouble found.")
+		s.Paragraph("", "No trouble found.")
 	}
 	for _, problem := range status.Problems {
-		s.paragraph("! ", strings.TrimSuffix(problem.Text, problem.Quoted))
+		s.Paragraph("! ", strings.TrimSuffix(problem.Text, problem.Quoted))
 		for _, line := range []string{problem.Quoted, problem.Command} {
 			if line != "" {
-				s.WriteString("  " + printable(line) + "\n") // not wrapped, so that it can be copied or searched for
+				s.WriteString("  " + screen.Printable(line) + "\n") // not wrapped, so that it can be copied or searched for
 			}
 		}
 	}

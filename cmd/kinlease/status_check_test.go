@@ -11,11 +11,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kinlease/kinlease"
-	"github.com/kinlease/kinlease/cmd/kinlease/internal/admin"
+	"github.com/kinlease/kinlease/internal/operate"
 	"github.com/kinlease/kinlease/internal/suites/rig"
 )
 
-func codes(status admin.Status) (codes []string) {
+func codes(status operate.Status) (codes []string) {
 	for _, problem := range status.Problems {
 		codes = append(codes, string(problem.Code))
 	}
@@ -54,7 +54,7 @@ func TestStatusCheckGivesEachTroubleACode(t *testing.T) {
 			inWorld(t, 2, func(t *testing.T, w *world) {
 				arrange(w)
 				res := w.run("status", "--check", "--json")
-				status := decode[admin.Status](t, res.stdout)
+				status := decode[operate.Status](t, res.stdout)
 				assert.Equal(t, want, strings.Join(codes(status), " "))
 				assert.Len(t, status.Trouble, len(status.Problems))
 				assert.Equal(t, map[bool]int{true: 0, false: exitTrouble}[want == ""], res.code)
@@ -70,7 +70,7 @@ func TestStatusCheckFailsIfItCannotTell(t *testing.T) {
 		w.Break(denial, rig.Calling("ListShards"))
 		res := w.run("status", "--check", "--json")
 		assert.Equal(t, exitFailure, res.code)
-		assert.Contains(t, codes(decode[admin.Status](t, res.stdout)), "denied")
+		assert.Contains(t, codes(decode[operate.Status](t, res.stdout)), "denied")
 	})
 }
 
@@ -87,7 +87,7 @@ func TestStatusShowsTheRecordThatStoppedAFleetThatIsGone(t *testing.T) {
 		status := w.status("--clients-table", "shared")
 		failure := status.Streams[0].Shards[0].Failure
 		require.NotNil(t, failure)
-		assert.Equal(t, admin.FailureStatus{Record: sequence + "/1", Sequence: sequence, Sub: 1, Time: failure.Time, Error: failure.Error}, *failure)
+		assert.Equal(t, operate.FailureStatus{Record: sequence + "/1", Sequence: sequence, Sub: 1, Time: failure.Time, Error: failure.Error}, *failure)
 		assert.WithinDuration(t, w.Now(), failure.Time, 5*time.Second)
 		assert.Contains(t, failure.Error, "way")
 		assert.Contains(t, codes(status), "record_failed")

@@ -11,14 +11,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kinlease/kinlease"
-	"github.com/kinlease/kinlease/cmd/kinlease/internal/admin"
 	"github.com/kinlease/kinlease/internal/fake"
+	"github.com/kinlease/kinlease/internal/operate"
 	"github.com/kinlease/kinlease/internal/suites/rig"
 )
 
-func (w *world) status(args ...string) admin.Status {
+func (w *world) status(args ...string) operate.Status {
 	w.T.Helper()
-	return decode[admin.Status](w.T, w.ok(append([]string{"status", "--json"}, args...)...))
+	return decode[operate.Status](w.T, w.ok(append([]string{"status", "--json"}, args...)...))
 }
 
 func TestStatusOfAnIdleFleetIsQuickFrugalAndCalm(t *testing.T) {
@@ -40,7 +40,7 @@ func TestStatusOfAnIdleFleetIsQuickFrugalAndCalm(t *testing.T) {
 		assert.Less(t, time.Since(began), rig.MaxAge*2/3)
 		assert.Empty(t, status.Trouble)
 		require.Len(t, status.Clients, 2)
-		assert.Equal(t, admin.ClientStatus{ID: status.Clients[0].ID, Name: "one", State: admin.Live, Leader: true, Shards: 2}, status.Clients[0])
+		assert.Equal(t, operate.ClientStatus{ID: status.Clients[0].ID, Name: "one", State: operate.Live, Leader: true, Shards: 2}, status.Clients[0])
 		shards := status.Streams[0].Shards
 		assert.InDelta(t, 4*3600, *shards[0].CheckpointAge, 30)
 		assert.Nil(t, shards[2].CheckpointAge)
@@ -96,7 +96,7 @@ func TestStatusJudgesClientsByTheirBeats(t *testing.T) {
 		client := w.Start("crashed", kinlease.WithClientName(name))
 		w.Settle(1)
 		client.Kill()
-		assert.Equal(t, admin.Unknown, w.status("--wait", "1s").Clients[0].State)
+		assert.Equal(t, operate.Unknown, w.status("--wait", "1s").Clients[0].State)
 
 		text, asJSON := w.run("status"), w.ok("status", "--json")
 		assert.Contains(t, text.stderr, "has not beaten yet")
@@ -104,7 +104,7 @@ func TestStatusJudgesClientsByTheirBeats(t *testing.T) {
 		assert.Contains(t, text.stdout, "unowned")
 		assertFits(t, text.stdout)
 		assert.False(t, strings.ContainsAny(text.stdout+asJSON, "\x1b\u009b\u202e"))
-		assert.Equal(t, name, decode[admin.Status](t, asJSON).Clients[0].Name)
+		assert.Equal(t, name, decode[operate.Status](t, asJSON).Clients[0].Name)
 		assert.Contains(t, string(w.DB.Dump()), "fleet#client#", "status evicts nobody")
 	})
 }
@@ -150,8 +150,8 @@ func TestStatusWatchOutlastsAnOutage(t *testing.T) {
 		assert.Zero(t, res.code)
 		assert.Contains(t, res.stderr, "kinlease: ")
 		frames := strings.Split(strings.TrimSpace(res.stdout), "\n")
-		assert.Equal(t, admin.Live, decode[admin.Status](t, frames[0]).Clients[0].State)
-		assert.Equal(t, admin.Silent, decode[admin.Status](t, frames[len(frames)-1]).Clients[0].State)
+		assert.Equal(t, operate.Live, decode[operate.Status](t, frames[0]).Clients[0].State)
+		assert.Equal(t, operate.Silent, decode[operate.Status](t, frames[len(frames)-1]).Clients[0].State)
 	})
 }
 

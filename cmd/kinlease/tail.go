@@ -13,7 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kinlease/kinlease/cmd/kinlease/internal/admin"
+	"github.com/kinlease/kinlease/internal/operate"
+	"github.com/kinlease/kinlease/internal/operate/screen"
 	"github.com/kinlease/kinlease/internal/source"
 )
 
@@ -21,7 +22,7 @@ var errLimit = errors.New("enough records were printed")
 
 func (c *cli) tail() *cobra.Command {
 	var (
-		tail               admin.Tail
+		tail               operate.Tail
 		asJSON, decompress bool
 		limit              uint
 	)
@@ -118,7 +119,7 @@ func writeRecordText(w io.Writer, shardID string, item *source.Record) error {
 	if !item.Arrival.IsZero() {
 		arrival = item.Arrival.UTC().Format("2006-01-02T15:04:05.000Z")
 	}
-	_, err := fmt.Fprintln(w, arrival, printable(shardID), printable(cmp.Or(item.Key, "-")), printable(string(item.Data)))
+	_, err := fmt.Fprintln(w, arrival, screen.Printable(shardID), screen.Printable(cmp.Or(item.Key, "-")), screen.Printable(string(item.Data)))
 	return err
 }
 

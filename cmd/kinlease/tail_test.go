@@ -16,6 +16,7 @@ import (
 
 	"github.com/kinlease/kinlease/internal/fake"
 	"github.com/kinlease/kinlease/internal/fake/kinesis"
+	"github.com/kinlease/kinlease/internal/operate/screen"
 	"github.com/kinlease/kinlease/internal/suites/rig"
 )
 
@@ -79,7 +80,7 @@ func TestTailEscapesControlCharacters(t *testing.T) {
 			w.ok("tail", "--from", "oldest", "-n", "3"))
 
 		lines := strings.Split(w.ok("tail", "--from", "oldest", "-n", "3", "--json"), "\n")
-		assert.Equal(t, printable(lines[0]), lines[0])
+		assert.Equal(t, screen.Printable(lines[0]), lines[0])
 		assert.Equal(t, text, decode[row](t, lines[0])["data"])
 		assert.Equal(t, "/wA=", decode[row](t, lines[1])["data_base64"])
 		assert.Contains(t, lines[2], `"data":""`)

@@ -1,4 +1,4 @@
-package admin
+package operate
 
 import (
 	"errors"
@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kinlease/kinlease/cmd/kinlease/internal/typed"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/operate/typed"
 )
 
 // When is a place in a stream as an operator wrote it. The zero value is none.

@@ -1,6 +1,6 @@
-// Package admin does the work of the kinlease command: it inspects an
-// application, moves its positions, and reads a stream without it.
-package admin
+// Package operate does the work of the kinlease command and of package admin: it inspects
+// an application, pauses it, moves its positions, and reads a stream without it.
+package operate
 
 import (
 	"context"

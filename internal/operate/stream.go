@@ -1,4 +1,4 @@
-package admin
+package operate
 
 import (
 	"context"
@@ -8,11 +8,11 @@ import (
 
 	sdk "github.com/aws/aws-sdk-go-v2/service/kinesis"
 
-	"github.com/kinlease/kinlease/cmd/kinlease/internal/typed"
 	"github.com/kinlease/kinlease/internal/budget"
 	"github.com/kinlease/kinlease/internal/kinesis"
 	"github.com/kinlease/kinlease/internal/lineage"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/operate/typed"
 	"github.com/kinlease/kinlease/internal/source"
 )
 

@@ -1,4 +1,4 @@
-package admin
+package operate
 
 import (
 	"cmp"
@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/kinlease/kinlease/cmd/kinlease/internal/positions"
 	"github.com/kinlease/kinlease/internal/dynamo"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/operate/positions"
 )
 
 // Export reads the positions in the given streams, or in all. It does not call Kinesis.

@@ -1,4 +1,4 @@
-package admin
+package operate
 
 import (
 	"context"
@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kinlease/kinlease/cmd/kinlease/internal/importer"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/operate/importer"
 	"github.com/kinlease/kinlease/internal/retry"
 )
 

@@ -1,4 +1,4 @@
-package admin
+package operate
 
 import (
 	"cmp"
@@ -8,9 +8,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kinlease/kinlease/cmd/kinlease/internal/positions"
 	"github.com/kinlease/kinlease/internal/dynamo"
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/operate/positions"
 	"github.com/kinlease/kinlease/internal/position"
 )
 
