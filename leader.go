@@ -229,10 +229,10 @@ func (l *leader) lead(ctx context.Context, fleet fleetView, current model.Plan) 
 	}
 	snapshot := plan.Snapshot{
 		Clients: l.usable(fleet.clients), Silence: fleet.silence, Plan: current, CheckEvery: l.config.checkEvery,
-		Pauses: fleet.pauses,
+		Pauses: fleet.pauses.WithoutLapsed(fleet.clients),
 	}
 	l.refreshListers(ctx, snapshot.Clients)
-	err := l.followResets(ctx, fleet.pauses)
+	err := l.followResets(ctx, snapshot.Pauses)
 	if err != nil {
 		return current, err
 	}

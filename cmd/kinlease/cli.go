@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/config"
@@ -71,7 +70,8 @@ func (c *cli) run(ctx context.Context, args []string) int {
 
 	parsed := false
 	for _, verb := range []*cobra.Command{
-		c.status(), c.check(), c.tail(), c.skip(), c.reset(), c.export(), c.forget(), c.importCheckpoints(), c.createTables(), c.iamPolicy(),
+		c.status(), c.check(), c.tail(), c.pause(), c.resume(), c.skip(), c.reset(),
+		c.export(), c.forget(), c.importCheckpoints(), c.createTables(), c.iamPolicy(),
 	} {
 		work := verb.RunE
 		verb.RunE = func(cmd *cobra.Command, args []string) error {
@@ -136,9 +136,12 @@ func (c *cli) tables() (clients, leases string, err error) {
 	if c.app == "" {
 		return "", "", usage("--app is required")
 	}
-	clients, leases = dynamo.DefaultTables(c.app)
-	clients, leases = cmp.Or(c.clientsTable, clients), cmp.Or(c.leaseTable, leases)
+	clients, leases = operate.Tables(c.target())
 	return clients, leases, checkTables(clients, leases)
+}
+
+func (c *cli) target() remedy.App {
+	return remedy.App{Name: c.app, ClientsTable: c.clientsTable, LeaseTable: c.leaseTable}
 }
 
 func parseStreams(namesOrARNs []string) ([]model.StreamRef, error) {
@@ -173,7 +176,7 @@ func (c *cli) connect(ctx context.Context, streamRegion string) (*awscall.Client
 }
 
 func (c *cli) openApp(ctx context.Context) (*operate.App, *dynamodb.Client, error) {
-	clientsTable, leaseTable, err := c.tables()
+	_, _, err := c.tables()
 	if err != nil {
 		return nil, nil, err
 	}
@@ -185,11 +188,10 @@ func (c *cli) openApp(ctx context.Context) (*operate.App, *dynamodb.Client, erro
 	if err != nil {
 		return nil, nil, err
 	}
-	commands := remedy.App{Name: c.app, ClientsTable: c.clientsTable, LeaseTable: c.leaseTable}
-	return &operate.App{Name: c.app, Remedy: commands, AWSFlags: c.awsFlags(), Progress: c.tell, Store: dynamo.New(dynamo.Config{
-		App: c.app, ClientsTable: clientsTable, LeaseTable: leaseTable,
-		Clients: clients.Members, Leases: clients.Leases, Timeout: 3 * time.Second,
-	})}, clients.Leases, nil
+	app := operate.NewApp(c.target(), clients)
+	app.AWSFlags = c.awsFlags()
+	app.Progress = c.tell
+	return app, clients.Leases, nil
 }
 
 // awsFlags repeats those that were given, each after a space.

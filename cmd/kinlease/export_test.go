@@ -154,9 +154,6 @@ func TestRestoreRefusesAFileFromAnotherStream(t *testing.T) {
 		}
 		w.refused("no-such.json", "reset", "--to-file", filepath.Join(t.TempDir(), "no-such.json"), "--yes")
 		w.refused("not written by `kinlease export`", "reset", "--to-file", save(t, w.ok("status", "--json")), "--yes")
-		w.Start("live")
-		w.Settle(2)
-		w.refused(`client "live" is live`, "reset", "--to-file", save(t, exported), "--yes")
 	})
 }
 

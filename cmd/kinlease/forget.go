@@ -77,7 +77,7 @@ func showForgetting(s *screen.Screen, plan *operate.Forgetting, yes bool) {
 		notes = append(notes, "Every checkpoint and the stored start position are deleted. `kinlease export` saves them.")
 	}
 	if plan.Fleet {
-		notes = append(notes, "The plan, the leader row and the rows of crashed clients are deleted.")
+		notes = append(notes, "The plan, the leader row, any pause and the rows of crashed clients are deleted.")
 	}
 	if s.List("* ", notes); !yes {
 		s.List("", []string{"Nothing was changed. To apply this, stop the clients that read it and add --yes."})

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -74,12 +73,12 @@ read, --yes needs --overwrite or --accept-gap.
 		if err != nil {
 			return err
 		}
-		return c.carryOut(ctx, change{
-			app: app, yes: yes,
-			title: fmt.Sprintf("Import %s's table %s into application %s on stream %s", old.Library, old.Tables()[0], app.Name, stream.Name),
-			plan:  func() (*operate.Plan, error) { return app.PlanImport(ctx, stream, &in) },
-			ready: func() error { return app.AwaitOldSilence(ctx, stream, old, wait) },
-		})
+		plan, err := app.PlanImport(ctx, stream, &in)
+		if err != nil {
+			return err
+		}
+		ready := func() error { return app.AwaitImport(ctx, stream, old, wait) }
+		return c.carryOut(ctx, change{app: app, stream: stream, yes: yes, ready: ready}, plan)
 	}
 	return cmd
 }

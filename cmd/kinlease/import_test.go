@@ -311,7 +311,7 @@ func TestImportSurvivesBeingKilledAtEveryWrite(t *testing.T) {
 				case !clientRuns:
 					w.put(1, "b2")
 					w.ok(args...)
-					if strings.Contains(stored, "change#") || completed {
+					if strings.Contains(stored, "import --from") || completed {
 						assertDelivered(t, w.consume(), "b2", "c2")
 					} else { // "latest" had not been stored
 						assertDelivered(t, w.consume(), "c2")
@@ -343,7 +343,6 @@ func TestImportYieldsToACheckpointThatLandsLate(t *testing.T) {
 			return fake.Fault{}
 		})
 		args := importFrom("kcl", "--wait", "1s")
-		assert.Contains(t, w.run(args...).stderr, "a client has used "+shard(0))
 		assert.Contains(t, w.ok(args...), "Changed 0 shards")
 		assert.Empty(t, w.consume())
 	})

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"time"
 	"unicode"
 	"unicode/utf16"
 )
@@ -30,21 +29,4 @@ func writeJSON(w io.Writer, value any, indent string) error {
 	}
 	_, err := out.WriteTo(w)
 	return err
-}
-
-// age writes seconds in their two largest units, or "-" for none.
-func age(seconds *float64) string {
-	if seconds == nil {
-		return "-"
-	}
-	n := int(*seconds)
-	switch d := time.Duration(n) * time.Second; {
-	case d < time.Minute:
-		return fmt.Sprintf("%ds", n)
-	case d < time.Hour:
-		return fmt.Sprintf("%dm%02ds", n/60, n%60)
-	case d < 24*time.Hour:
-		return fmt.Sprintf("%dh%02dm", n/3600, n/60%60)
-	}
-	return fmt.Sprintf("%dd%02dh", n/86400, n/3600%24)
 }

@@ -33,6 +33,8 @@ var (
 		"status":        {"DescribeStreamSummary " + reads, "GetItem Query", "Query", ""},
 		"tail":          {reads, "", "", ""},
 		"skip":          {"DescribeStreamSummary " + reads, "GetItem", "GetItem UpdateItem", ""},
+		"pause":         {"DescribeStreamSummary ListShards", "GetItem Query PutItem DeleteItem", "", ""},
+		"resume":        {"DescribeStreamSummary ListShards", "GetItem Query PutItem DeleteItem", "", ""},
 		"reset":         mover,
 		"import":        mover,
 		"export":        {"", "GetItem Query", "Query", ""},

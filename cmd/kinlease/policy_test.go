@@ -159,6 +159,8 @@ func TestPolicyIsWhatOperatorsCall(t *testing.T) {
 		"export": {act: run("export")},
 		"tail":   {act: func(w *world, unread string) { w.ok("tail", "--shard", "1", "--from", "at:"+unread, "--no-follow") }},
 		"skip":   {act: func(w *world, unread string) { w.ok(skipping(1, unread)...) }},
+		"pause":  {act: run("pause", "--shard", "1")},
+		"resume": {act: func(w *world, _ string) { w.run("resume", "--shard", "1") }},
 		"forget": {act: func(w *world, _ string) {
 			w.ok("forget", "--yes")
 			require.Zero(w.T, w.runOnAll("forget", "--yes").code)
@@ -193,9 +195,16 @@ func TestPolicyIsWhatOperatorsCall(t *testing.T) {
 					crashed.Kill()
 				}
 				unread := w.put(1, "unread")["unread"]
-				// A write that is repeated is settled by a read.
+				if verb == "resume" { // it finds out whether a reset is still under way
+					w.ok("pause", "--shard", "1")
+					w.Start("running")
+					time.Sleep(time.Second)
+					w.killedAfter(2, "reset", "--to", "oldest", "--yes")
+					w.Clients()[1].Kill()
+				}
+				// A write that is repeated is settled by a read. Meanwhile a reset or an import beats.
 				var lost atomic.Bool
-				w.Break(fake.Fault{Break: fake.ReplyReset}, func(c fake.Call) bool {
+				w.Break(fake.Fault{Break: fake.ReplySilence}, func(c fake.Call) bool {
 					return isWrite(c) && c.Operation == "UpdateItem" && c.Table == "app-leases" && !lost.Swap(true)
 				})
 				calls := w.Calls(func(r fake.Result) bool { return r.Caller == operator })

@@ -17,14 +17,15 @@ func (c *cli) reset() *cobra.Command {
 		reset  operate.Reset
 		to     = &reset.To
 		toFile string
-		yes    bool
+		ch     change
 	)
 	cmd := &cobra.Command{
 		Use:   "reset --app NAME --stream NAME (--to WHEN | --to-file FILE)",
 		Short: "Move an application's position in a stream",
 		Long: `Move an application's position in a stream, back or forward. Without --yes it
-only shows the plan. It refuses while a client is live, and a client that wakes
-later cannot undo it. If it is interrupted, run it again.
+only shows the plan. The clients may keep running: the shards that it moves are
+paused, moved and resumed, and no other shard pauses. If it is interrupted, they
+stay paused until you run it again.
 
 Finished shards are reopened as needed, and read before their children. With
 --shard, descendants that have read past the position are rewound too.
@@ -41,7 +42,8 @@ Finished shards are reopened as needed, and read before their children. With
 	flags.StringVar(&toFile, "to-file", "", "the `FILE` that export printed; - for stdin")
 	flags.StringSliceVar(&reset.Shards, "shard", nil, "only these shards, by `ID` or number")
 	flags.BoolVar(&reset.TableOnly, "table-only", false, "go on although the application has a sink")
-	flags.BoolVar(&yes, "yes", false, "apply the plan")
+	flags.BoolVar(&ch.yes, "yes", false, "apply the plan")
+	flags.BoolVar(&ch.asJSON, "json", false, "print the plan, or what was done, as JSON")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		ctx := cmd.Context()
@@ -49,7 +51,7 @@ Finished shards are reopened as needed, and read before their children. With
 		case toFile != "" && (flags.Changed("to") || flags.Changed("shard")):
 			return usage("--to-file restores every shard of a stream, so it goes with neither --to nor --shard")
 		case toFile != "":
-			return c.restore(ctx, toFile, reset.TableOnly, yes)
+			return c.restore(ctx, toFile, reset.TableOnly, ch)
 		case to.String() == "":
 			return usage("--to is required, or --to-file")
 		case flags.Changed("shard") && len(reset.Shards) == 0: // an unset variable must not mean every shard
@@ -58,19 +60,20 @@ Finished shards are reopened as needed, and read before their children. With
 		if reset.Shards, err = chooseShards(reset.Shards, to); err != nil {
 			return err
 		}
-		app, stream, err := c.openWithStream(ctx)
+		ch.app, ch.stream, err = c.openWithStream(ctx)
 		if err != nil {
 			return err
 		}
-		return c.carryOut(ctx, change{
-			app: app, yes: yes, title: fmt.Sprintf("Reset application %s on stream %s to %s", app.Name, stream.Name, to),
-			plan: func() (*operate.Plan, error) { return app.PlanReset(ctx, stream, &reset) },
-		})
+		plan, err := ch.app.PlanReset(ctx, ch.stream, &reset)
+		if err != nil {
+			return err
+		}
+		return c.carryOut(ctx, ch, plan)
 	}
 	return cmd
 }
 
-func (c *cli) restore(ctx context.Context, path string, tableOnly, yes bool) error {
+func (c *cli) restore(ctx context.Context, path string, tableOnly bool, ch change) error {
 	if _, _, err := c.tables(); err != nil {
 		return err
 	}
@@ -83,15 +86,15 @@ func (c *cli) restore(ctx context.Context, path string, tableOnly, yes bool) err
 			return usage("the file has the streams %s: restore each in turn, with --stream", strings.Join(file.StreamNames(), ", "))
 		}
 	}
-	app, stream, err := c.openWithStream(ctx)
+	ch.app, ch.stream, err = c.openWithStream(ctx)
 	if err != nil {
 		return err
 	}
-	restore := operate.Restore{FileName: path, File: file, TableOnly: tableOnly}
-	return c.carryOut(ctx, change{
-		app: app, yes: yes, title: fmt.Sprintf("Reset application %s on stream %s to the positions in %s", app.Name, stream.Name, path),
-		plan: func() (*operate.Plan, error) { return app.PlanRestore(ctx, stream, restore) },
-	})
+	plan, err := ch.app.PlanRestore(ctx, ch.stream, operate.Restore{FileName: path, File: file, TableOnly: tableOnly})
+	if err != nil {
+		return err
+	}
+	return c.carryOut(ctx, ch, plan)
 }
 
 func (c *cli) readPositions(path string) (positions.File, error) {

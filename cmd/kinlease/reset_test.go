@@ -45,7 +45,7 @@ shardId-000000000001  2000-01-01T00:00:06Z  2000-01-01T00:00:04Z  rewind
 shardId-000000000002  2000-01-01T00:00:08Z  2000-01-01T00:00:04Z  rewind
 shardId-000000000003  2000-01-01T00:00:10Z  2000-01-01T00:00:04Z  rewind
 
-Nothing was changed. To apply this, stop the application and add --yes.
+Nothing was changed. To apply this, add --yes.
 `, w.ok("reset", "--to", midway))
 		assert.Equal(t, before, w.DB.Dump())
 	})
@@ -145,13 +145,6 @@ func TestResetRefusals(t *testing.T) {
 			})
 			w.refused("incomplete", "reset", "--to", "oldest", "--yes")
 		}
-		w.Kinesis.AlterListings(nil)
-
-		// Its beats are 15 s apart: silence is judged by each client's own settings.
-		w.Start("slow", kinlease.WithClientRecordMaxAge(time.Minute), kinlease.WithScanInterval(time.Minute))
-		w.Settle(3)
-		time.Sleep(time.Second)
-		w.refused(`client "slow" is live`, "reset", "--to", "oldest", "--yes")
 	})
 }
 
@@ -194,7 +187,7 @@ func TestClientThatStartsDuringAResetWaitsForIt(t *testing.T) {
 		})
 		w.ok("reset", "--to", "oldest", "--yes")
 		meanwhile.Wait()
-		assert.Contains(t, second.stderr, `client "kinlease reset" is live`)
+		assert.Contains(t, second.stderr, "another operator")
 		assert.Empty(t, w.deliveredSince(6))
 		time.Sleep(5 * time.Second)
 		assertDelivered(t, w.deliveredSince(6), "a1 a2 c1", "a2 d1", "b1 b2 b3")

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -15,7 +16,7 @@ func (c *cli) skip() *cobra.Command {
 		skip   operate.Skip
 		shards []string
 		record string
-		yes    bool
+		ch     change
 	)
 	cmd := &cobra.Command{
 		Use:   "skip --app NAME --stream NAME --shard ID --record PLACE",
@@ -37,7 +38,8 @@ store its failure, add --whole.`,
 	flags.StringSliceVar(&shards, "shard", nil, "the shard's `ID` or number")
 	flags.StringVar(&record, "record", "", "the record's `PLACE`, as status shows it")
 	flags.BoolVar(&skip.Whole, "whole", false, "pass over all of an aggregate")
-	flags.BoolVar(&yes, "yes", false, "apply the plan")
+	flags.BoolVar(&ch.yes, "yes", false, "apply the plan")
+	flags.BoolVar(&ch.asJSON, "json", false, "print the plan, or what was done, as JSON")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if shards = typed.List(shards); len(shards) != 1 || record == "" {
@@ -50,38 +52,53 @@ store its failure, add --whole.`,
 			return usage("--whole takes a sequence number without an index")
 		}
 		ctx := cmd.Context()
-		app, stream, err := c.openWithStream(ctx)
+		ch.app, ch.stream, err = c.openWithStream(ctx)
 		if err != nil {
 			return err
 		}
-		plan, err := app.PlanSkip(ctx, stream, skip)
+		plan, err := ch.app.PlanSkip(ctx, ch.stream, skip)
 		if err != nil {
 			return err
 		}
-		var out screen.Screen
-		out.Paragraph("", fmt.Sprintf("Skip record %s of %s for application %s on stream %s", plan.Record, plan.ShardID, app.Name, stream.Name))
-		out.List("* ", plan.Notes)
-		switch {
-		case plan.Expired:
-			out.List("", []string{"The record has expired, so it no longer stops the shard. There is nothing to change."})
-		case plan.Passed:
-			out.List("", []string{"The shard is already past this record. There is nothing to change."})
-		case !yes:
-			out.List("", []string{"Nothing was changed. To apply this, add --yes."})
+		if ch.asJSON {
+			return c.skipAsJSON(ctx, ch, plan)
 		}
-		if _, err := out.WriteTo(c.stdout); err != nil || plan.Expired || plan.Passed || !yes {
-			return err
-		}
-		holder, err := app.ApplySkip(ctx, plan)
-		if err != nil {
-			return err
-		}
-		out.List("", []string{"The shard is now past this record."})
-		if holder != "" {
-			out.Paragraph("", fmt.Sprintf("Client %q has the lease. If it is still running and the shard does not move on, restart it.", holder))
-		}
-		_, err = out.WriteTo(c.stdout)
-		return err
+		return c.skipAsText(ctx, ch, plan)
 	}
 	return cmd
+}
+
+func (c *cli) skipAsText(ctx context.Context, ch change, plan *operate.SkipPlan) error {
+	var out screen.Screen
+	plan.Show(&out)
+	if !plan.Empty() && !ch.yes {
+		out.List("", []string{addYes})
+	}
+	_, err := out.WriteTo(c.stdout)
+	if err != nil || plan.Empty() || !ch.yes {
+		return err
+	}
+	holder, err := ch.app.ApplySkip(ctx, plan)
+	if err != nil {
+		return err
+	}
+	out.List("", []string{"The shard is now past this record."})
+	if holder != "" {
+		out.Paragraph("", fmt.Sprintf(
+			"Client %q has the lease. If it is still running and the shard does not move on, restart it.", holder))
+	}
+	_, err = out.WriteTo(c.stdout)
+	return err
+}
+
+func (c *cli) skipAsJSON(ctx context.Context, ch change, plan *operate.SkipPlan) (err error) {
+	report := newSkipReport(ch, plan)
+	if ch.yes && !plan.Empty() {
+		report.Applied = true
+		report.Holder, err = ch.app.ApplySkip(ctx, plan)
+	}
+	if err != nil {
+		return err
+	}
+	return writeJSON(c.stdout, report, "  ")
 }

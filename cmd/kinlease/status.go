@@ -20,7 +20,7 @@ var errTrouble = errors.New("there is trouble")
 
 func (c *cli) status() *cobra.Command {
 	var (
-		inspector                      = operate.Inspector{MaxLag: time.Minute, Wait: 15 * time.Second}
+		inspector                      = operate.NewInspector()
 		interval                       = 5 * time.Second
 		asJSON, watch, check, troubled bool
 	)
@@ -78,7 +78,7 @@ measured. In --json, each of "problems" has a stable code.`,
 		// A crashed client must not pass for one that is slow to beat.
 		inspector.DemandBeats, inspector.AwaitBeats = check, check && !flags.Changed("wait")
 		ctx := cmd.Context()
-		if err := c.prepareInspector(ctx, &inspector); err != nil {
+		if err := c.prepareInspector(ctx, inspector); err != nil {
 			return err
 		}
 		for first := true; ; first = false {
@@ -105,15 +105,9 @@ func (c *cli) prepareInspector(ctx context.Context, in *operate.Inspector) (err 
 	if in.App, _, err = c.openApp(ctx); err != nil {
 		return err
 	}
-	streams := c.streams
-	if len(streams) == 0 {
-		stored, err := in.App.Streams(ctx)
-		if err != nil {
-			return err
-		}
-		for _, stream := range stored {
-			streams = append(streams, stream.ARN)
-		}
+	streams, err := in.App.StreamsOrAll(ctx, c.streams)
+	if err != nil {
+		return err
 	}
 	in.Streams, err = c.openStreams(ctx, streams)
 	return err
@@ -148,26 +142,39 @@ func showStatus(s *screen.Screen, status *operate.Status) {
 		s.List("", []string{fmt.Sprintf("Stream %s: %s at %s", stream.Name, screen.Count(len(stream.Shards), "shard"), operate.Stamp(stream.Time))})
 		rows = [][]string{{"SHARD", "STATE", "OWNER", "CHECKPOINT", "LAG"}}
 		for _, shard := range stream.Shards {
-			checkpoint, mark := age(shard.CheckpointAge), ""
+			checkpoint, mark := screen.Age(shard.CheckpointAge), ""
 			if shard.CheckpointAge == nil && shard.Sequence != "" {
 				checkpoint = "undated"
 			}
 			if shard.Trouble {
 				mark = "!"
 			}
-			rows = append(rows, []string{shard.ID, string(shard.State), owners[shard.Owner], checkpoint, age(shard.Lag), mark})
+			rows = append(rows, []string{shard.ID, string(shard.State), owners[shard.Owner], checkpoint, screen.Age(shard.Lag), mark})
 		}
 		s.Table(rows)
+		showPauses(s, stream)
 	}
 	if s.WriteString("\n"); len(status.Problems) == 0 {
 		s.Paragraph("", "No trouble found.")
 	}
 	for _, problem := range status.Problems {
 		s.Paragraph("! ", strings.TrimSuffix(problem.Text, problem.Quoted))
-		for _, line := range []string{problem.Quoted, problem.Command} {
-			if line != "" {
-				s.WriteString("  " + screen.Printable(line) + "\n") // not wrapped, so that it can be copied or searched for
-			}
+		s.Verbatim(problem.Quoted)
+		s.Verbatim(problem.Command)
+	}
+}
+
+func showPauses(s *screen.Screen, stream operate.StreamStatus) {
+	if len(stream.Pauses) > 0 {
+		s.WriteString("\n")
+	}
+	for _, pause := range stream.Pauses {
+		by := "Paused"
+		if pause.Reset {
+			by = "Paused by a reset"
 		}
+		what := operate.DescribeShards(stream.Name, pause.Shards)
+		s.Paragraph("", fmt.Sprintf("%s for %s: %s.", by, screen.Age(&pause.Seconds), what))
+		s.Verbatim(pause.Command)
 	}
 }

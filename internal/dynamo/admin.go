@@ -10,32 +10,26 @@ import (
 	"github.com/kinlease/kinlease/internal/model"
 )
 
-// This file has what only the kinlease command reads and writes.
+// This file has what only an operator reads and writes.
 
 const changePrefix = "change#"
 
-// Change is a reset, an import or a forget that has begun and not ended. Clients ignore it.
-type Change struct {
-	// Command is the verb and flags that would complete it.
-	Command string
-	// Time is what its position came to, so that "latest" means the same on a rerun.
-	Time time.Time
-}
-
-// Change reads a stream's unfinished change. It is zero if there is none.
-func (s *Store) Change(ctx context.Context, stream string) (Change, error) {
+// Change reads the unfinished change of a stream that is not stored with a pause: a
+// forget, or an earlier release's reset or import. It is zero if there is none.
+func (s *Store) Change(ctx context.Context, stream string) (model.Change, error) {
 	row, err := s.clients.get(ctx, changePrefix+stream)
 	if err != nil {
-		return Change{}, err
+		return model.Change{}, err
 	}
 	f := s.clients.fields(row)
-	change := Change{Command: f.text("command"), Time: f.moment("start")}
+	change := decodeChange(f)
 	return change, *f.err
 }
 
 // BeginChange records a change, in place of any earlier one.
-func (s *Store) BeginChange(ctx context.Context, stream string, c Change) error {
-	return s.clients.put(ctx, changePrefix+stream, "change", item{"command": text(c.Command), "start": start(c.Time)}, &expression{})
+func (s *Store) BeginChange(ctx context.Context, stream string, c model.Change) error {
+	row := item{"command": text(c.Command), "start": start(c.Time)}
+	return s.clients.put(ctx, changePrefix+stream, "change", row, &expression{})
 }
 
 // EndChange forgets a stream's change.

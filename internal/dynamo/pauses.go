@@ -71,6 +71,7 @@ func pausesAttribute(streams map[string]model.StreamPauses) (attribute types.Att
 				"command":  optional(pause.ByReset(), text(pause.Change.Command)),
 				"start":    optional(pause.ByReset(), start(pause.Change.Time)),
 				"operator": optional(pause.ByReset(), text(pause.Change.Operator)),
+				"lapses":   optional(pause.Lapses, flag(true)),
 			}))
 			size += len(shards) + len(pause.Change.Command) + 2*bytesPerAttribute
 		}
@@ -95,7 +96,8 @@ func (s *Store) decodePauses(row item) (model.Pauses, error) {
 		for _, element := range member[types.AttributeValueMemberL](stream, "pauses").Value {
 			pause := stream.with(item{"pauses": element}).nested("pauses")
 			decoded.Pauses = append(decoded.Pauses, model.Pause{
-				Shards: pause.shards("shards"), Since: pause.moment("since"), Change: decodeChange(pause),
+				Shards: pause.shards("shards"), Since: pause.moment("since"),
+				Change: decodeChange(pause), Lapses: pause.flag("lapses"),
 			})
 		}
 		all.Streams[name] = decoded

@@ -28,6 +28,9 @@ type Pause struct {
 	Since  time.Time // by Kinesis's clock
 	// Change is set if the pause is a reset's own. A stream has at most one such pause.
 	Change Change
+	// Lapses says that the pause holds only while the Change's operator has a row. It is set if no client
+	// was running, so that a fleet which is started after an interrupted reset does not stand still.
+	Lapses bool
 }
 
 // Change is a reset, an import or a forget that has begun and not ended. The zero value is none.
@@ -53,6 +56,19 @@ func (p Pause) Whole() bool { return len(p.Shards) == 0 }
 
 // ByReset reports whether the pause is a reset's own.
 func (p Pause) ByReset() bool { return p.Change.Command != "" }
+
+// WithoutLapsed takes the clients of the same reading as the pauses, or of a later one.
+func (p Pauses) WithoutLapsed(clients []Client) Pauses {
+	lapsed := func(pause Pause) bool {
+		return pause.Lapses && !slices.ContainsFunc(clients, func(c Client) bool { return c.ID == pause.Change.Operator })
+	}
+	kept := Pauses{Version: p.Version, Streams: make(map[string]StreamPauses, len(p.Streams))}
+	for name, stream := range p.Streams {
+		stream.Pauses = slices.DeleteFunc(slices.Clone(stream.Pauses), lapsed)
+		kept.Streams[name] = stream
+	}
+	return kept
+}
 
 // InForce returns the pauses that hold for the stream of this ID.
 func (s StreamPauses) InForce(streamID string) []Pause {

@@ -3,6 +3,7 @@
 package operate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,6 +29,30 @@ type App struct {
 	AWSFlags string
 	// Progress is told of each wait.
 	Progress func(string)
+
+	// changeAsFound, if set, takes the place of the unfinished change that the tables hold.
+	changeAsFound *model.Change
+}
+
+// Tables returns the names of an application's tables.
+func Tables(app remedy.App) (clients, leases string) {
+	clients, leases = dynamo.DefaultTables(app.Name)
+	return cmp.Or(app.ClientsTable, clients), cmp.Or(app.LeaseTable, leases)
+}
+
+// NewApp returns an App that tells of no progress. It does no I/O.
+func NewApp(app remedy.App, clients *awscall.Clients) *App {
+	clientsTable, leaseTable := Tables(app)
+	store := dynamo.New(dynamo.Config{
+		App: app.Name, ClientsTable: clientsTable, LeaseTable: leaseTable,
+		Clients: clients.Members, Leases: clients.Leases, Timeout: 3 * time.Second,
+	})
+	return &App{Name: app.Name, Store: store, Remedy: app, Progress: func(string) {}}
+}
+
+// CreateTables makes the tables that are missing, and waits until both are usable.
+func (a *App) CreateTables(ctx context.Context, tags map[string]string) error {
+	return patiently(ctx, func() error { return a.Store.CreateTables(ctx, tags) })
 }
 
 func (a *App) otherStream(stored, given string) error {
@@ -44,6 +69,18 @@ func (a *App) Streams(ctx context.Context) (streams []model.Stream, err error) {
 	err = patiently(ctx, func() error { streams, err = a.Store.Streams(ctx); return err })
 	if err == nil && len(streams) == 0 {
 		err = fmt.Errorf("application %q has never run with these tables: check --app and the table flags", a.Name)
+	}
+	return streams, err
+}
+
+// StreamsOrAll returns the given names or ARNs or, with none, the ARNs of all that the application has read.
+func (a *App) StreamsOrAll(ctx context.Context, given []string) (streams []string, err error) {
+	if len(given) > 0 {
+		return given, nil
+	}
+	stored, err := a.Streams(ctx)
+	for _, stream := range stored {
+		streams = append(streams, stream.ARN)
 	}
 	return streams, err
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/kinlease/kinlease/internal/dynamo"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/operate/positions"
 )
@@ -34,10 +33,15 @@ func (a *App) Export(ctx context.Context, refs []model.StreamRef) ([]positions.S
 		if len(refs) > 0 && !slices.ContainsFunc(refs, func(ref model.StreamRef) bool { return ref.Name == stream.Name }) {
 			continue
 		}
-		var change dynamo.Change
-		if err := patiently(ctx, func() error { change, err = a.Store.Change(ctx, stream.Name); return err }); err != nil {
+		var change model.Change
+		err := patiently(ctx, func() (err error) {
+			_, change, err = a.unfinished(ctx, stream.Name)
+			return err
+		})
+		if err != nil {
 			return nil, err
-		} else if change.Command != "" {
+		}
+		if change.Command != "" {
 			a.Progress(fmt.Sprintf("`kinlease %s` on stream %q has not completed, so some shards have moved and some have not.", change.Command, stream.Name))
 		}
 		exported := positions.Stream{Stream: stream}

@@ -32,8 +32,9 @@ type fleetWatch struct {
 
 	leader  model.Leader
 	clients []model.Client
-	life    map[string]Life
-	longest time.Duration // until no client is Unknown
+	// pauses are as stored, and inForce without those that have lapsed.
+	pauses, inForce model.Pauses
+	life            map[string]Life
 }
 
 func (a *App) watchFleet() *fleetWatch {
@@ -43,9 +44,11 @@ func (a *App) watchFleet() *fleetWatch {
 
 func (w *fleetWatch) read(ctx context.Context) error {
 	var sent time.Time
+	var fleet model.Fleet
 	err := patiently(ctx, func() (err error) {
 		sent = time.Now()
-		if w.leader, w.clients, err = w.app.Store.Fleet(ctx); err != nil {
+		fleet, err = w.app.Store.WholeFleet(ctx)
+		if err != nil {
 			w.observer.Failed()
 		}
 		return err
@@ -53,6 +56,10 @@ func (w *fleetWatch) read(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	w.leader = fleet.Leader
+	w.clients = fleet.Clients
+	w.pauses = fleet.Pauses
+	w.inForce = fleet.Pauses.WithoutLapsed(fleet.Clients)
 	w.observer.Read(sent, time.Now())
 	if w.only != nil {
 		w.clients = slices.DeleteFunc(w.clients, func(c model.Client) bool { return !w.only(c) })
@@ -63,16 +70,16 @@ func (w *fleetWatch) read(ctx context.Context) error {
 			w.first[c.ID] = c.Beat
 		}
 	}
-	w.life, w.longest = map[string]Life{}, 0
+	w.life = map[string]Life{}
 	for _, c := range w.clients {
-		left := c.MaxAge + c.CheckEvery - w.observer.Silence(c.ID, c.Beat)
-		switch beat, known := w.first[c.ID]; {
-		case left <= 0:
+		beat, known := w.first[c.ID]
+		switch {
+		case w.observer.Silence(c.ID, c.Beat) >= c.MaxAge+c.CheckEvery:
 			w.life[c.ID] = Silent
 		case !known || beat != c.Beat:
 			w.life[c.ID] = Live
 		default:
-			w.life[c.ID], w.longest = Unknown, max(w.longest, left)
+			w.life[c.ID] = Unknown
 		}
 	}
 	w.observer.Keep(func(id string) bool { return w.life[id] != "" })
@@ -83,52 +90,87 @@ func (w *fleetWatch) find(life Life) int {
 	return slices.IndexFunc(w.clients, func(c model.Client) bool { return w.life[c.ID] == life })
 }
 
-// settle reads until every client is judged, or enough returns true.
-func (w *fleetWatch) settle(ctx context.Context, enough func() bool) error {
-	const period = 500 * time.Millisecond
-	for began, explained := time.Now(), false; ; {
-		if err := w.read(ctx); err != nil || w.find(Unknown) < 0 || enough() {
-			return err
-		}
-		if !explained && time.Since(began) >= explainAfter {
-			explained = true
-			w.app.Progress(fmt.Sprintf("A client has not beaten yet; it counts as silent in %s.", w.longest.Round(time.Second)))
-		}
-		if err := retry.Sleep(ctx, period); err != nil {
-			return err
-		}
+func (w *fleetWatch) client(id string) (c model.Client, present bool) {
+	i := slices.IndexFunc(w.clients, func(c model.Client) bool { return c.ID == id })
+	if i < 0 {
+		return c, false
 	}
+	return w.clients[i], true
 }
 
-// AwaitSilence fails if any client is live, and returns those that have left a row behind.
-func (a *App) AwaitSilence(ctx context.Context) ([]model.Client, error) {
-	w := a.watchFleet()
-	if err := w.settle(ctx, func() bool { return w.find(Live) >= 0 }); err != nil && !missing(err) {
-		return nil, err
-	}
-	if i := w.find(Live); i >= 0 {
-		return nil, a.stillLive(w.clients[i].Name)
-	}
-	return w.clients, nil
-}
+// watchEvery is the period at which the fleet is read during a wait.
+const watchEvery = 500 * time.Millisecond
 
-// evict removes the rows of silent clients. If one has beaten after all, it returns live's error.
-func (a *App) evict(ctx context.Context, silent []model.Client, live func(name string) error) error {
-	for _, client := range silent {
-		err := patiently(ctx, func() error {
-			gone, err := a.Store.Evict(ctx, client)
-			if err == nil && !gone {
-				return live(client.Name)
-			}
+// until reads the fleet until look has nothing to wait for. A wait that lasts is told as progress.
+func (w *fleetWatch) until(ctx context.Context, look func() (waitsFor string, err error)) error {
+	const repeatAfter = 10 * time.Second
+	tellAt := time.Now().Add(explainAfter)
+	for {
+		err := w.read(ctx)
+		if err != nil {
 			return err
-		})
+		}
+		waitsFor, err := look()
+		if err != nil || waitsFor == "" {
+			return err
+		}
+		if !time.Now().Before(tellAt) {
+			tellAt = time.Now().Add(repeatAfter)
+			w.app.Progress(waitsFor)
+		}
+		err = retry.Sleep(ctx, watchEvery)
 		if err != nil {
 			return err
 		}
 	}
-	return nil
 }
 
-func (a *App) stillLive(client string) error {
-	return fmt.Errorf("client %q is live, so no position was changed: stop every client of application %q first", client, a.Name)
+// silence explains the wait for a client that has not beaten.
+func (w *fleetWatch) silence(c model.Client) string {
+	left := max(0, c.MaxAge+c.CheckEvery-w.observer.Silence(c.ID, c.Beat))
+	return fmt.Sprintf("Client %q has not beaten yet; it counts as silent in %s.", c.Name, left.Round(time.Second))
+}
+
+// settle reads until every client is judged, or enough returns true.
+func (w *fleetWatch) settle(ctx context.Context, enough func() bool) error {
+	return w.until(ctx, func() (waitsFor string, err error) {
+		i := w.find(Unknown)
+		if i < 0 || enough() {
+			return "", nil
+		}
+		return w.silence(w.clients[i]), nil
+	})
+}
+
+// requireSilence returns live's error if any client is live.
+func (w *fleetWatch) requireSilence(ctx context.Context, live func(name string) error) error {
+	err := w.settle(ctx, func() bool { return w.find(Live) >= 0 })
+	i := w.find(Live)
+	if err == nil && i >= 0 {
+		return live(w.clients[i].Name)
+	}
+	return err
+}
+
+// evict removes the row of a silent client, unless that has beaten after all.
+func (w *fleetWatch) evict(ctx context.Context, c model.Client) (gone bool, err error) {
+	err = patiently(ctx, func() (err error) {
+		gone, err = w.app.Store.Evict(ctx, c)
+		return err
+	})
+	return gone, err
+}
+
+// evictAll follows requireSilence. If a client has beaten after all, it returns live's error.
+func (w *fleetWatch) evictAll(ctx context.Context, live func(name string) error) error {
+	for _, c := range w.clients {
+		gone, err := w.evict(ctx, c)
+		if err != nil {
+			return err
+		}
+		if !gone {
+			return live(c.Name)
+		}
+	}
+	return nil
 }

@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kinlease/kinlease/internal/dynamo"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/retry"
 )
@@ -19,7 +18,7 @@ import (
 type Forgetting struct {
 	// Leases has an entry for each stream that has any row, by name.
 	Leases map[string][]model.Lease
-	// Fleet says that the plan, the leader row or a client's row is deleted too.
+	// Fleet says that the plan, the leader row, the pauses or a client's row is deleted too.
 	Fleet bool
 
 	only    []model.StreamRef // none for the whole application
@@ -47,11 +46,11 @@ func (f *Forgetting) allLeases() []model.Lease {
 	return slices.Concat(slices.Collect(maps.Values(f.Leases))...)
 }
 
-func (f *Forgetting) change(stream string) dynamo.Change {
+func (f *Forgetting) change(stream string) model.Change {
 	if len(f.only) == 0 {
-		return dynamo.Change{Command: "forget"}
+		return model.Change{Command: "forget"}
 	}
-	return dynamo.Change{Command: "forget --stream " + stream}
+	return model.Change{Command: "forget --stream " + stream}
 }
 
 // PlanForget finds the rows of the given streams, or all the application's. It does
@@ -65,13 +64,13 @@ func (a *App) findRows(ctx context.Context, only []model.StreamRef) (*Forgetting
 	streams, streamsErr := a.Store.Streams(ctx)
 	names, changesErr := a.Store.ChangedStreams(ctx)
 	plan, planErr := a.Store.Plan(ctx)
-	leader, clients, fleetErr := a.Store.Fleet(ctx)
+	fleet, fleetErr := a.Store.WholeFleet(ctx)
 	leases, leasesErr := a.Store.Leases(ctx)
 	if err := cmp.Or(streamsErr, changesErr, planErr, fleetErr, leasesErr); err != nil {
 		return nil, err
 	}
-	f := &Forgetting{Leases: map[string][]model.Lease{}, only: only, clients: clients}
-	f.Fleet = len(only) == 0 && (plan.Version > 0 || leader.Term > 0 || len(clients) > 0)
+	f := &Forgetting{Leases: map[string][]model.Lease{}, only: only, clients: fleet.Clients}
+	f.Fleet = len(only) == 0 && (plan.Version > 0 || fleet.Leader.Term > 0 || fleet.Pauses.Version > 0 || len(f.clients) > 0)
 	for _, stream := range streams {
 		for _, ref := range only {
 			if ref.Name == stream.Name && ref.ARN != "" && ref.ARN != stream.ARN {
@@ -80,6 +79,7 @@ func (a *App) findRows(ctx context.Context, only []model.StreamRef) (*Forgetting
 		}
 		names = append(names, stream.Name)
 	}
+	names = slices.AppendSeq(names, maps.Keys(fleet.Pauses.Streams))
 	for _, name := range slices.AppendSeq(names, maps.Keys(plan.Streams)) {
 		if f.covers(name) {
 			f.Leases[name] = nil
@@ -99,13 +99,11 @@ func (a *App) findRows(ctx context.Context, only []model.StreamRef) (*Forgetting
 func (a *App) Forget(ctx context.Context, f *Forgetting) error {
 	w := a.watchFleet()
 	w.only = f.concerns
-	if err := w.settle(ctx, func() bool { return w.find(Live) >= 0 }); err != nil {
-		return err
+	err := w.requireSilence(ctx, a.stillReading)
+	if err == nil {
+		err = w.evictAll(ctx, a.stillReading)
 	}
-	if i := w.find(Live); i >= 0 {
-		return a.stillReading(w.clients[i].Name)
-	}
-	if err := a.evict(ctx, w.clients, a.stillReading); err != nil {
+	if err != nil {
 		return err
 	}
 	if err := a.deleteRows(ctx, f.only); err != nil {
@@ -137,10 +135,14 @@ func (a *App) deleteRows(ctx context.Context, only []model.StreamRef) error {
 	if err := a.deleteLeases(ctx, f); err != nil {
 		return err
 	}
-	if err := patiently(ctx, func() error { return a.unplan(ctx, f) }); err != nil {
-		return err
+	err = a.unplan(ctx, f)
+	if err == nil {
+		err = eachStream(a.Store.DeleteStream)
 	}
-	if err := eachStream(a.Store.DeleteStream); err != nil {
+	if err == nil {
+		err = a.unpause(ctx, f)
+	}
+	if err != nil {
 		return err
 	}
 	return eachStream(a.Store.EndChange)
@@ -185,21 +187,31 @@ func (a *App) deleteLeases(ctx context.Context, f *Forgetting) error {
 	return err
 }
 
-// unplan takes the streams out of the plan, from which a client would recover their start
-// positions. The version stays, since nothing changes for the clients of other streams.
+// unplan takes the streams out of the plan, from which a client would recover their start positions.
 func (a *App) unplan(ctx context.Context, f *Forgetting) error {
 	if len(f.only) == 0 {
-		return a.Store.DeleteLeadership(ctx)
+		return patiently(ctx, func() error { return a.Store.DeleteLeadership(ctx) })
 	}
-	for {
-		plan, err := a.Store.Plan(ctx)
+	return a.editPlan(ctx, func(plan *model.Plan) bool {
 		planned := len(plan.Streams)
 		maps.DeleteFunc(plan.Streams, func(name string, _ model.StreamPlan) bool { return f.covers(name) })
-		if err != nil || len(plan.Streams) == planned {
-			return err
-		}
-		if err := a.Store.WritePlan(ctx, plan, plan.Version); !errors.Is(err, model.ErrPlanChanged) {
+		return len(plan.Streams) < planned
+	})
+}
+
+// unpause ends the streams' pauses, an interrupted reset's too.
+func (a *App) unpause(ctx context.Context, f *Forgetting) error {
+	if len(f.only) == 0 {
+		return patiently(ctx, func() error { return a.Store.DeletePauses(ctx) })
+	}
+	for _, ref := range f.only {
+		_, err := a.editPauses(ctx, ref.Name, func(stored *model.StreamPauses, _ int64) error {
+			*stored = model.StreamPauses{}
+			return nil
+		})
+		if err != nil {
 			return err
 		}
 	}
+	return nil
 }

@@ -32,6 +32,9 @@ func (a *App) PlanImport(ctx context.Context, s *Stream, in *Import) (*Plan, err
 	if err != nil {
 		return nil, err
 	}
+	p.again = func(ctx context.Context, a *App) (*Plan, error) { return a.PlanImport(ctx, s, in) }
+	p.title = fmt.Sprintf("Import %s's table %s into application %s on stream %s",
+		in.Old.Library, in.Old.Tables()[0], a.Name, s.Name)
 	var theirs *importer.Reading
 	if err := patiently(ctx, func() (err error) { theirs, err = in.Old.Read(ctx, s.identity.ARN); return err }); err != nil {
 		return nil, err
@@ -210,8 +213,26 @@ func (s *Stream) verify(ctx context.Context, step *Step) error {
 	return nil
 }
 
-// AwaitOldSilence watches the old application's tables, and fails if they change.
-func (a *App) AwaitOldSilence(ctx context.Context, s *Stream, old *importer.Source, wait time.Duration) error {
+// AwaitImport fails if either application is running. wait is how long the old one is watched.
+func (a *App) AwaitImport(ctx context.Context, s *Stream, old *importer.Source, wait time.Duration) error {
+	w := a.watchFleet()
+	err := w.requireSilence(ctx, a.stillLive)
+	if err == nil || missing(err) {
+		err = a.awaitOldSilence(ctx, s, old, wait)
+	}
+	if err != nil {
+		return err
+	}
+	return w.evictAll(ctx, a.stillLive)
+}
+
+func (a *App) stillLive(client string) error {
+	return fmt.Errorf("client %q is live, so no position was changed: stop every client of application %q first",
+		client, a.Name)
+}
+
+// awaitOldSilence watches the old application's tables, and fails if they change.
+func (a *App) awaitOldSilence(ctx context.Context, s *Stream, old *importer.Source, wait time.Duration) error {
 	const readings = 6 // so that a running application is found out early
 	var first *importer.Reading
 	for i := 0; ; i++ {

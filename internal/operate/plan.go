@@ -2,11 +2,8 @@ package operate
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/dynamo"
@@ -40,6 +37,7 @@ type Step struct {
 func (s Step) write(hasSink bool) model.Lease {
 	s.After.Epoch = max(s.Before.Epoch, s.After.Epoch) + 1
 	s.After.Sink = hasSink
+	s.After.Load = s.Before.Load // or a fleet that balances by load would move other shards
 	return s.After
 }
 
@@ -52,9 +50,14 @@ type Plan struct {
 	// Objection, if set, is why the plan may be shown but not applied.
 	Objection error
 
+	title string
+	// again makes the plan anew.
+	again  func(context.Context, *App) (*Plan, error)
 	stream *Stream
-	rows   rows
-	change dynamo.Change
+	// streamID is the stream's as the plan was made.
+	streamID string
+	rows     rows
+	change   model.Change
 	// start, if set, becomes the stream's start position, unless that is earlier.
 	start *time.Time
 	// resetsAll says that every shard is moved to start, so that a backfill may begin there.
@@ -81,11 +84,24 @@ func (a *App) newPlan(ctx context.Context, s *Stream, mayCreateTables bool) (*Pl
 	if err != nil && (!mayCreateTables || !missing(err)) {
 		return nil, err
 	}
-	p := &Plan{stream: s, rows: r, createsTables: err != nil}
+	p := &Plan{stream: s, streamID: s.identity.ID(), rows: r, createsTables: err != nil}
 	if r.stream.ARN != "" && r.stream.ID() != s.identity.ID() {
 		p.note("Stream %q has been recreated since the application last read it. What it had not read of the old one is gone.", s.Name)
 	}
 	return p, s.requireWhole(ctx, r.leases)
+}
+
+// Replan makes a plan anew, from the tables and the stream as they are now. A relative position keeps its time.
+func (a *App) Replan(ctx context.Context, p *Plan) (*Plan, error) {
+	next, err := p.again(ctx, a)
+	if p.stream.identity.ID() != p.streamID {
+		return nil, recreated(p.stream.Name)
+	}
+	return next, err
+}
+
+func recreated(stream string) error {
+	return fmt.Errorf("stream %q has been recreated since the plan was made: make a new plan", stream)
 }
 
 // aim names the plan's command, and resolves its position. A rerun of an
@@ -104,7 +120,7 @@ func (p *Plan) aim(command string, w *When) (time.Time, error) {
 		p.note("%s is beyond the stream's retention, so its oldest record is used.", Stamp(at))
 		at = time.Time{}
 	}
-	p.change = dynamo.Change{Command: command, Time: at}
+	p.change = model.Change{Command: command, Time: at}
 	return at, err
 }
 
@@ -162,6 +178,19 @@ func (p *Plan) noteSkips() {
 	}
 }
 
+func (p *Plan) notePauses() {
+	holds := model.NewHolds(slices.DeleteFunc(p.rows.pauses.InForce(p.streamID), model.Pause.ByReset), p.stream.shards)
+	var held []string
+	for _, step := range p.Steps {
+		if step.Action != Keep && holds.Has(step.Before.ShardID) {
+			held = append(held, step.Before.ShardID)
+		}
+	}
+	if len(held) > 0 {
+		p.note("An operator has paused %s. That pause lasts until `kinlease resume`.", some(held))
+	}
+}
+
 // Moves counts the shards that the plan changes.
 func (p *Plan) Moves() (n int) {
 	for _, step := range p.Steps {
@@ -175,115 +204,11 @@ func (p *Plan) Moves() (n int) {
 // Empty reports whether there is nothing to apply, not even an interrupted run to close.
 func (p *Plan) Empty() bool {
 	rowStands := !p.resetsAll && (p.restored == nil || dynamo.SameHistory(*p.restored, p.rows.current) && p.isKnown())
-	return p.Moves() == 0 && p.rows.change.Command != p.change.Command && rowStands
+	unfinished := p.rows.change.Command == p.change.Command || p.rows.pauses.Reset().ByReset()
+	return p.Moves() == 0 && !unfinished && rowStands
 }
 
 // isKnown reports whether the tables have a row for this stream, and not just for an earlier one of its name.
 func (p *Plan) isKnown() bool {
 	return p.rows.stream.ID() == p.stream.identity.ID()
-}
-
-// Apply carries the plan out, given what AwaitSilence returned. Wherever it is
-// interrupted, a client skips no record that the whole plan would have given it.
-func (a *App) Apply(ctx context.Context, p *Plan, silent []model.Client) error {
-	if p.createsTables {
-		if err := a.CreateTables(ctx, nil); err != nil {
-			return err
-		}
-	}
-	a.survey(ctx, p)
-	verb, _, _ := strings.Cut(p.change.Command, " ")
-	begun := false
-	err := a.asLeader(ctx, verb, silent, func(ctx context.Context) error {
-		begun = true
-		if err := patiently(ctx, func() error { return a.beginChange(ctx, p) }); err != nil {
-			return err
-		}
-		err := a.addOwedRows(ctx, p)
-		if err != nil {
-			return err
-		}
-		for _, generation := range p.generations() {
-			if err := inParallel(ctx, generation, func(ctx context.Context, step Step) error {
-				err := patiently(ctx, func() error {
-					return a.Store.Reposition(ctx, step.Before.Epoch, step.write(p.hasSink), !p.keepsProgress)
-				})
-				if errors.Is(err, model.ErrFenced) {
-					return fmt.Errorf("a client has used %s since the plan was made", step.Before.ShardID)
-				}
-				return err
-			}); err != nil {
-				return err
-			}
-		}
-		return patiently(ctx, func() error { return a.endChange(ctx, p) })
-	})
-	if err != nil && begun {
-		return fmt.Errorf("%w; the %s is incomplete: run the same command again before starting clients", err, verb)
-	}
-	return err
-}
-
-// CreateTables makes the tables that are missing, and waits until both are usable.
-func (a *App) CreateTables(ctx context.Context, tags map[string]string) error {
-	return patiently(ctx, func() error { return a.Store.CreateTables(ctx, tags) })
-}
-
-func (a *App) beginChange(ctx context.Context, p *Plan) error {
-	now := p.stream.Clock().Now()
-	want := p.stream.identity.BegunAt(time.Time{}, now)
-	if p.restored != nil { // a rerun takes this row for the application's own
-		want.Began, want.OldestAtBegin = p.restored.Began, p.restored.OldestAtBegin
-		want.FirstStartGuessed = true
-	}
-	stored, err := a.Store.EnsureStream(ctx, want, now, func() {}) // the plan has noted a recreation
-	if err != nil {
-		return err
-	}
-	if stored.ID() != p.stream.identity.ID() {
-		return fmt.Errorf("stream %q has been recreated since the plan was made", stored.Name)
-	}
-	err = a.Store.BeginChange(ctx, p.stream.Name, p.change)
-	switch {
-	case err != nil:
-		return err
-	case p.restored != nil:
-		// The start is raised only at the end, when every shard that must begin earlier has its own position.
-		early := *p.restored
-		early.Start = model.Earlier(early.Start, stored.Start)
-		return a.Store.RestoreStream(ctx, early)
-	case p.start != nil && p.start.Before(stored.Start):
-		return a.Store.SetStart(ctx, stored, *p.start)
-	}
-	return nil
-}
-
-func (a *App) endChange(ctx context.Context, p *Plan) (err error) {
-	switch {
-	case p.restored != nil:
-		err = a.Store.RestoreStream(ctx, *p.restored)
-	case p.resetsAll:
-		err = a.Store.NoteReset(ctx, p.rows.current, *p.start)
-	}
-	if err != nil {
-		return err
-	}
-	return a.Store.EndChange(ctx, p.stream.Name)
-}
-
-// generations orders the writes parents first, so that no child is ever
-// rewound while its parent still counts as finished.
-func (p *Plan) generations() [][]Step {
-	byAncestors := map[int][]Step{} // a shard has more than any of its parents
-	for _, step := range p.Steps {
-		if step.Action != Keep {
-			n := len(p.stream.ancestors(step.After.ShardID))
-			byAncestors[n] = append(byAncestors[n], step)
-		}
-	}
-	var generations [][]Step
-	for _, n := range slices.Sorted(maps.Keys(byAncestors)) {
-		generations = append(generations, byAncestors[n])
-	}
-	return generations
 }

@@ -33,6 +33,8 @@ func (a *App) PlanReset(ctx context.Context, s *Stream, reset *Reset) (*Plan, er
 	if err != nil {
 		return nil, err
 	}
+	p.again = func(ctx context.Context, a *App) (*Plan, error) { return a.PlanReset(ctx, s, reset) }
+	p.title = fmt.Sprintf("Reset application %s on stream %s to %s", a.Name, s.Name, to)
 	command := fmt.Sprintf("reset --to %q", to.text)
 	if len(shards) > 0 {
 		command += " --shard " + strings.Join(chosen, ",")
@@ -81,6 +83,7 @@ func (a *App) PlanReset(ctx context.Context, s *Stream, reset *Reset) (*Plan, er
 			"if it has read past this position, so that every key is repeated in order. None skips ahead.")
 	}
 	p.noteSkips()
+	p.notePauses()
 	p.oweFromNow()
 	err = p.findOwedAncestors(ctx)
 	if err != nil {

@@ -40,6 +40,8 @@ func (a *App) PlanRestore(ctx context.Context, s *Stream, restore Restore) (*Pla
 		return nil, fmt.Errorf("the file is from another stream: %q was created at %s, and the one in the file at %s; "+
 			"positions do not carry over to a recreated stream, so give --to", s.Name, Stamp(s.identity.Created), Stamp(saved.Created))
 	}
+	p.again = func(ctx context.Context, a *App) (*Plan, error) { return a.PlanRestore(ctx, s, restore) }
+	p.title = fmt.Sprintf("Reset application %s on stream %s to the positions in %s", a.Name, s.Name, restore.FileName)
 	command := fmt.Sprintf("reset --to-file %q", restore.FileName)
 	_, err = p.aim(withFlag(command, tableOnlyFlag, restore.TableOnly), &When{})
 	if err != nil {
@@ -83,6 +85,7 @@ func (a *App) PlanRestore(ctx context.Context, s *Stream, restore Restore) (*Pla
 	if !isNew {
 		p.noteSkips()
 	}
+	p.notePauses()
 	return p, p.verifyRestored(ctx)
 }
 

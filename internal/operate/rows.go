@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kinlease/kinlease/internal/dynamo"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/position"
 )
@@ -19,7 +18,8 @@ type rows struct {
 	current model.Stream
 	leases  map[string]model.Lease // by shard, for every listed one and any other with a row
 	family  *position.Family
-	change  dynamo.Change
+	pauses  model.StreamPauses
+	change  model.Change
 	// everyLease has those of the application's other streams too.
 	everyLease []model.Lease
 }
@@ -37,7 +37,7 @@ func (a *App) read(ctx context.Context, s *Stream) (rows, error) {
 		if err != nil {
 			return err
 		}
-		r.change, err = a.Store.Change(ctx, s.Name)
+		r.pauses, r.change, err = a.unfinished(ctx, s.Name)
 		return err
 	})
 	if r.stream.ARN != "" && r.stream.ARN != s.identity.ARN {
@@ -56,6 +56,22 @@ func (a *App) read(ctx context.Context, s *Stream) (rows, error) {
 	r.current = s.asFound(r.stream)
 	r.family = position.NewFamily(s.shards, func(shardID string) model.Lease { return r.leases[shardID] })
 	return r, err
+}
+
+// unfinished reads a stream's pauses, and the change that has begun and not ended.
+func (a *App) unfinished(ctx context.Context, stream string) (model.StreamPauses, model.Change, error) {
+	all, err := a.Store.Pauses(ctx)
+	pauses := all.Streams[stream]
+	switch {
+	case err != nil:
+		return pauses, model.Change{}, err
+	case a.changeAsFound != nil:
+		return pauses, *a.changeAsFound, nil
+	case pauses.Reset().ByReset():
+		return pauses, pauses.Reset().Change, nil
+	}
+	change, err := a.Store.Change(ctx, stream)
+	return pauses, change, err
 }
 
 // asFound brings a stored row up to date. A stream that is new or recreated is read from its oldest record.

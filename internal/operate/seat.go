@@ -4,8 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -14,25 +12,25 @@ import (
 	"github.com/kinlease/kinlease/internal/retry"
 )
 
-// seatMaxAge is how long a command that was killed keeps clients waiting.
+// A reset keeps a row in the clients table, its seat. The row's beat tells a
+// second operator whether the reset is under way or was interrupted.
+
+// seatMaxAge is how long a reset that was killed keeps the next one waiting.
 const seatMaxAge = 10 * time.Second
 
 const seatPrefix = "kinlease "
+
+var errUnseated = errors.New("this process has stood still for so long that another operator may have taken over: " +
+	"if `kinlease status` says that the command has not completed, run the same command again")
 
 // isSeat reports whether a row is that of a command, not of a Consumer.
 func isSeat(c model.Client) bool {
 	return c.Leaving && len(c.Streams) == 0 && strings.HasPrefix(c.Name, seatPrefix)
 }
 
-// asLeader runs work while the command is the fleet's only member and its
-// leader, under an empty plan. A client that starts or wakes meanwhile joins as
-// a follower and is given nothing; a second command finds a live client. Should
-// the seat be lost, the epochs in the leases still keep the writes safe.
-func (a *App) asLeader(ctx context.Context, verb string, silent []model.Client, work func(context.Context) error) error {
-	if err := a.evict(ctx, silent, a.stillLive); err != nil {
-		return err
-	}
-	// As one that is leaving, it would be given no shard by any other leader.
+// whileSeated runs work with the id of a row that beats. If that row is evicted, the work's context ends.
+func (a *App) whileSeated(ctx context.Context, verb string, work func(ctx context.Context, id string) error) error {
+	// As one that is leaving, it is given no shard by a leader of any release.
 	self := model.Client{
 		ID: strings.ToLower(rand.Text()[:16]), Name: seatPrefix + verb, MaxAge: seatMaxAge, CheckEvery: time.Second,
 		ClientState: model.ClientState{Leaving: true},
@@ -42,7 +40,8 @@ func (a *App) asLeader(ctx context.Context, verb string, silent []model.Client, 
 		defer cancel()
 		_ = a.Store.Leave(ctx, self.ID) // a row left behind is evicted
 	}()
-	if err := patiently(ctx, func() error { return a.Store.Register(ctx, self) }); err != nil {
+	err := patiently(ctx, func() error { return a.Store.Register(ctx, self) })
+	if err != nil {
 		return err
 	}
 	seated, unseat := context.WithCancelCause(ctx)
@@ -51,48 +50,37 @@ func (a *App) asLeader(ctx context.Context, verb string, silent []model.Client, 
 	defer unseat(nil)
 	beating.Go(func() {
 		for retry.Sleep(seated, seatMaxAge/4) == nil {
-			if err := a.Store.Heartbeat(seated, self.ID, self.ClientState, seatMaxAge/4); errors.Is(err, model.ErrEvicted) {
-				unseat(errors.New("a client took over after this command had stalled"))
+			err := a.Store.Heartbeat(seated, self.ID, self.ClientState, seatMaxAge/4)
+			if errors.Is(err, model.ErrEvicted) {
+				unseat(errUnseated)
 			}
 		}
 	})
 
-	err := patiently(seated, func() error { return a.takeSeat(seated, self.ID) })
-	if err == nil {
-		err = work(seated)
-	}
-	if err != nil && seated.Err() != nil {
-		return context.Cause(seated)
+	err = work(seated, self.ID)
+	if err != nil && errors.Is(context.Cause(seated), errUnseated) {
+		return errUnseated
 	}
 	return err
 }
 
-// takeSeat also empties the plan, whose readable shards and read_until are
-// about to be untrue. The next leader makes them afresh from the leases.
-func (a *App) takeSeat(ctx context.Context, id string) error {
-	seat, clients, err := a.Store.Fleet(ctx)
-	if err != nil {
-		return err
-	}
-	last, err := a.Store.Plan(ctx)
-	if err != nil {
-		return err
-	}
-	if seat.Holder != id {
-		if i := slices.IndexFunc(clients, func(c model.Client) bool { return c.ID != id }); i >= 0 {
-			return a.stillLive(clients[i].Name)
+// isAbandoned reports whether the process that began a reset is gone, and has left the reset unfinished.
+// It watches the process's seat until that is known.
+func (w *fleetWatch) isAbandoned(ctx context.Context, stream string, reset model.Change) (abandoned bool, err error) {
+	err = w.until(ctx, func() (waitsFor string, err error) {
+		if w.pauses.Streams[stream].Reset().Change.Operator != reset.Operator {
+			return "", nil
 		}
-		if seat, err = a.Store.Elect(ctx, id, seat, last.Term); err != nil {
-			return err
-		} else if seat.Holder != id {
-			return a.stillLive(seat.Holder)
+		seat, present := w.client(reset.Operator)
+		switch {
+		case !present:
+			abandoned = true
+		case w.life[seat.ID] == Silent:
+			abandoned, err = w.evict(ctx, seat)
+		case w.life[seat.ID] == Unknown:
+			waitsFor = w.silence(seat)
 		}
-	}
-	empty := model.Plan{Version: max(last.Version, seat.PlanVersion) + 1, Term: seat.Term}
-	if err := a.Store.WritePlan(ctx, empty, last.Version); errors.Is(err, model.ErrPlanChanged) {
-		return fmt.Errorf("%w, so no position was changed: run the command again", err)
-	} else if err != nil {
-		return err
-	}
-	return a.Store.Announce(ctx, seat, model.Leader{PlanVersion: empty.Version})
+		return waitsFor, err
+	})
+	return abandoned, err
 }

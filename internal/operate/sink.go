@@ -14,16 +14,16 @@ const tableOnlyFlag = " --table-only"
 // checkSink refuses to move the positions of an application whose sink decides where reading begins.
 // The plan's command must be known, since an interrupted one may always be completed.
 func (a *App) checkSink(ctx context.Context, p *Plan, tableOnly bool) error {
-	var clients []model.Client
+	var fleet model.Fleet
 	err := patiently(ctx, func() (err error) {
-		_, clients, err = a.Store.Fleet(ctx)
+		fleet, err = a.Store.WholeFleet(ctx)
 		return err
 	})
 	if err != nil && !missing(err) {
 		return err
 	}
 	p.hasSink = position.HasSink(p.rows.everyLease) ||
-		slices.ContainsFunc(clients, func(c model.Client) bool { return c.Sink })
+		slices.ContainsFunc(fleet.Clients, func(c model.Client) bool { return c.Sink })
 	switch {
 	case !p.hasSink:
 	case tableOnly || p.rows.change.Command == p.change.Command:

@@ -31,6 +31,7 @@ type SkipPlan struct {
 	Expired bool
 	Notes   []string
 
+	title  string
 	stream *Stream
 	skip   Skip
 	stored model.Stream
@@ -49,12 +50,12 @@ func (a *App) PlanSkip(ctx context.Context, s *Stream, skip Skip) (*SkipPlan, er
 		return nil, err
 	}
 	p := &SkipPlan{ShardID: chosen[0], stream: s, skip: skip}
-	if err := patiently(ctx, func() (err error) { p.stored, _, err = a.Store.Stream(ctx, s.Name); return err }); err != nil {
+	p.title = fmt.Sprintf("Skip record %s of %s for application %s on stream %s", skip.Record, p.ShardID, a.Name, s.Name)
+	p.stored, err = a.storedStream(ctx, model.StreamRef{Name: s.Name, ARN: s.identity.ARN})
+	if err != nil {
 		return nil, err
 	}
-	if p.stored.ARN != "" && p.stored.ARN != s.identity.ARN {
-		return nil, a.otherStream(p.stored.ARN, s.identity.ARN)
-	} else if p.stored.ID() != s.identity.ID() {
+	if p.stored.ID() != s.identity.ID() {
 		return nil, a.neverRead(s.Name)
 	}
 	p.stored = s.asFound(p.stored)
@@ -95,6 +96,18 @@ func (a *App) PlanSkip(ctx context.Context, s *Stream, skip Skip) (*SkipPlan, er
 		p.noteFailure()
 	}
 	return p, nil
+}
+
+// Empty reports whether there is nothing to apply.
+func (p *SkipPlan) Empty() bool { return p.Passed || p.Expired }
+
+// ReplanSkip makes a plan anew, from the tables and the stream as they are now.
+func (a *App) ReplanSkip(ctx context.Context, p *SkipPlan) (*SkipPlan, error) {
+	next, err := a.PlanSkip(ctx, p.stream, p.skip)
+	if p.stream.identity.ID() != p.stored.ID() {
+		return nil, recreated(p.stream.Name)
+	}
+	return next, err
 }
 
 func (p *SkipPlan) mayHaveExpired(failure model.Failure) bool {
@@ -215,7 +228,7 @@ func (a *App) withAncestors(ctx context.Context, p *SkipPlan) (position.Account,
 // holds the lease, if one does: that client learns of the skip only at its next write.
 func (a *App) ApplySkip(ctx context.Context, p *SkipPlan) (holder string, err error) {
 	const patience = 30 * time.Second
-	for began := time.Now(); !p.Passed; {
+	for began := time.Now(); !p.Empty(); {
 		skipped := p.from.After(position.Reading{Acknowledged: p.Record}).Store(p.stored, p.lease)
 		err := patiently(ctx, func() error { return a.Store.Skip(ctx, p.lease, skipped) })
 		switch {

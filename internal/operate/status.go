@@ -42,6 +42,7 @@ type StreamStatus struct {
 	ARN    string        `json:"arn"`
 	Time   time.Time     `json:"time"`
 	Shards []ShardStatus `json:"shards"`
+	Pauses []PauseStatus `json:"pauses"`
 }
 
 // ShardState says why a shard is or is not being read.
@@ -52,6 +53,7 @@ const (
 	waiting  ShardState = "waiting" // for a parent
 	unowned  ShardState = "unowned"
 	parked   ShardState = "parked"
+	paused   ShardState = "paused"
 	finished ShardState = "finished"
 )
 
@@ -65,10 +67,12 @@ type ShardStatus struct {
 	Sequence string     `json:"sequence_number,omitempty"`
 	Sub      int        `json:"sub_sequence_number,omitempty"`
 	// CheckpointAge is that of the checkpoint's record, and Lag that of the next one.
-	CheckpointAge *float64       `json:"checkpoint_age_seconds"`
-	Lag           *float64       `json:"lag_seconds"`
-	Trouble       bool           `json:"trouble"`
-	Failure       *FailureStatus `json:"failure,omitempty"`
+	CheckpointAge *float64 `json:"checkpoint_age_seconds"`
+	Lag           *float64 `json:"lag_seconds"`
+	// Paused is how long a pause has held the shard up.
+	Paused  *float64       `json:"paused_seconds,omitempty"`
+	Trouble bool           `json:"trouble"`
+	Failure *FailureStatus `json:"failure,omitempty"`
 }
 
 // FailureStatus is the record that has stopped a shard.
@@ -100,10 +104,14 @@ type Inspector struct {
 	plan  model.Plan
 }
 
+// NewInspector returns one with the default limits, and as yet no App and no Streams.
+func NewInspector() *Inspector { return &Inspector{MaxLag: time.Minute, Wait: 15 * time.Second} }
+
 // Inspect returns a Status even with an error, if the error spoils only part of it.
 func (in *Inspector) Inspect(ctx context.Context) (*Status, error) {
 	if in.fleet == nil {
 		in.fleet = in.App.watchFleet()
+		in.fleet.only = func(c model.Client) bool { return !isSeat(c) }
 		began := time.Now()
 		if err := in.fleet.settle(ctx, func() bool { return time.Since(began) >= in.patience() }); err != nil {
 			return nil, err
@@ -176,9 +184,15 @@ func untouched(lease model.Lease) bool {
 }
 
 func (in *Inspector) addStream(ctx context.Context, status *Status, s *Stream, r rows) error {
-	status.addStreamTrouble(s, r)
+	pauses := in.fleet.inForce.Streams[s.Name].InForce(s.identity.ID())
+	status.addStreamTrouble(s, r, pauses)
 	now := s.Clock().Now()
-	stream := StreamStatus{Name: s.Name, ARN: s.identity.ARN, Time: now.UTC().Truncate(time.Second), Shards: make([]ShardStatus, len(s.shards))}
+	stream := StreamStatus{
+		Name: s.Name, ARN: s.identity.ARN, Time: now.UTC().Truncate(time.Second),
+		Shards: make([]ShardStatus, len(s.shards)), Pauses: []PauseStatus{},
+	}
+	in.addPauses(status, &stream, s, pauses, now)
+	holds := model.NewHolds(pauses, s.shards)
 	// A shard that closed before the start position never gets a lease.
 	skipped := map[string]bool{}
 	for id, lease := range r.leases {
@@ -213,6 +227,7 @@ func (in *Inspector) addStream(ctx context.Context, status *Status, s *Stream, r
 			shard.State = waiting
 		}
 		if shard.State != finished {
+			shard.notePause(s, holds, now)
 			open = append(open, in.open(r, shard))
 		}
 	}

@@ -42,7 +42,9 @@ func NewStream(client *sdk.Client, ref model.StreamRef) *Stream {
 func (s *Stream) refresh(ctx context.Context) error {
 	err := patiently(ctx, func() error {
 		d, err := s.Describe(ctx)
-		s.identity = model.Stream{Name: s.Name, ARN: d.ARN, Created: d.Created, Retention: d.Retention}
+		if err == nil {
+			s.identity = model.Stream{Name: s.Name, ARN: d.ARN, Created: d.Created, Retention: d.Retention}
+		}
 		return err
 	})
 	if err != nil {
@@ -120,6 +122,31 @@ func (s *Stream) ancestors(id string) map[string]bool {
 		}
 	}
 	return found
+}
+
+// children returns the ids of each listed shard's children.
+func (s *Stream) children() map[string][]string {
+	children := map[string][]string{}
+	for _, id := range s.shardIDs() {
+		for _, parent := range s.shards[id].Parents {
+			children[parent] = append(children[parent], id)
+		}
+	}
+	return children
+}
+
+// withDescendants returns the given shards, and then their descendants.
+func withDescendants(children map[string][]string, ids ...string) (all []string) {
+	seen := map[string]bool{}
+	for queue := slices.Clone(ids); len(queue) > 0; queue = queue[1:] {
+		id := queue[0]
+		if !seen[id] {
+			seen[id] = true
+			all = append(all, id)
+			queue = append(queue, children[id]...)
+		}
+	}
+	return all
 }
 
 func (s *Stream) anyAncestor(id string, matches func(string) bool) bool {

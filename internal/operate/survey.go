@@ -5,14 +5,16 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/kinlease/kinlease/internal/dynamo"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/position"
 )
 
 // This file says from when records are owed to the positions that a reset or an import writes.
 
-// surveyLimit bounds the search for the records that follow them. What is left is crossed by the first client.
-const surveyLimit = 15 * time.Second
+// These bound the search for the records that follow them. What is left is crossed by the first client.
+// With the pause that follows it, the reset of a running fleet stays under 15 s.
+const surveyLimit, liveSurveyLimit = 15 * time.Second, 8 * time.Second
 
 func beginsAtOldest(lease model.Lease) bool {
 	return !lease.Finished && lease.Checkpoint.IsZero() && lease.Start.IsZero()
@@ -43,8 +45,12 @@ func (p *Plan) oweFromNow() {
 
 // survey stores with a position the quiet stretch that follows it. No client then has
 // to cross that stretch, or takes its expiry for a gap. It is only an aid, so it never fails.
-func (a *App) survey(ctx context.Context, p *Plan) {
-	ctx, cancel := context.WithTimeout(ctx, surveyLimit)
+func (a *App) survey(ctx context.Context, p *Plan, running bool) {
+	limit := surveyLimit
+	if running {
+		limit = liveSurveyLimit
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	done, told := make(chan struct{}), make(chan struct{})
 	go func() {
@@ -52,7 +58,7 @@ func (a *App) survey(ctx context.Context, p *Plan) {
 		select {
 		case <-done:
 		case <-time.After(explainAfter):
-			a.Progress(fmt.Sprintf("Looking for the next record of quiet shards, for up to %s.", surveyLimit))
+			a.Progress(fmt.Sprintf("Looking for the next record of quiet shards, for up to %s.", limit))
 		}
 	}()
 	_ = inParallelUpTo(ctx, parallelLookouts, p.surveyed, func(ctx context.Context, step *Step) error {
@@ -65,6 +71,21 @@ func (a *App) survey(ctx context.Context, p *Plan) {
 	})
 	close(done)
 	<-told
+}
+
+// keepSurvey takes over what was found for an earlier plan, so that no shard is kept paused for a survey.
+func (p *Plan) keepSurvey(earlier *Plan) {
+	found := map[string]model.Lease{}
+	for _, step := range earlier.surveyed {
+		found[step.After.ShardID] = step.After
+	}
+	for _, step := range p.surveyed {
+		surveyed, known := found[step.After.ShardID]
+		further := position.Seen(surveyed.Place).After(position.Seen(step.After.Place))
+		if known && further && dynamo.SamePlace(surveyed, step.After) {
+			step.After.Place = surveyed.Place
+		}
+	}
 }
 
 // lookout takes a lease of a Step.

@@ -20,6 +20,7 @@ const (
 	stalled     = Code(health.Stalled)
 	parkedCode  = Code(health.Parked)
 	declined    = Code(health.Declined)
+	pausedCode  = Code(health.Paused)
 	noRoom      = Code(health.NoRoom)
 	possibleGap = Code(health.PossibleGap)
 
@@ -36,6 +37,7 @@ const (
 	lagUnknown    Code = "lag_unknown"
 	neverRead     Code = "never_read"
 	interrupted   Code = "interrupted"
+	pauseIgnored  Code = "pause_ignored"
 )
 
 // Problem is one trouble, with what a program needs to act on it.
@@ -100,17 +102,22 @@ func (in *Inspector) addFleetTrouble(status *Status) {
 	}
 }
 
-func (s *Status) addStreamTrouble(stream *Stream, r rows) {
+func (s *Status) addStreamTrouble(stream *Stream, r rows, pauses []model.Pause) {
 	switch {
 	case r.stream.ARN == "":
 		s.add(Problem{Code: neverRead, Stream: stream.Name}, "The application has never read stream %q.", stream.Name)
 	case r.stream.ID() != stream.identity.ID():
 		s.add(Problem{Code: possibleGap, Stream: stream.Name}, "Stream %q has been recreated. Clients will read it from its oldest record.", stream.Name)
 	}
-	if r.change.Command != "" {
-		s.add(Problem{Code: interrupted, Stream: stream.Name},
-			"`kinlease %s` on stream %q has not completed. Unless it is under way, run it again.", r.change.Command, stream.Name)
+	if r.change.Command == "" {
+		return
 	}
+	advice := "Unless it is under way, run it again."
+	if slices.ContainsFunc(pauses, func(pause model.Pause) bool { return pause.ByReset() && !pause.Lapses }) {
+		advice += " Its shards stay paused until then."
+	}
+	s.add(Problem{Code: interrupted, Stream: stream.Name},
+		"`kinlease %s` on stream %q has not completed. %s", r.change.Command, stream.Name, advice)
 }
 
 func (in *Inspector) addFailure(status *Status, s *Stream, shard *openShard, now time.Time) {
@@ -187,7 +194,9 @@ func (in *Inspector) addShardTrouble(status *Status, s *Stream, r rows, shards [
 	} else {
 		report(unownedCode, "Nobody is reading", isUnowned)
 	}
-	report(lagging, "More than "+in.MaxLag.String()+" behind", behind(in.MaxLag))
+	report(lagging, "More than "+in.MaxLag.String()+" behind", func(shard *openShard) bool {
+		return shard.Paused == nil && behind(in.MaxLag)(shard)
+	})
 	report(nearRetention, "Unread records have used over half of their retention", behind(s.identity.Retention/2))
 	now := s.Clock().Now()
 	report(possibleGap, "Unread for longer than the retention is or was, so records may have expired unread",

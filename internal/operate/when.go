@@ -99,3 +99,17 @@ func Stamp(t time.Time) string {
 	}
 	return t.UTC().Format(time.RFC3339)
 }
+
+// Oldest is the oldest record retained.
+func Oldest() When { return When{text: "oldest"} }
+
+// Latest is the moment at which a plan is first made.
+func Latest() When { return When{text: "latest", relative: true} }
+
+// At is a time. The zero time is Oldest.
+func At(t time.Time) When {
+	if t.IsZero() {
+		return Oldest()
+	}
+	return When{text: t.UTC().Format(time.RFC3339Nano), at: t}
+}

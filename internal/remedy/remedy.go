@@ -21,17 +21,25 @@ type App struct{ Name, ClientsTable, LeaseTable string }
 
 // Skip returns the command that passes over one record.
 func (a App) Skip(stream model.StreamRef, shardID string, record model.Checkpoint) string {
-	return a.command("skip", stream, "--shard", shardID, "--record", record.String())
+	return a.command("skip", stream, "--shard", shardID, "--record", record.String(), "--yes")
 }
 
 // Reset returns the command that has a whole stream read from a time.
 func (a App) Reset(stream model.StreamRef, to time.Time) string {
-	return a.command("reset", stream, "--to", to.UTC().Format(time.RFC3339Nano))
+	return a.command("reset", stream, "--to", to.UTC().Format(time.RFC3339Nano), "--yes")
 }
 
 // Reopen returns the command that has a finished shard of an application with a sink read once more.
 func (a App) Reopen(stream model.StreamRef, shardID string) string {
-	return a.command("reset", stream, "--shard", shardID, "--to", "oldest", "--table-only")
+	return a.command("reset", stream, "--shard", shardID, "--to", "oldest", "--table-only", "--yes")
+}
+
+// Resume returns the command that ends the pause of some shards or, with none, all of a stream's pauses.
+func (a App) Resume(stream model.StreamRef, shardIDs ...string) string {
+	if len(shardIDs) == 0 {
+		return a.command("resume", stream)
+	}
+	return a.command("resume", stream, "--shard", strings.Join(shardIDs, ","))
 }
 
 func (a App) command(verb string, stream model.StreamRef, more ...string) string {
@@ -46,7 +54,7 @@ func (a App) command(verb string, stream model.StreamRef, more ...string) string
 	for i, word := range words {
 		words[i] = Quote(word)
 	}
-	return strings.Join(words, " ") + " --yes"
+	return strings.Join(words, " ")
 }
 
 var plainWord = regexp.MustCompile(`^[a-zA-Z0-9_./:@,+-]+$`)

@@ -3,10 +3,12 @@ package screen
 
 import (
 	"bytes"
+	"fmt"
 	"io"
 	"strconv"
 	"strings"
 	"text/tabwriter"
+	"time"
 	"unicode"
 	"unicode/utf8"
 )
@@ -48,6 +50,13 @@ func (s *Screen) Paragraph(bullet, text string) {
 		line, column = line+word, column+length
 	}
 	s.WriteString(line + "\n")
+}
+
+// Verbatim writes an indented line, unless it is empty. It is not wrapped, so that it can be copied or searched for.
+func (s *Screen) Verbatim(line string) {
+	if line != "" {
+		s.WriteString("  " + Printable(line) + "\n")
+	}
 }
 
 // Table writes aligned rows after an empty line.
@@ -93,4 +102,21 @@ func Count(n int, noun string) string {
 		noun += "s"
 	}
 	return strconv.Itoa(n) + " " + noun
+}
+
+// Age writes seconds in their two largest units, or "-" for none.
+func Age(seconds *float64) string {
+	if seconds == nil {
+		return "-"
+	}
+	n := int(*seconds)
+	switch d := time.Duration(n) * time.Second; {
+	case d < time.Minute:
+		return fmt.Sprintf("%ds", n)
+	case d < time.Hour:
+		return fmt.Sprintf("%dm%02ds", n/60, n%60)
+	case d < 24*time.Hour:
+		return fmt.Sprintf("%dh%02dm", n/3600, n/60%60)
+	}
+	return fmt.Sprintf("%dd%02dh", n/86400, n/3600%24)
 }

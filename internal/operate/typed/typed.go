@@ -47,8 +47,9 @@ func List(values []string) []string {
 
 var shardPattern = regexp.MustCompile(`(?i)^(?:shard(?:[_-]?id)?[_-]?)?(\d+)$`)
 
-// Shard returns the id that a shard's number or id stands for. Any other text is returned as it is.
+// Shard returns the id that a shard's number or id stands for. Any other text is only cleaned.
 func Shard(text string) string {
+	text = Clean(text)
 	if parts := shardPattern.FindStringSubmatch(text); parts != nil {
 		if n, err := strconv.ParseUint(parts[1], 10, 64); err == nil {
 			return fmt.Sprintf("shardId-%012d", n)

@@ -1,0 +1,126 @@
+// Package admin operates an application that reads with kinlease, from any process that can reach its
+// tables and streams. It inspects the fleet, pauses and resumes shards, and moves their positions,
+// whether or not clients are running.
+//
+// It does the work of the kinlease command's status, pause, resume, reset and skip, and needs the
+// permissions that `kinlease iam-policy --for VERB` prints for those.
+//
+// A stream is given by name or ARN, and a shard by its id or its number: "shardId-000000000003" or "3".
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+
+	"github.com/kinlease/kinlease/internal/dynamo"
+	"github.com/kinlease/kinlease/internal/operate"
+	"github.com/kinlease/kinlease/internal/remedy"
+)
+
+// Client operates one application. It is safe for concurrent use, and keeps no connection between calls.
+type Client struct {
+	config  aws.Config
+	app     remedy.App
+	skipLag bool
+}
+
+// Option configures a [Client].
+type Option interface{ apply(*Client) error }
+
+type option func(*Client) error
+
+func (o option) apply(c *Client) error { return o(c) }
+
+// WithTables names the application's tables, if it runs with [kinlease.WithTables].
+func WithTables(clients, leases string) Option {
+	return option(func(c *Client) error {
+		for _, table := range []string{clients, leases} {
+			if !dynamo.ValidTable(table) {
+				return fmt.Errorf("WithTables: %q is not a table name (%s)", table, dynamo.TableNameRule)
+			}
+		}
+		c.app.ClientsTable = clients
+		c.app.LeaseTable = leases
+		return nil
+	})
+}
+
+// WithoutLag has [Client.Status] measure no lag, so that it spends none of the shards' read quota.
+func WithoutLag() Option {
+	return option(func(c *Client) error {
+		c.skipLag = true
+		return nil
+	})
+}
+
+// New returns a Client for the application that was given this name in [kinlease.New]. It does no I/O.
+func New(cfg aws.Config, app string, options ...Option) (*Client, error) {
+	if app == "" {
+		return nil, wrap(errors.New("app: the name is empty; give the one that the application gives kinlease.New"))
+	}
+	c := &Client{config: cfg, app: remedy.App{Name: app}}
+	for i, o := range options {
+		if o == nil {
+			return nil, wrap(fmt.Errorf("option %d is nil", i+1))
+		}
+		err := o.apply(c)
+		if err != nil {
+			return nil, wrap(err)
+		}
+	}
+	clientsTable, _ := operate.Tables(c.app)
+	if !dynamo.ValidTable(clientsTable) {
+		return nil, wrap(fmt.Errorf("app: %q does not make a table name (%s); check it, or use WithTables",
+			app, dynamo.TableNameRule))
+	}
+	return c, nil
+}
+
+// Pause stops every client from reading the given shards and their descendants. With no
+// shards, as from an empty slice, it pauses the whole stream, its future shards too.
+//
+// It returns once the shards are drained, checkpointed and released, and no handler call of theirs
+// begins after that. It evicts a client that is silent. If ctx ends during that wait, the pause stays in force.
+// A pause lasts through restarts, until [Client.Resume]. Records go on expiring meanwhile.
+//
+// Pause refuses, and leaves nothing paused, while a live client is of a release that knows no pauses.
+func (c *Client) Pause(ctx context.Context, stream string, shards ...string) error {
+	s, err := c.open(ctx, stream)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	_, err = s.app.Pause(ctx, s.stream, shards)
+	return failure(ctx, err)
+}
+
+// Resume ends the pauses of the given shards. With no shards, it ends all the pauses of the
+// whole stream. Reading goes on where it stopped, and nothing repeats.
+//
+// It refuses one shard of a paused stream, or a descendant of a paused shard. It cannot end the
+// pause of an interrupted reset, and returns an error that says so: apply that reset again.
+func (c *Client) Resume(ctx context.Context, stream string, shards ...string) error {
+	s, err := c.open(ctx, stream)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	_, err = s.app.Resume(ctx, s.stream, shards)
+	return failure(ctx, err)
+}
+
+func wrap(err error) error { return fmt.Errorf("kinlease: %w", err) }
+
+// failure makes an error match that of the context, if that has ended.
+func failure(ctx context.Context, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil && !errors.Is(err, ctx.Err()):
+		return wrap(fmt.Errorf("%w: %w", ctx.Err(), err))
+	}
+	return wrap(err)
+}
