@@ -139,6 +139,22 @@ func (s *Store) Reposition(ctx context.Context, seenEpoch int64, next model.Leas
 	return err
 }
 
+// Fence raises a lease's epoch and keeps the rest, so that no write which expects the epoch seen can land.
+// It returns ErrFenced if the epoch is no longer that one.
+func (s *Store) Fence(ctx context.Context, seen model.Lease) error {
+	var e expression
+	e.raiseEpoch(seen, seen.Epoch+1)
+	_, err := s.leases.update(ctx, leaseID(seen.LeaseKey), &e)
+	if !refused(err) {
+		return err
+	}
+	now, err := s.Lease(ctx, seen.LeaseKey)
+	if err == nil && (now.Epoch != seen.Epoch+1 || now.Placed != seen.Placed || !SamePlace(now, seen)) {
+		return model.ErrFenced
+	}
+	return err
+}
+
 // SamePlace reports whether two leases of a shard store the same position.
 func SamePlace(l, other model.Lease) bool {
 	sameStart := l.HasStart == other.HasStart && (!l.HasStart || l.Start.Equal(other.Start))

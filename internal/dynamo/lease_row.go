@@ -20,7 +20,6 @@ func (e *expression) raiseEpoch(seen model.Lease, epoch int64, replaced ...strin
 	e.stamp("lease")
 	e.set("epoch", number(epoch))
 	e.set("account_epoch", number(epoch))
-	e.set("writes", number(0))
 	if !seen.ResumeAt.IsZero() {
 		e.set("resume_epoch", number(epoch))
 	}

@@ -51,6 +51,7 @@ func (s *Store) TryLeases(ctx context.Context) error {
 func (s *Store) Claim(ctx context.Context, seen, want model.Lease, failures int) (model.Lease, error) {
 	e := expression{returns: wholeRow}
 	e.raiseEpoch(seen, want.Epoch)
+	e.set("writes", number(0))
 	e.set("owner", text(want.Owner))
 	e.setIf(want.Sink, "sink", flag(true))
 	e.requireAbsent("finished")
@@ -82,6 +83,7 @@ func (s *Store) Claim(ctx context.Context, seen, want model.Lease, failures int)
 func (s *Store) Reopen(ctx context.Context, seen, next model.Lease) error {
 	var e expression
 	e.raiseEpoch(seen, seen.Epoch+1, "detour")
+	e.set("writes", number(0))
 	e.remove("owner", "finished", "last")
 	e.set("detour", detourAttribute(*next.Detour))
 	e.setIf(next.HasStart, "start", start(next.Start))

@@ -155,7 +155,7 @@ func (r *applying) addPause(p *Plan, stored *model.StreamPauses, version int64) 
 	r.pause.Change.Operator = r.operator
 	r.pause.Lapses = !r.running
 	before := stored.Reset()
-	if before.ByReset() && (!before.Lapses || before.Change.Operator == r.operator) {
+	if before.ByReset() {
 		r.pause = union(before, r.pause)
 	}
 	r.rewind = model.Rewind{Version: version, Previous: stored.Rewind.Version, To: p.owedAgainFrom()}
@@ -167,7 +167,7 @@ func (r *applying) addPause(p *Plan, stored *model.StreamPauses, version int64) 
 // union returns next, with the shards and the beginning of the pause before it.
 func union(before, next model.Pause) model.Pause {
 	next.Since = before.Since
-	next.Lapses = before.Lapses
+	next.Lapses = next.Lapses && before.Lapses
 	if before.Whole() || next.Whole() {
 		next.Shards = nil
 		return next
@@ -227,6 +227,9 @@ func (r *applying) suffices(p *Plan) bool {
 
 func (r *applying) move(ctx context.Context, p *Plan) error {
 	err := r.app.editPlan(ctx, func(stored *model.Plan) bool { return markPaused(stored, p.stream, r.pause) })
+	if err == nil {
+		err = r.app.fenceReplaced(ctx, p, r.first.rows.pauses.Reset())
+	}
 	if err != nil {
 		return err
 	}

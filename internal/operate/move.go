@@ -34,6 +34,25 @@ func (a *App) writePositions(ctx context.Context, p *Plan) error {
 	return patiently(ctx, func() error { return a.endChange(ctx, p) })
 }
 
+// fenceReplaced is for a plan that takes the place of an abandoned reset. That reset's process may only be frozen,
+// with writes on their way. So the epoch must also rise on those of its shards which this plan does not move.
+func (a *App) fenceReplaced(ctx context.Context, p *Plan, replaced model.Pause) error {
+	if !replaced.ByReset() {
+		return nil
+	}
+	holds := model.NewHolds([]model.Pause{replaced}, p.stream.shards)
+	kept := maps.Clone(p.rows.leases)
+	maps.DeleteFunc(kept, func(id string, lease model.Lease) bool { return lease.Epoch == 0 || !holds.Has(id) })
+	for _, step := range p.Steps {
+		if step.Action != Keep {
+			delete(kept, step.Before.ShardID)
+		}
+	}
+	return inParallel(ctx, slices.Collect(maps.Values(kept)), func(ctx context.Context, lease model.Lease) error {
+		return patiently(ctx, func() error { return a.Store.Fence(ctx, lease) })
+	})
+}
+
 func (a *App) beginChange(ctx context.Context, p *Plan) error {
 	now := p.stream.Clock().Now()
 	want := p.stream.identity.BegunAt(time.Time{}, now)
