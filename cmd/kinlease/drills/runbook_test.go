@@ -132,6 +132,21 @@ func TestReplayUndoMoveAndRetire(t *testing.T) {
 	assert.Equal(t, "a1 a2 a3 a4 a5", d.consume())
 }
 
+func TestPauseReplayAndResumeARunningClient(t *testing.T) {
+	d := newDrill(t)
+	d.variables = append(d.variables, "RECORD="+d.put("a1", "a2")[1])
+	c := d.start(app)
+	d.until("both records are handled", func() bool { return len(d.handled.All()) == 2 })
+	d.play(0, "Stop reading for a while")
+	assert.Empty(t, c.Status().Shards)
+	d.put("a3")
+	assert.Contains(t, d.play(0, "Replay records"), "An operator has paused")
+	assert.Len(t, d.handled.All(), 2)
+	d.play(0, "End a pause")
+	d.until("the last record is handled", func() bool { return slices.Contains(d.handled.All(), "a3") })
+	assert.Equal(t, []string{"a1", "a2", "a2", "a3"}, d.handled.All())
+}
+
 func TestAClientDoesNotStart(t *testing.T) {
 	d := newDrill(t)
 	d.expect(0, "kinlease create-tables --app $APP")

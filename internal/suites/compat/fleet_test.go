@@ -23,6 +23,7 @@ import (
 )
 
 const (
+	application    = "compat" // as the consumer has it
 	stream         = "orders"
 	tick           = 20 * time.Millisecond
 	recordsPerTick = 10

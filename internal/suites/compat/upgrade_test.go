@@ -44,6 +44,10 @@ func runMixedFleets(t *testing.T, releasedTree, currentTree release.Tree) {
 		t.Parallel()
 		holdUpTheWatermark(t, released, current)
 	})
+	t.Run("a pause and a reset are refused beside the release", func(t *testing.T) {
+		t.Parallel()
+		operateBesideTheRelease(t, released, current)
+	})
 }
 
 // changeStreams has a follower, which is already part of the fleet, add the stream and remove it again.

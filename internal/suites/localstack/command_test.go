@@ -161,6 +161,44 @@ func TestResetRewindsToATimeAcrossASplit(t *testing.T) {
 	assert.Equal(t, []string{"2", "3"}, a.readThrough("3"))
 }
 
+func TestResetRewindsARunningClientAcrossASplit(t *testing.T) {
+	eachTransport(t, 1, func(t *testing.T, a *app) {
+		a.put(lowKey, "1")
+		to := boundary()
+		a.put(lowKey, "2")
+		a.split(shard0, 2)
+		a.put(lowKey, "3")
+		c := a.start()
+		c.await("3")
+
+		a.command("reset", "--to", to.Format(time.RFC3339), "--yes")
+
+		a.put(lowKey, "4")
+		c.await("4")
+		c.stop()
+		assert.Equal(t, []string{"1", "2", "3", "2", "3", "4"}, c.data())
+	})
+}
+
+func TestPauseHoldsUpOneShardUntilResume(t *testing.T) {
+	a := newApp(t, 2)
+	a.put(lowKey, "1")
+	c := a.start()
+	c.await("1")
+
+	a.command("pause", "--shard", "0")
+
+	a.put(lowKey, "paused")
+	a.put(highKey, "2")
+	c.await("2")
+	assert.Equal(t, "paused", a.status("--no-lag", "--wait", "1s").Streams[0].Shards[0].State)
+	assert.Equal(t, []string{"1", "2"}, c.data())
+	a.command("resume")
+	c.await("paused")
+	c.stop()
+	assert.Equal(t, []string{"1", "2", "paused"}, c.data())
+}
+
 func TestAnExportBringsBackItsPositions(t *testing.T) {
 	a := newApp(t, 1)
 	a.put(lowKey, "1")
