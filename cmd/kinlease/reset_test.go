@@ -148,6 +148,18 @@ func TestResetRefusals(t *testing.T) {
 	})
 }
 
+func TestResetBelievesAnExpiredParentThatEndsWithoutChildren(t *testing.T) {
+	inWorld(t, 1, func(t *testing.T, w *world) {
+		w.consume()
+		w.split(0)
+		time.Sleep(25 * time.Hour)
+		assert.Contains(t, w.ok("reset", "--to", "latest", "--yes"), "Changed 2 shards")
+	}, func(o *fake.Options) {
+		o.Kinesis.ExpiredShard = kinesis.ExpiredEndsAtOnce
+		o.Kinesis.NoChildren = true
+	})
+}
+
 func TestResetFencesAClientThatWakes(t *testing.T) {
 	inWorld(t, 1, func(t *testing.T, w *world) {
 		sleeper := w.Start("sleeper", kinlease.WithCommitFrequency(time.Hour))

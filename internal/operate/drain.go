@@ -13,16 +13,18 @@ import (
 // drain is the wait for a stored pause to take effect.
 //
 // Free leases would not prove that, since a client with an older plan may be about to claim one. So each client must
-// say that it follows a plan which obeys the pause, and has finished with the shards. One that joins after the pause
-// was stored is in no older plan.
+// say that it follows a plan which obeys the pause, and has finished with the shards. With that plan it has also
+// taken its watermark back for a reset.
 type drain struct {
 	watch  *fleetWatch
 	stream *Stream
 	// version is one of the row that has the pauses.
 	version int64
 	pauses  []model.Pause
-	// awaited has the ids of the clients that were there once the pause was stored, and have yet to say so.
+	// awaited has, by id, whether each client that may have an older plan has yet to say so.
 	awaited map[string]bool
+	// planned says that some client has the plan, so that one which joins from now on reads no older one.
+	planned bool
 }
 
 var errEarlierRelease = errors.New("is of an earlier release, which knows no pauses")
@@ -84,15 +86,20 @@ func (d *drain) await(ctx context.Context, inForce func(model.StreamPauses) erro
 func (d *drain) update() {
 	if d.awaited == nil {
 		d.awaited = map[string]bool{}
-		for _, c := range d.watch.clients {
-			d.awaited[c.ID] = !isSeat(c)
-		}
 	}
+	planned := false
 	for _, c := range d.watch.clients {
-		if c.PausesSeen >= d.version && len(d.draining(c)) == 0 {
-			delete(d.awaited, c.ID)
+		_, known := d.awaited[c.ID]
+		if !known {
+			d.awaited[c.ID] = !d.planned && !isSeat(c)
 		}
+		hasPlan := c.PausesSeen >= d.version
+		if hasPlan && len(d.draining(c)) == 0 {
+			d.awaited[c.ID] = false
+		}
+		planned = planned || hasPlan
 	}
+	d.planned = d.planned || planned
 }
 
 // draining returns the paused shards that a client has not finished with. An id is empty if the client gives none.

@@ -64,7 +64,7 @@ func (s *Stream) look(ctx context.Context, from lookout, known outlook) (outlook
 	}
 	reader := s.WithConfig(kinesis.Config{Interval: peekInterval, MaxRecords: fewRecords}).Open(spec)
 	defer reader.Close()
-	hints := source.Hints{Retention: from.retention, Closed: s.shards[from.shardID].LastSequence != ""}
+	hints := source.Hints{Retention: from.retention, Closed: s.hasClosed(from.shardID)}
 
 	refusals, nearTip := 0, 0
 	progressed := time.Now()
@@ -114,6 +114,7 @@ func (s *Stream) stuck(shardID string) error {
 
 // nextPageOrGap also reports whether the reader found a possible gap before the page. It leaves out routine rechecks.
 func nextPageOrGap(ctx context.Context, r source.Reader, hints source.Hints) (page *source.Page, gap bool, err error) {
+	doubted := false
 	for {
 		err = patiently(ctx, func() error {
 			page, err = r.Next(ctx, hints)
@@ -121,10 +122,13 @@ func nextPageOrGap(ctx context.Context, r source.Reader, hints source.Hints) (pa
 		})
 		_, isGap := errors.AsType[*source.GapError](err)
 		recheck, isRecheck := errors.AsType[*source.RecheckError](err)
+		_, isCall := errors.AsType[*awscall.Error](err)
 		switch {
 		case isGap:
 			gap = true
 		case isRecheck && !recheck.Rejected:
+		case err != nil && hints.Closed && !isCall && !isRecheck && !doubted:
+			doubted = true // an end that names no children is believed at the second reply
 		default:
 			return page, gap, err
 		}

@@ -222,7 +222,7 @@ func (s *Stream) peek(ctx context.Context, from source.ReadSpec, found func(*sou
 	reader := s.WithConfig(polling).Open(from)
 	defer reader.Close()
 	for range maxPeeks {
-		page, err := nextPage(ctx, reader, source.Hints{})
+		page, err := nextPage(ctx, reader, source.Hints{Closed: s.hasClosed(from.ShardID)})
 		if err != nil {
 			return err
 		}

@@ -66,6 +66,12 @@ func (s *Stream) list(ctx context.Context) error {
 
 func (s *Stream) shardIDs() []string { return slices.Sorted(maps.Keys(s.shards)) }
 
+// hasClosed takes a shard that is not listed to have expired.
+func (s *Stream) hasClosed(id string) bool {
+	shard, listed := s.shards[id]
+	return !listed || shard.LastSequence != ""
+}
+
 // lineage takes every parent that is not listed to have expired.
 func (s *Stream) lineage(finished func(model.Shard) bool) lineage.Stream {
 	known := lineage.Stream{Listed: s.shards, Finished: map[string]bool{}, Gone: map[string]bool{}}
