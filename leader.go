@@ -65,7 +65,7 @@ type term struct {
 	planning health.Streak
 
 	// paused has a problem for each shard that the plan leaves out for a pause.
-	paused []health.Problem
+	paused map[health.Key]health.Problem
 	// doubtedPlan is the version of the last stored plan that obeyed later pauses than this leader had read.
 	doubtedPlan int64
 
@@ -141,6 +141,7 @@ func (l *leader) stepDown() {
 	for _, lister := range l.term.listers {
 		lister.Close()
 	}
+	l.reportPaused(nil)
 	l.term = nil
 	l.watermarks = nil
 	l.watch.Lead(nil)

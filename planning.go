@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -29,6 +28,7 @@ func (l *leader) review(ctx context.Context, snapshot plan.Snapshot) (current mo
 		current, err = l.replan(ctx, snapshot)
 	}
 	l.reportUnread(snapshot.Clients, limits)
+	l.reportPaused(t.paused) // again, since this client forgets the problems of a stream that it removes
 	l.watermarks = t.marks.Compute(snapshot)
 	switch {
 	case errors.Is(err, model.ErrPlanChanged): // the next pass starts from the stored plan
@@ -51,7 +51,7 @@ func (l *leader) limits(clients []model.Client) plan.Limits {
 
 func (l *leader) reportUnread(clients []model.Client, limits plan.Limits) {
 	t := l.term
-	found := slices.Clone(t.paused)
+	var found []health.Problem
 	for _, unread := range t.coverage.Unread(clients, limits, time.Now()) {
 		shard := health.Subject{Stream: unread.Stream, StreamID: unread.StreamID, ShardID: unread.ShardID}
 		if unread.Overdue {
@@ -71,7 +71,22 @@ func (l *leader) reportUnread(clients []model.Client, limits plan.Limits) {
 	}
 }
 
-func pauseProblems(shards []plan.Paused) (problems []health.Problem) {
+// reportPaused replaces the paused shards that stand in Status.Trouble.
+func (l *leader) reportPaused(paused map[health.Key]health.Problem) {
+	for key, before := range l.term.paused {
+		_, lasts := paused[key]
+		if !lasts {
+			l.problems.Clear(before.Subject, health.Pause)
+		}
+	}
+	for _, problem := range paused {
+		l.problems.Set(problem)
+	}
+	l.term.paused = paused
+}
+
+func pauseProblems(shards []plan.Paused) map[health.Key]health.Problem {
+	problems := make(map[health.Key]health.Problem, len(shards))
 	for _, paused := range shards {
 		stream := paused.Stream
 		shard := health.Subject{
@@ -83,7 +98,7 @@ func pauseProblems(shards []plan.Paused) (problems []health.Problem) {
 		}
 		since := paused.By.Since.UTC().Format(time.RFC3339)
 		err := fmt.Errorf("%s has been paused since %s, until %s", shard.Name(), since, until)
-		problems = append(problems, shard.Has(health.Pause, err))
+		problems[shard.Key()] = shard.Has(health.Pause, err)
 	}
 	return problems
 }
@@ -130,7 +145,7 @@ func (l *leader) replan(ctx context.Context, snapshot plan.Snapshot) (model.Plan
 	current = decision.Plan
 	t.coverage.Decided(decision, snapshot.Leases, time.Now())
 	t.marks.Planned(current, decision.Stored)
-	t.paused = pauseProblems(decision.Paused)
+	l.reportPaused(pauseProblems(decision.Paused))
 	if t.noRoom == 0 {
 		t.noRoomSince = time.Now()
 	}

@@ -20,15 +20,15 @@ import (
 // What a pause and a reset do to a fleet is tested in internal/suites/scenarios.
 
 func TestNewRefusesWhatCannotNameTheTables(t *testing.T) {
-	for message, try := range map[string]func() (*admin.Client, error){
-		"the name is empty": func() (*admin.Client, error) { return admin.New(aws.Config{}, "") },
-		"or use WithTables": func() (*admin.Client, error) { return admin.New(aws.Config{}, "my app") },
-		`"" is not a table`: func() (*admin.Client, error) { return admin.New(aws.Config{}, "app", admin.WithTables("", "abc")) },
-		"option 1 is nil":   func() (*admin.Client, error) { return admin.New(aws.Config{}, "app", nil) },
-	} {
-		_, err := try()
-		assert.ErrorContains(t, err, message)
+	refusal := func(app string, options ...admin.Option) error {
+		_, err := admin.New(aws.Config{}, app, options...)
+		return err
 	}
+	assert.ErrorContains(t, refusal(""), "the name is empty")
+	assert.ErrorContains(t, refusal("my app"), "or use WithTables")
+	assert.ErrorContains(t, refusal("app", admin.WithTables("", "leases")), `"" is not a table`)
+	assert.ErrorContains(t, refusal("app", nil), "option 1 is nil")
+	assert.NoError(t, refusal("my app", admin.WithTables("clients", "leases")))
 }
 
 func TestBadArgumentsChangeNothing(t *testing.T) {

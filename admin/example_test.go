@@ -24,22 +24,22 @@ func Example() {
 
 	client, err := admin.New(billing.config, "billing")
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	err = client.Pause(ctx, "orders", "0")
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	status, err := client.Status(ctx, "orders")
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	for _, shard := range status.Streams[0].Shards {
 		fmt.Println(shard.ID, shard.State)
 	}
 	err = client.Resume(ctx, "orders", "0")
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	// Output: shardId-000000000000 paused
 }
@@ -53,16 +53,16 @@ func ExampleClient_PlanReset() {
 
 	client, err := admin.New(billing.config, "billing")
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	plan, err := client.PlanReset(ctx, "orders", kinlease.AtTime(time.Now().Add(-time.Hour)))
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	log.Print(plan) // what Apply will do
 	err = plan.Apply(ctx)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	fmt.Println(<-billing.handled)
 	// Output:
@@ -79,15 +79,15 @@ func ExampleClient_PlanSkip() {
 
 	client, err := admin.New(billing.config, "billing")
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	plan, err := client.PlanSkip(ctx, record.Stream, record.ShardID, record.Checkpoint())
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	err = plan.Apply(ctx)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	fmt.Println(<-billing.handled)
 	// Output: order 2
@@ -109,9 +109,11 @@ func startBilling(records ...string) *application {
 		err = errors.Join(err, putErr)
 	}
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
-	app := &application{config: server.Config(), handled: make(chan string, 100), parked: make(chan *kinlease.Record, 100)}
+	app := &application{
+		config: server.Config(), handled: make(chan string, 100), parked: make(chan *kinlease.Record, 100),
+	}
 	released := func(_ context.Context, e kinlease.Event) {
 		if e.Reason == kinlease.ReasonParked {
 			app.parked <- e.Record
@@ -120,15 +122,18 @@ func startBilling(records ...string) *application {
 	c, err := kinlease.New("billing", "orders", kinlease.WithAWSConfig(app.config), kinlease.WithParking(),
 		kinlease.WithHooks(kinlease.Hooks{Released: released}), kinlease.WithLogger(slog.New(slog.DiscardHandler)))
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan error)
 	go func() { ended <- c.Run(ctx, app.handle) }()
 	app.stop = func() {
 		cancel()
-		<-ended
+		err := <-ended
 		server.Close()
+		if err != nil {
+			panic(err)
+		}
 	}
 	return app
 }

@@ -63,7 +63,7 @@ func when(to kinlease.Position) operate.When {
 // other is lost. If the shard is past it already, the plan changes nothing. An application with a sink is refused.
 func (c *Client) PlanSkip(ctx context.Context, stream, shard string, record kinlease.Checkpoint) (*Plan, error) {
 	if record.IsZero() {
-		return nil, wrap(errors.New("the record to skip is the zero Checkpoint: give the value of its Checkpoint method"))
+		return nil, wrap(errors.New("the record to skip is the zero Checkpoint: give that of Record.Checkpoint"))
 	}
 	place, err := model.ParseCheckpoint(record.String())
 	if err != nil {

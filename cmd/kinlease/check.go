@@ -51,7 +51,8 @@ that it is granted. So is kms:Decrypt, unless an encrypted record was read.`,
 			if finding.Verdict == operate.Failed {
 				failed++
 			}
-			if _, err := fmt.Fprintf(c.stdout, "%-8s  %s\n", finding.Verdict, screen.Printable(finding.Text)); err != nil {
+			_, err := fmt.Fprintf(c.stdout, "%-8s  %s\n", finding.Verdict, screen.Printable(finding.Text))
+			if err != nil {
 				return err
 			}
 		}

@@ -47,7 +47,8 @@ to undo it, run export first.`,
 		if len(refs) == 0 {
 			out.Paragraph("", "Forget application "+app.Name)
 		} else {
-			out.Paragraph("", fmt.Sprintf("Forget stream %s of application %s", strings.Join(c.streams, ", "), app.Name))
+			streams := strings.Join(c.streams, ", ")
+			out.Paragraph("", fmt.Sprintf("Forget stream %s of application %s", streams, app.Name))
 		}
 		showForgetting(&out, plan, yes)
 		if _, err := out.WriteTo(c.stdout); err != nil || plan.Empty() || !yes {

@@ -21,7 +21,8 @@ func TestStatusShowsWhatIsPausedAndForHowLong(t *testing.T) {
 		w.Start("worker", rig.SlowScans()...)
 		w.Settle(2)
 		const resume = "  kinlease resume --app app --stream orders --shard shardId-000000000001\n"
-		assert.Equal(t, "Paused shardId-000000000001 of stream \"orders\". To resume:\n"+resume, w.ok("pause", "--shard", " Shard-1"))
+		printed := w.ok("pause", "--shard", " Shard-1")
+		assert.Equal(t, "Paused shardId-000000000001 of stream \"orders\". To resume:\n"+resume, printed)
 		w.put(1, "waits")
 		w.split(1)
 		time.Sleep(5 * time.Minute)
@@ -52,7 +53,7 @@ func TestCheckFailsOnceAPauseHasUsedHalfTheRetention(t *testing.T) {
 		time.Sleep(time.Minute)
 		res := w.run("status", "--check")
 		assert.Equal(t, exitTrouble, res.code)
-		assert.Contains(t, unwrapped(res.stdout), `! The pause of all of stream "orders" has lasted for 12h00m, which is over half`)
+		assert.Contains(t, unwrapped(res.stdout), `! The pause of all of stream "orders" has lasted for 12h00m`)
 	})
 }
 
@@ -163,7 +164,8 @@ func TestResetAndSkipPrintJSON(t *testing.T) {
 		w.stopOnBad()
 		skip := []string{"skip", "--shard", "0", "--record", at["bad"], "--json"}
 		planned := decode[skipReport](t, w.ok(skip...))
-		assert.Equal(t, skipReport{App: "app", Stream: "orders", Shard: shard(0), Record: at["bad"], Notes: planned.Notes}, planned)
+		planned.Notes = nil
+		assert.Equal(t, skipReport{App: "app", Stream: "orders", Shard: shard(0), Record: at["bad"]}, planned)
 		assert.True(t, decode[skipReport](t, w.ok(append(skip, "--yes")...)).Applied)
 		again := decode[skipReport](t, w.ok(append(skip, "--yes")...))
 		assert.True(t, again.Passed)

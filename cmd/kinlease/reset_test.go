@@ -160,6 +160,17 @@ func TestResetBelievesAnExpiredParentThatEndsWithoutChildren(t *testing.T) {
 	})
 }
 
+// An earlier release's leader gives out what the plan has in "shards", before it has listed the stream.
+func TestResetOfAStoppedFleetTakesItsShardsOutOfThePlan(t *testing.T) {
+	inWorld(t, 2, func(t *testing.T, w *world) {
+		w.family()
+		w.ok("reset", "--to", "oldest", "--shard", "0", "--yes")
+		planned := w.Rows("plan")[0].Map("streams").Map(rig.Stream)
+		assert.Equal(t, "1", planned.Map("shards").String("nobody"))
+		assert.False(t, planned.Has("read_until"))
+	})
+}
+
 func TestResetFencesAClientThatWakes(t *testing.T) {
 	inWorld(t, 1, func(t *testing.T, w *world) {
 		sleeper := w.Start("sleeper", kinlease.WithCommitFrequency(time.Hour))

@@ -132,14 +132,17 @@ func showStatus(s *screen.Screen, status *operate.Status) {
 		if client.Leader {
 			role = "leader"
 		}
-		rows = append(rows, []string{screen.Shorten(client.Name, 34), screen.Shorten(client.ID, 16), state, strconv.Itoa(client.Shards), role})
+		rows = append(rows, []string{
+			screen.Shorten(client.Name, 34), screen.Shorten(client.ID, 16), state, strconv.Itoa(client.Shards), role,
+		})
 	}
 	if len(status.Clients) > 0 {
 		s.Table(rows)
 	}
 
 	for _, stream := range status.Streams {
-		s.List("", []string{fmt.Sprintf("Stream %s: %s at %s", stream.Name, screen.Count(len(stream.Shards), "shard"), operate.Stamp(stream.Time))})
+		shards := screen.Count(len(stream.Shards), "shard")
+		s.List("", []string{fmt.Sprintf("Stream %s: %s at %s", stream.Name, shards, operate.Stamp(stream.Time))})
 		rows = [][]string{{"SHARD", "STATE", "OWNER", "CHECKPOINT", "LAG"}}
 		for _, shard := range stream.Shards {
 			checkpoint, mark := screen.Age(shard.CheckpointAge), ""
@@ -149,7 +152,9 @@ func showStatus(s *screen.Screen, status *operate.Status) {
 			if shard.Trouble {
 				mark = "!"
 			}
-			rows = append(rows, []string{shard.ID, string(shard.State), owners[shard.Owner], checkpoint, screen.Age(shard.Lag), mark})
+			rows = append(rows, []string{
+				shard.ID, string(shard.State), owners[shard.Owner], checkpoint, screen.Age(shard.Lag), mark,
+			})
 		}
 		s.Table(rows)
 		showPauses(s, stream)

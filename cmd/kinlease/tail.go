@@ -119,7 +119,8 @@ func writeRecordText(w io.Writer, shardID string, item *source.Record) error {
 	if !item.Arrival.IsZero() {
 		arrival = item.Arrival.UTC().Format("2006-01-02T15:04:05.000Z")
 	}
-	_, err := fmt.Fprintln(w, arrival, screen.Printable(shardID), screen.Printable(cmp.Or(item.Key, "-")), screen.Printable(string(item.Data)))
+	key := screen.Printable(cmp.Or(item.Key, "-"))
+	_, err := fmt.Fprintln(w, arrival, screen.Printable(shardID), key, screen.Printable(string(item.Data)))
 	return err
 }
 

@@ -73,7 +73,6 @@ var (
 		headline: "reading has stalled", reason: Stalled, traits: urgent, repeatAfter: repeatStallAfter, rank: -2,
 	}
 	Shortage = &topic{reason: NoRoom, traits: urgent}
-	Pause    = &topic{reason: Paused, traits: urgent, rank: 13} // an operator's, which the leader lists
 	retrying = &topic{reason: Retried, traits: urgent}
 )
 
@@ -87,6 +86,8 @@ var (
 	// The sink's position could not be worked out, or is not one of the shard.
 	Unresumable = &topic{headline: "a shard is not being read", traits: listed | setback}
 	Mismatch    = &topic{headline: "a shard is not being read", traits: listed | setback, repeatAfter: repeatStallAfter}
+	// Pause is an operator's, which the leader lists.
+	Pause = &topic{reason: Paused, traits: urgent, rank: 13}
 	// Interruption is how a shard's last lease ended, which the Released hook has been told.
 	Interruption = &topic{traits: listed | setback}
 

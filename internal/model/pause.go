@@ -60,7 +60,8 @@ func (p Pause) ByReset() bool { return p.Change.Command != "" }
 // WithoutLapsed takes the clients of the same reading as the pauses, or of a later one.
 func (p Pauses) WithoutLapsed(clients []Client) Pauses {
 	lapsed := func(pause Pause) bool {
-		return pause.Lapses && !slices.ContainsFunc(clients, func(c Client) bool { return c.ID == pause.Change.Operator })
+		isOperator := func(c Client) bool { return c.ID == pause.Change.Operator }
+		return pause.Lapses && !slices.ContainsFunc(clients, isOperator)
 	}
 	kept := Pauses{Version: p.Version, Streams: make(map[string]StreamPauses, len(p.Streams))}
 	for name, stream := range p.Streams {

@@ -70,7 +70,8 @@ func (a *App) findRows(ctx context.Context, only []model.StreamRef) (*Forgetting
 		return nil, err
 	}
 	f := &Forgetting{Leases: map[string][]model.Lease{}, only: only, clients: fleet.Clients}
-	f.Fleet = len(only) == 0 && (plan.Version > 0 || fleet.Leader.Term > 0 || fleet.Pauses.Version > 0 || len(f.clients) > 0)
+	hasRows := plan.Version > 0 || fleet.Leader.Term > 0 || fleet.Pauses.Version > 0 || len(f.clients) > 0
+	f.Fleet = len(only) == 0 && hasRows
 	for _, stream := range streams {
 		for _, ref := range only {
 			if ref.Name == stream.Name && ref.ARN != "" && ref.ARN != stream.ARN {

@@ -24,8 +24,9 @@ func (a *App) writePositions(ctx context.Context, p *Plan) error {
 	}
 	for _, generation := range p.generations() {
 		err = inParallel(ctx, generation, func(ctx context.Context, step Step) error {
-			next := step.write(p.hasSink)
-			return patiently(ctx, func() error { return a.Store.Reposition(ctx, step.Before.Epoch, next, !p.keepsProgress) })
+			return patiently(ctx, func() error {
+				return a.Store.Reposition(ctx, step.Before.Epoch, step.write(p.hasSink), !p.keepsProgress)
+			})
 		})
 		if err != nil {
 			return err

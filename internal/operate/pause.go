@@ -165,7 +165,9 @@ func (a *App) readPauses(ctx context.Context) (pauses model.Pauses, err error) {
 
 // editPauses changes one stream's pauses, and returns a version of the row that has the change. edit is given the
 // version that a write would have. It is called again after another operator's write, perhaps on its own result.
-func (a *App) editPauses(ctx context.Context, stream string, edit func(*model.StreamPauses, int64) error) (int64, error) {
+func (a *App) editPauses(ctx context.Context, stream string,
+	edit func(stored *model.StreamPauses, version int64) error,
+) (int64, error) {
 	for {
 		pauses, err := a.readPauses(ctx)
 		if err != nil {

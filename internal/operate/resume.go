@@ -51,7 +51,9 @@ func (a *App) Resume(ctx context.Context, s *Stream, shards []string) (ended int
 }
 
 // chooseResumed resolves shard ids or numbers, and refuses a shard that another pause would go on holding up.
-func (a *App) chooseResumed(ctx context.Context, s *Stream, stored model.StreamPauses, names []string) (map[string]bool, error) {
+func (a *App) chooseResumed(ctx context.Context, s *Stream, stored model.StreamPauses,
+	names []string,
+) (map[string]bool, error) {
 	err := s.refresh(ctx)
 	if err != nil {
 		return nil, err

@@ -50,7 +50,8 @@ func (a *App) PlanSkip(ctx context.Context, s *Stream, skip Skip) (*SkipPlan, er
 		return nil, err
 	}
 	p := &SkipPlan{ShardID: chosen[0], stream: s, skip: skip}
-	p.title = fmt.Sprintf("Skip record %s of %s for application %s on stream %s", skip.Record, p.ShardID, a.Name, s.Name)
+	p.title = fmt.Sprintf("Skip record %s of %s for application %s on stream %s",
+		skip.Record, p.ShardID, a.Name, s.Name)
 	p.stored, err = a.storedStream(ctx, model.StreamRef{Name: s.Name, ARN: s.identity.ARN})
 	if err != nil {
 		return nil, err

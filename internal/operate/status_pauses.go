@@ -42,7 +42,8 @@ func (in *Inspector) addPauses(status *Status, stream *StreamStatus, s *Stream, 
 	for _, c := range in.fleet.clients {
 		if len(pauses) > 0 && !c.KnowsPauses() && in.fleet.life[c.ID] != Silent {
 			status.add(Problem{Code: pauseIgnored, Client: c.ID, Stream: s.Name},
-				"Client %q is of an earlier release. Whenever it leads, the pause of stream %q is ignored.", c.Name, s.Name)
+				"Client %q is of an earlier release. Whenever it leads, the pause of stream %q is ignored.",
+				c.Name, s.Name)
 		}
 	}
 }

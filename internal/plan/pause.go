@@ -55,7 +55,7 @@ func (s Snapshot) addPauses(name string, readable []Candidate, d *Decision) (unp
 		planned.Shards[shard.ShardID] = ""
 		planned.Paused[shard.ShardID] = true
 		d.Paused = append(d.Paused, Paused{Stream: planned.Stream, ShardID: shard.ShardID, By: pause})
-		seats = append(seats, newSeat(shard, !pause.ByReset()))
+		seats = append(seats, pausedSeat(shard, pause))
 	}
 	return unpaused, append(seats, s.waitingSeats(name, planned.ID(), isReadable)...)
 }
@@ -74,16 +74,21 @@ func (s Snapshot) waitingSeats(name, streamID string, isReadable map[string]bool
 		}
 		_, listed := listing.Shards[shardID]
 		if listed || lease.Epoch > 0 {
-			seats = append(seats, newSeat(Candidate{Lease: lease, Stream: name, Planned: before.Seats[shardID]}, true))
+			shard := Candidate{Lease: lease, Stream: name, Planned: before.Seats[shardID]}
+			seats = append(seats, seat{Candidate: shard, yields: true})
 		}
 	}
 	return seats
 }
 
-// newSeat treats the shard as held, since the placement would rather move a shard that is not.
-func newSeat(shard Candidate, yields bool) seat {
+// pausedSeat is for a shard that a pause holds up. The placement moves free shards first, which suits a reset.
+// An operator's pause may be long, so its shards count as held, or a client that joins would get only those.
+func pausedSeat(shard Candidate, pause model.Pause) seat {
+	if pause.ByReset() {
+		return seat{Candidate: shard}
+	}
 	shard.Owner = cmp.Or(shard.Planned, shard.Owner)
-	return seat{Candidate: shard, yields: yields}
+	return seat{Candidate: shard, yields: true}
 }
 
 // place gives the input's shards their holders in the plan, and the seats their clients.

@@ -47,7 +47,8 @@ func TestRunbookHasEveryAlertReasonAndCode(t *testing.T) {
 		assert.Contains(t, runbook, "\n### "+alert+"\n")
 	}
 	for _, word := range slices.Concat(
-		matches(t, "internal/health/reason.go", `Reason = "(\w+)"`), matches(t, "internal/operate/trouble.go", `Code = "(\w+)"`),
+		matches(t, "internal/health/reason.go", `Reason = "(\w+)"`),
+		matches(t, "internal/operate/trouble.go", `Code = "(\w+)"`),
 	) {
 		assert.Regexp(t, "(?m)^\\|[^|]*`"+word+"`", runbook)
 	}

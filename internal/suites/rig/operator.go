@@ -86,12 +86,12 @@ func (o *Operator) Codes() (codes []string) {
 // MarkAsReleased makes a running client's row look like that of a release which knows no pauses.
 func (r *Rig) MarkAsReleased(client string) {
 	r.T.Helper()
+	const update = `{"TableName":%q,"Key":{"app":{"S":%q},"id":{"S":%q}},"UpdateExpression":"REMOVE revision"}`
 	for _, row := range r.Rows("client") {
 		if row.String("name") != client {
 			continue
 		}
-		body := fmt.Sprintf(`{"TableName":%q,"Key":{"app":{"S":%q},"id":{"S":%q}},"UpdateExpression":"REMOVE revision"}`,
-			ClientsTable, App, row.String("id"))
+		body := fmt.Sprintf(update, ClientsTable, App, row.String("id"))
 		require.Equal(r.T, 200, r.DB.Handle("UpdateItem", []byte(body), false).Status)
 		return
 	}

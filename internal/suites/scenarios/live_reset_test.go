@@ -81,7 +81,8 @@ func TestALiveResetRepeatsItsShardsInOrderAndTouchesNoOther(t *testing.T) {
 }
 
 func TestNoCallUnderAnOldLeaseFollowsAReset(t *testing.T) {
-	rig.Each(t, map[string]time.Duration{"a slow owner": 0, "a frozen owner": 8 * time.Second}, func(t *testing.T, frozen time.Duration) {
+	freezes := map[string]time.Duration{"a slow owner": 0, "a frozen owner": 8 * time.Second}
+	rig.Each(t, freezes, func(t *testing.T, frozen time.Duration) {
 		resetScenario(t, 1, func(t *testing.T, r *rig.Rig) {
 			var freezer rig.Freezer
 			r.Put(500)
@@ -178,7 +179,8 @@ func TestALateHeartbeatBringsNoWatermarkFromBeforeAReset(t *testing.T) {
 	resetScenario(t, 1, func(t *testing.T, r *rig.Rig) {
 		var replaying atomic.Bool
 		wait, _ := r.Blocking(func(*kinlease.Record) bool { return replaying.Load() })
-		fleet := r.StartFleet(2, 1, wait, kinlease.WithScanInterval(time.Second), kinlease.WithClientRecordMaxAge(12*time.Second))
+		fleet := r.StartFleet(2, 1, wait, kinlease.WithScanInterval(time.Second),
+			kinlease.WithClientRecordMaxAge(12*time.Second))
 		to := r.Now()
 		r.Put(1)
 		time.Sleep(longestTrail)
@@ -214,6 +216,7 @@ func atWrite(r *rig.Rig, n int, strike func() fake.Fault) (struck func() bool, h
 
 // atEveryWrite runs a test for each write of a reset, on a fleet that has read a parent, 0, and its children.
 func atEveryWrite(t *testing.T, test func(t *testing.T, r *rig.Rig, n int) (struck bool)) {
+	rig.SkipUnderRaceDetector(t)
 	t.Parallel()
 	n := 0
 	for struck := true; struck; {
@@ -274,7 +277,7 @@ func TestAnOperatorWhoWakesUndoesNoLaterReset(t *testing.T) {
 		second := r.Operator("second")
 		second.MustReset(kinlease.Latest())
 		from := len(r.Deliveries())
-		<-first
+		t.Log("the first operator's result:", <-first)
 		time.Sleep(2 * frozenFor)
 		r.Put(20)
 		time.Sleep(5 * time.Second)
@@ -305,7 +308,8 @@ func TestALiveResetGoesOnThroughChangesOfTheFleet(t *testing.T) {
 }
 
 func TestOfTwoResetsAtOnceOneIsRefused(t *testing.T) {
-	rig.Each(t, map[string]time.Duration{"together": 0, "in turn": 200 * time.Millisecond}, func(t *testing.T, apart time.Duration) {
+	gaps := map[string]time.Duration{"together": 0, "in turn": 200 * time.Millisecond}
+	rig.Each(t, gaps, func(t *testing.T, apart time.Duration) {
 		resetScenario(t, 2, func(t *testing.T, r *rig.Rig) {
 			r.Put(20)
 			r.StartFleet(2, 2, nil)

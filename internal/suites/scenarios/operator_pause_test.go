@@ -98,6 +98,7 @@ func TestAPauseIsNoStallAndHoldsTheWatermarkBack(t *testing.T) {
 		op := r.Operator(operator)
 		op.MustPause("1")
 		pausedAt := r.Now()
+		assert.Len(t, troubleOfAll(r), 1)
 		time.Sleep(pastAnyStall)
 
 		assert.Empty(t, r.Events("Error"))
@@ -118,8 +119,10 @@ func TestAPauseIsNoStallAndHoldsTheWatermarkBack(t *testing.T) {
 func TestAPauseDrainsEveryWayOfReading(t *testing.T) {
 	type start func(r *rig.Rig) *rig.Client
 	rig.Each(t, map[string]start{
-		"manual acks": func(r *rig.Rig) *rig.Client { return r.New("a", rig.Manual).Go(rig.AckingAfter(3 * time.Second)) },
-		"pulling":     func(r *rig.Rig) *rig.Client { return r.New("a").GoPull(rig.Taking(20 * time.Millisecond)) },
+		"manual acks": func(r *rig.Rig) *rig.Client {
+			return r.New("a", rig.Manual).Go(rig.AckingAfter(3 * time.Second))
+		},
+		"pulling": func(r *rig.Rig) *rig.Client { return r.New("a").GoPull(rig.Taking(20 * time.Millisecond)) },
 		"batches": func(r *rig.Rig) *rig.Client {
 			return r.New("a", kinlease.WithBatch(50, 1<<20, time.Second)).GoBatch(nil)
 		},
@@ -402,7 +405,8 @@ func TestOperatorsRefuseBesideAClientThatKnowsNoPauses(t *testing.T) {
 		"reset": func(op *rig.Operator) error { return op.Reset(op.Context(), kinlease.Oldest()) },
 	}
 	rig.Each(t, acts, func(t *testing.T, act act) {
-		rig.Each(t, map[string]time.Duration{"it is there": 0, "it joins": 2 * time.Second}, func(t *testing.T, after time.Duration) {
+		joins := map[string]time.Duration{"it is there": 0, "it joins": 2 * time.Second}
+		rig.Each(t, joins, func(t *testing.T, after time.Duration) {
 			rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
 				r.StartFleet(1, 1, rig.AckingAfter(5*time.Second), rig.Manual)
 				stopProducing := r.Produce(1, 100*time.Millisecond)
@@ -453,5 +457,26 @@ func TestALostRowEndsItsPauses(t *testing.T) {
 		r.AwaitShardsDelivering(1, 5*time.Second)
 		op.MustPause()
 		assert.Empty(t, deliveringFor(r, 3*time.Second))
+	})
+}
+
+// The leader reads the fleet, and then stands still. Meanwhile the plan comes to obey a
+// pause, as if a leader of an earlier term had written it late.
+func TestALeaderUndoesNoPauseThatItHasNotRead(t *testing.T) {
+	rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
+		r.StartFleet(1, 1, nil)
+		r.Operator(operator).MustPause()
+		pauses := r.DB.Snapshot(rig.ClientsTable)
+		require.True(t, r.DB.DeleteRow(rig.ClientsTable, rig.App, "fleet#pauses"))
+		r.Inject(func(c fake.Call) fake.Fault {
+			if c.Operation == "Query" && c.Table == rig.LeasesTable && len(r.Rows("pauses")) == 0 {
+				r.DB.Restore(pauses)
+			}
+			return fake.Fault{}
+		})
+		began := time.Now()
+		time.Sleep(3 * time.Second)
+		require.NotEmpty(t, r.Rows("pauses"))
+		assert.Empty(t, r.Moves(began))
 	})
 }

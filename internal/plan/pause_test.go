@@ -1,0 +1,54 @@
+package plan
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/kinlease/kinlease/internal/model"
+)
+
+func (s *Snapshot) pause(shardIDs ...string) {
+	paused := model.StreamPauses{StreamID: orders.ID(), Pauses: []model.Pause{{Shards: shardIDs}}}
+	s.Pauses = model.Pauses{Version: s.Pauses.Version + 1, Streams: map[string]model.StreamPauses{"orders": paused}}
+}
+
+func TestAPausedShardKeepsItsSeat(t *testing.T) {
+	s := settled()
+	s.pause("1")
+	d, _ := Next(*s, LeaderState{}, now)
+	planned := d.Plan.Streams["orders"]
+	assert.Equal(t, map[string]string{"0": "a", "1": ""}, planned.Shards)
+	assert.Equal(t, map[string]string{"1": "b"}, planned.Seats)
+	assert.Empty(t, d.NoRoom)
+	assert.Equal(t, s.Pauses.Version, d.Plan.PausesVersion)
+}
+
+// A reset may have reopened the shard's parent, which only a listing would show.
+func TestALeaderWithoutAListingDoesNotResumeAShard(t *testing.T) {
+	s := settled()
+	s.setLease("1", "", model.Progress{Place: model.Place{ReadUntil: now}})
+	s.pause("1")
+	d, _ := Next(*s, LeaderState{}, now)
+	s.Plan = d.Plan
+	s.Pauses = model.Pauses{Version: 2}
+	s.Listings = map[string]model.Listing{"orders": {}}
+
+	d, _ = Next(*s, LeaderState{}, now)
+
+	assert.Equal(t, map[string]string{"0": "a"}, d.Plan.Streams["orders"].Shards)
+	assert.Equal(t, map[string]string{"1": "b"}, d.Plan.Streams["orders"].Seats)
+}
+
+func TestAClientThatDrainsManyShardsNamesTheirStream(t *testing.T) {
+	p := planOf(map[string]string{})
+	p.PausesVersion = 1
+	held := Held{ClientID: "a", Running: map[model.LeaseKey]Running{}}
+	for i := range maxDraining {
+		held.Running[key(fmt.Sprint(i))] = Running{Stream: "orders"}
+	}
+	assert.Len(t, Reconcile(p, held, now).Draining, maxDraining)
+	held.Running[key("one more")] = Running{Stream: "orders"}
+	assert.Equal(t, []string{"orders/"}, Reconcile(p, held, now).Draining)
+}
