@@ -87,6 +87,7 @@ func (d *drain) update() {
 	if d.awaited == nil {
 		d.awaited = map[string]bool{}
 	}
+	d.version = min(d.version, d.watch.pauses.Version) // the row may have been restored, and still have the pauses
 	planned := false
 	for _, c := range d.watch.clients {
 		_, known := d.awaited[c.ID]

@@ -114,7 +114,6 @@ func (s *Stream) stuck(shardID string) error {
 
 // nextPageOrGap also reports whether the reader found a possible gap before the page. It leaves out routine rechecks.
 func nextPageOrGap(ctx context.Context, r source.Reader, hints source.Hints) (page *source.Page, gap bool, err error) {
-	doubted := false
 	for {
 		err = patiently(ctx, func() error {
 			page, err = r.Next(ctx, hints)
@@ -122,13 +121,10 @@ func nextPageOrGap(ctx context.Context, r source.Reader, hints source.Hints) (pa
 		})
 		_, isGap := errors.AsType[*source.GapError](err)
 		recheck, isRecheck := errors.AsType[*source.RecheckError](err)
-		_, isCall := errors.AsType[*awscall.Error](err)
 		switch {
 		case isGap:
 			gap = true
 		case isRecheck && !recheck.Rejected:
-		case err != nil && hints.Closed && !isCall && !isRecheck && !doubted:
-			doubted = true // an end that names no children is believed at the second reply
 		default:
 			return page, gap, err
 		}

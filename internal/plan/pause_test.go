@@ -52,3 +52,31 @@ func TestAClientThatDrainsManyShardsNamesTheirStream(t *testing.T) {
 	held.Running[key("one more")] = Running{Stream: "orders"}
 	assert.Equal(t, []string{"orders/"}, Reconcile(p, held, now).Draining)
 }
+
+// Client a has three shards that the reset does not concern, and b the three children of the shard that is reopened.
+func TestShardsThatWaitForAReopenedParentKeepTheirSeats(t *testing.T) {
+	s := settled()
+	before := planOf(map[string]string{})
+	planned := before.Streams["orders"]
+	planned.Seats = map[string]string{}
+	s.editListing(func(l *model.Listing) {
+		for _, id := range []string{"2", "3"} {
+			l.Shards[id] = model.Shard{ID: id}
+		}
+		for _, id := range []string{"4", "5", "6"} {
+			l.Shards[id] = model.Shard{ID: id, Parents: []string{"1"}}
+			planned.Seats[id] = "b"
+		}
+	})
+	for _, id := range []string{"0", "2", "3"} {
+		planned.Shards[id] = "a"
+		s.setLease(id, "a", model.Progress{})
+	}
+	before.Streams["orders"] = planned
+	s.Plan = before
+
+	d, _ := Next(*s, LeaderState{}, now)
+
+	assert.Equal(t, map[string]string{"0": "a", "1": "b", "2": "a", "3": "a"}, d.Plan.Streams["orders"].Shards)
+	assert.Equal(t, planned.Seats, d.Plan.Streams["orders"].Seats)
+}

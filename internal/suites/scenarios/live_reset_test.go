@@ -155,6 +155,9 @@ func TestALiveResetTakesEveryClientsWatermarkBack(t *testing.T) {
 			require.True(t, fleet[2].Watermark(rig.Stream).After(to))
 			replaying.Store(true)
 			heal := r.Break(rig.Reset, func(c fake.Call) bool { return cutOff && c.Caller == fleet[2].Name })
+			r.Break(fake.Fault{Delay: 2 * time.Second}, func(c fake.Call) bool { // the leader sees the leases unmoved
+				return c.Caller == operator && c.Table == rig.LeasesTable && rig.IsWrite(c)
+			})
 
 			r.Operator(operator).MustReset(kinlease.AtTime(to), "1")
 

@@ -480,3 +480,22 @@ func TestALeaderUndoesNoPauseThatItHasNotRead(t *testing.T) {
 		assert.Empty(t, r.Moves(began))
 	})
 }
+
+func TestPauseEndsAlthoughItsRowGoesBack(t *testing.T) {
+	rig.Scenario(t, 2, func(t *testing.T, r *rig.Rig) {
+		r.StartFleet(1, 2, nil)
+		op := r.Operator(operator)
+		op.MustPause("0")
+		backup := r.DB.Snapshot(rig.ClientsTable)
+		op.MustResume()
+		r.Settle(2)
+		var restore sync.Once
+		r.Inject(func(c fake.Call) fake.Fault {
+			if c.Caller == operator && c.Operation == "Query" && len(r.Rows("pauses")[0].Map("streams")) > 0 {
+				restore.Do(func() { r.DB.Restore(backup) })
+			}
+			return fake.Fault{}
+		})
+		assert.Less(t, op.MustPause("0"), 5*time.Second)
+	})
+}
