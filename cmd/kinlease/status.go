@@ -11,7 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kinlease/kinlease/cmd/kinlease/internal/admin"
+	"github.com/kinlease/kinlease/internal/operate"
+	"github.com/kinlease/kinlease/internal/operate/screen"
 	"github.com/kinlease/kinlease/internal/retry"
 )
 
@@ -19,7 +20,7 @@ var errTrouble = errors.New("there is trouble")
 
 func (c *cli) status() *cobra.Command {
 	var (
-		inspector                      = admin.Inspector{MaxLag: time.Minute, Wait: 15 * time.Second}
+		inspector                      = operate.NewInspector()
 		interval                       = 5 * time.Second
 		asJSON, watch, check, troubled bool
 	)
@@ -58,11 +59,11 @@ measured. In --json, each of "problems" has a stable code.`,
 		case asJSON:
 			return err, writeJSON(c.stdout, status, "  ")
 		}
-		var out screen
+		var out screen.Screen
 		if watch && c.terminal {
 			out.WriteString("\x1b[H\x1b[2J") // clear the screen
 		}
-		if out.status(status); watch {
+		if showStatus(&out, status); watch {
 			out.WriteString("\n")
 		}
 		_, writeErr = out.WriteTo(c.stdout)
@@ -77,7 +78,7 @@ measured. In --json, each of "problems" has a stable code.`,
 		// A crashed client must not pass for one that is slow to beat.
 		inspector.DemandBeats, inspector.AwaitBeats = check, check && !flags.Changed("wait")
 		ctx := cmd.Context()
-		if err := c.prepareInspector(ctx, &inspector); err != nil {
+		if err := c.prepareInspector(ctx, inspector); err != nil {
 			return err
 		}
 		for first := true; ; first = false {
@@ -100,26 +101,20 @@ measured. In --json, each of "problems" has a stable code.`,
 	return cmd
 }
 
-func (c *cli) prepareInspector(ctx context.Context, in *admin.Inspector) (err error) {
+func (c *cli) prepareInspector(ctx context.Context, in *operate.Inspector) (err error) {
 	if in.App, _, err = c.openApp(ctx); err != nil {
 		return err
 	}
-	streams := c.streams
-	if len(streams) == 0 {
-		stored, err := in.App.Streams(ctx)
-		if err != nil {
-			return err
-		}
-		for _, stream := range stored {
-			streams = append(streams, stream.ARN)
-		}
+	streams, err := in.App.StreamsOrAll(ctx, c.streams)
+	if err != nil {
+		return err
 	}
 	in.Streams, err = c.openStreams(ctx, streams)
 	return err
 }
 
-func (s *screen) status(status *admin.Status) {
-	s.paragraph("", fmt.Sprintf("Application %s: %s", status.App, count(len(status.Clients), "client")))
+func showStatus(s *screen.Screen, status *operate.Status) {
+	s.Paragraph("", fmt.Sprintf("Application %s: %s", status.App, screen.Count(len(status.Clients), "client")))
 	named := map[string]int{}
 	for _, client := range status.Clients {
 		named[client.Name]++
@@ -127,46 +122,64 @@ func (s *screen) status(status *admin.Status) {
 	owners := map[string]string{"": "-"}
 	rows := [][]string{{"CLIENT", "ID", "STATE", "SHARDS", "ROLE"}}
 	for _, client := range status.Clients {
-		if owners[client.ID] = shorten(client.Name, 24); named[client.Name] > 1 {
-			owners[client.ID] = shorten(client.Name, 19) + "/" + client.ID[:min(4, len(client.ID))]
+		if owners[client.ID] = screen.Shorten(client.Name, 24); named[client.Name] > 1 {
+			owners[client.ID] = screen.Shorten(client.Name, 19) + "/" + client.ID[:min(4, len(client.ID))]
 		}
 		state, role := string(client.State), "follower"
-		if client.Leaving && client.State == admin.Live {
+		if client.Leaving && client.State == operate.Live {
 			state = "leaving"
 		}
 		if client.Leader {
 			role = "leader"
 		}
-		rows = append(rows, []string{shorten(client.Name, 34), shorten(client.ID, 16), state, strconv.Itoa(client.Shards), role})
+		rows = append(rows, []string{
+			screen.Shorten(client.Name, 34), screen.Shorten(client.ID, 16), state, strconv.Itoa(client.Shards), role,
+		})
 	}
 	if len(status.Clients) > 0 {
-		s.table(rows)
+		s.Table(rows)
 	}
 
 	for _, stream := range status.Streams {
-		s.list("", []string{fmt.Sprintf("Stream %s: %s at %s", stream.Name, count(len(stream.Shards), "shard"), admin.Stamp(stream.Time))})
+		shards := screen.Count(len(stream.Shards), "shard")
+		s.List("", []string{fmt.Sprintf("Stream %s: %s at %s", stream.Name, shards, operate.Stamp(stream.Time))})
 		rows = [][]string{{"SHARD", "STATE", "OWNER", "CHECKPOINT", "LAG"}}
 		for _, shard := range stream.Shards {
-			checkpoint, mark := age(shard.CheckpointAge), ""
+			checkpoint, mark := screen.Age(shard.CheckpointAge), ""
 			if shard.CheckpointAge == nil && shard.Sequence != "" {
 				checkpoint = "undated"
 			}
 			if shard.Trouble {
 				mark = "!"
 			}
-			rows = append(rows, []string{shard.ID, string(shard.State), owners[shard.Owner], checkpoint, age(shard.Lag), mark})
+			rows = append(rows, []string{
+				shard.ID, string(shard.State), owners[shard.Owner], checkpoint, screen.Age(shard.Lag), mark,
+			})
 		}
-		s.table(rows)
+		s.Table(rows)
+		showPauses(s, stream)
 	}
 	if s.WriteString("\n"); len(status.Problems) == 0 {
-		s.paragraph("", "No trouble found.")
+		s.Paragraph("", "No trouble found.")
 	}
 	for _, problem := range status.Problems {
-		s.paragraph("! ", strings.TrimSuffix(problem.Text, problem.Quoted))
-		for _, line := range []string{problem.Quoted, problem.Command} {
-			if line != "" {
-				s.WriteString("  " + printable(line) + "\n") // not wrapped, so that it can be copied or searched for
-			}
+		s.Paragraph("! ", strings.TrimSuffix(problem.Text, problem.Quoted))
+		s.Verbatim(problem.Quoted)
+		s.Verbatim(problem.Command)
+	}
+}
+
+func showPauses(s *screen.Screen, stream operate.StreamStatus) {
+	if len(stream.Pauses) > 0 {
+		s.WriteString("\n")
+	}
+	for _, pause := range stream.Pauses {
+		by := "Paused"
+		if pause.Reset {
+			by = "Paused by a reset"
 		}
+		what := operate.DescribeShards(stream.Name, pause.Shards)
+		s.Paragraph("", fmt.Sprintf("%s for %s: %s.", by, screen.Age(&pause.Seconds), what))
+		s.Verbatim(pause.Command)
 	}
 }

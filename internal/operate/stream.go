@@ -1,0 +1,177 @@
+package operate
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	sdk "github.com/aws/aws-sdk-go-v2/service/kinesis"
+
+	"github.com/kinlease/kinlease/internal/budget"
+	"github.com/kinlease/kinlease/internal/kinesis"
+	"github.com/kinlease/kinlease/internal/lineage"
+	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/operate/typed"
+	"github.com/kinlease/kinlease/internal/source"
+)
+
+// readBudget bounds the replies that one command holds.
+const readBudget = 128 << 20
+
+// Stream is a stream and its shards, as they were last listed.
+type Stream struct {
+	api *sdk.Client
+	*kinesis.Source
+	model.StreamRef
+	identity model.Stream // without a start position
+	shards   map[string]model.Shard
+	budget   *budget.Budget
+	crossed  *crossings
+}
+
+// NewStream returns a Stream. It does no I/O.
+func NewStream(client *sdk.Client, ref model.StreamRef) *Stream {
+	return &Stream{
+		api: client, Source: kinesis.New(client, ref, tailPolling), StreamRef: ref,
+		budget: budget.New(readBudget), crossed: new(crossings),
+	}
+}
+
+// refresh describes and lists the stream.
+func (s *Stream) refresh(ctx context.Context) error {
+	err := patiently(ctx, func() error {
+		d, err := s.Describe(ctx)
+		if err == nil {
+			s.identity = model.Stream{Name: s.Name, ARN: d.ARN, Created: d.Created, Retention: d.Retention}
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return s.list(ctx)
+}
+
+func (s *Stream) list(ctx context.Context) error {
+	return patiently(ctx, func() error {
+		listed, err := s.List(ctx)
+		s.shards = map[string]model.Shard{}
+		for _, shard := range listed {
+			s.shards[shard.ID] = shard
+		}
+		return err
+	})
+}
+
+func (s *Stream) shardIDs() []string { return slices.Sorted(maps.Keys(s.shards)) }
+
+// hasClosed takes a shard that is not listed to have expired.
+func (s *Stream) hasClosed(id string) bool {
+	shard, listed := s.shards[id]
+	return !listed || shard.LastSequence != ""
+}
+
+// lineage takes every parent that is not listed to have expired.
+func (s *Stream) lineage(finished func(model.Shard) bool) lineage.Stream {
+	known := lineage.Stream{Listed: s.shards, Finished: map[string]bool{}, Gone: map[string]bool{}}
+	for id, shard := range s.shards {
+		known.Finished[id] = finished(shard)
+		for _, parent := range shard.Parents {
+			if _, listed := s.shards[parent]; !listed {
+				known.Gone[parent] = true
+			}
+		}
+	}
+	return known
+}
+
+// requireWhole fails if the listing has left a shard out, since that one would
+// keep its old position unnoticed. Shards that have a lease are asked after too.
+func (s *Stream) requireWhole(ctx context.Context, leases map[string]model.Lease) error {
+	incomplete := fmt.Errorf("the listing of stream %q is incomplete, as it can be during a reshard: run the command again", s.Name)
+	known := s.lineage(func(shard model.Shard) bool { return shard.LastSequence != "" })
+	if !lineage.Whole(known) {
+		return incomplete
+	}
+	for id := range leases {
+		if _, listed := s.shards[id]; !listed {
+			known.Gone[id] = true
+		}
+	}
+	return inParallel(ctx, slices.Collect(maps.Keys(known.Gone)), func(ctx context.Context, id string) error {
+		var answer source.Existence
+		if err := patiently(ctx, func() (err error) { answer, err = s.Exists(ctx, id); return err }); answer != source.Present {
+			return err
+		}
+		// Kinesis may give an iterator for a shard that has expired, too.
+		expired := false
+		err := s.peek(ctx, source.ReadSpec{ShardID: id}, func(page *source.Page) bool {
+			expired = page.Ended && page.Count == 0
+			return page.Count > 0
+		})
+		if err == nil && !expired {
+			return incomplete
+		}
+		return err
+	})
+}
+
+// ancestors returns a shard's parents, theirs and so on, as far as they are known.
+func (s *Stream) ancestors(id string) map[string]bool {
+	found := map[string]bool{}
+	for queue := []string{id}; len(queue) > 0; queue = queue[1:] {
+		for _, parent := range s.shards[queue[0]].Parents {
+			if !found[parent] {
+				found[parent], queue = true, append(queue, parent)
+			}
+		}
+	}
+	return found
+}
+
+// children returns the ids of each listed shard's children.
+func (s *Stream) children() map[string][]string {
+	children := map[string][]string{}
+	for _, id := range s.shardIDs() {
+		for _, parent := range s.shards[id].Parents {
+			children[parent] = append(children[parent], id)
+		}
+	}
+	return children
+}
+
+// withDescendants returns the given shards, and then their descendants.
+func withDescendants(children map[string][]string, ids ...string) (all []string) {
+	seen := map[string]bool{}
+	for queue := slices.Clone(ids); len(queue) > 0; queue = queue[1:] {
+		id := queue[0]
+		if !seen[id] {
+			seen[id] = true
+			all = append(all, id)
+			queue = append(queue, children[id]...)
+		}
+	}
+	return all
+}
+
+func (s *Stream) anyAncestor(id string, matches func(string) bool) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Keys(s.ancestors(id))), matches)
+}
+
+// choose resolves shard ids or numbers. None means every shard.
+func (s *Stream) choose(names []string) ([]string, error) {
+	if len(names) == 0 {
+		return s.shardIDs(), nil
+	}
+	var ids []string
+	for _, name := range names {
+		id := typed.Shard(name)
+		if _, listed := s.shards[id]; !listed {
+			return nil, fmt.Errorf("stream %q has no shard %q: `kinlease status` lists its shards", s.Name, id)
+		}
+		ids = append(ids, id)
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids), nil
+}
