@@ -51,7 +51,8 @@ func (a *application) Acquired(ctx context.Context) error {
 }
 
 func (a *application) Draining(ctx context.Context, end outcome.End) error {
-	event := Event{Shard: Shard(a.shard.Describe()), Reason: Reason(end.Rule().Reason)}
+	ending := outcome.Outcome{End: end, Paused: a.shard.paused.Load()}
+	event := Event{Shard: Shard(a.shard.Describe()), Reason: Reason(ending.Rule().Reason)}
 	if end == outcome.Parked {
 		event.Record = a.parkedOn.Load()
 	}

@@ -90,7 +90,7 @@ func (e *events) claimed(shard health.Subject) {
 
 // released takes the record that parked the shard, if one did.
 func (e *events) released(shard health.Subject, result outcome.Outcome, stored model.Checkpoint, parkedOn *Record) {
-	rule := result.End.Rule()
+	rule := result.Rule()
 	event := Event{Shard: Shard(shard), Err: rule.Err, Reason: Reason(rule.Reason), Checkpoint: checkpointAt(stored)}
 	if result.End == outcome.Parked {
 		event.Record = parkedOn

@@ -100,6 +100,7 @@ func (c *shardConsumer) hold(drainCtx context.Context, shard *shardRun, lease mo
 	})
 	scanned := syncx.Go(held.scanner.run)
 	result := held.delivery.Run()
+	result.Paused = shard.paused.Load()
 	if result.End == outcome.DrainTimedOut {
 		c.drainTimedOut(shard, c.whyDrainTimedOut())
 	}

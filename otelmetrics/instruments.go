@@ -184,7 +184,7 @@ func (m *Metrics) observeStream(o metric.Observer, in *instruments, stream bridg
 		o.ObserveFloat64(in.retention, stream.Retention.Seconds(), metric.WithAttributes(consumer, name))
 	}
 	byOperator := slices.ContainsFunc(status.Trouble, func(e kinlease.Event) bool {
-		return e.Reason == "paused" && e.Stream == stream.Name
+		return e.Reason == kinlease.ReasonPaused && e.Stream == stream.Name
 	})
 	for by, paused := range map[string]bool{"application": status.Paused, "operator": byOperator} {
 		o.ObserveInt64(in.paused, oneIf(paused), metric.WithAttributes(consumer, name, attribute.String("by", by)))
