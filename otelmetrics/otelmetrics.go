@@ -104,8 +104,9 @@ func (m *Metrics) countRelease(e kinlease.Event) {
 	m.lease(e.Shard)
 	delete(m.leases, keyOf(e.Shard))
 	switch {
-	case e.Reason == kinlease.ReasonParked: // this series begins with the first, since most Consumers cannot park
-		m.released["parked"]++
+	// These series begin with their first use, since most Consumers have none.
+	case e.Reason == kinlease.ReasonParked, e.Reason == kinlease.ReasonPaused:
+		m.released[string(e.Reason)]++
 	case e.Err == nil:
 		m.released["handed_over"]++
 	case errors.Is(e.Err, kinlease.ErrShardEnded):

@@ -18,6 +18,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/kinlease/kinlease"
+	"github.com/kinlease/kinlease/admin"
 	"github.com/kinlease/kinlease/internal/fake"
 )
 
@@ -78,6 +79,14 @@ func (f fleet) start(t *testing.T) string {
 	return listener.Addr().String()
 }
 
+// pauseShardOfOld is an operator's pause, of the shard that has parked on the old record.
+func (f fleet) pauseShardOfOld(t *testing.T) {
+	require.Eventually(t, func() bool { return len(f.consumer.Status().Trouble) > 0 }, time.Minute, 100*time.Millisecond)
+	operator, err := admin.New(f.server.Config("operator"), "held")
+	require.NoError(t, err)
+	require.NoError(t, operator.Pause(t.Context(), "orders", f.consumer.Status().Trouble[0].ShardID))
+}
+
 func throttleReads(call fake.Call) fake.Fault {
 	if call.Operation != "GetRecords" {
 		return fake.Fault{}
@@ -111,14 +120,16 @@ func TestQueriesOnARealPrometheus(t *testing.T) {
 	paused.consumer.Pause()
 	throttled := newFleet(t, "throttled", accept)
 	throttled.server.Inject(throttleReads)
+	held := newFleet(t, "held", rejectOld)
 	var addresses []string
 	for _, f := range []fleet{
 		newFleet(t, "healthy", accept), newFleet(t, "short", accept, kinlease.WithMaxShards(1)),
 		newFleet(t, "parked", rejectOld), newFleet(t, "skipping", rejectOld, kinlease.WithFailureTolerance(1, 10)),
-		newFleet(t, "slow", dawdle), paused, throttled,
+		newFleet(t, "slow", dawdle), paused, throttled, held,
 	} {
 		addresses = append(addresses, f.start(t))
 	}
+	held.pauseShardOfOld(t)
 	prometheus := startPrometheus(t, addresses)
 
 	for name, check := range map[string]func(*testing.T) func(*assert.CollectT, prometheusServer){
@@ -141,6 +152,7 @@ var shown = map[string]map[string]map[string]bounds{
 	"Retention used":    {"short": {"orders": {0.04, 0.05}}},
 	"Paused": {
 		"paused": {"orders, by application": one, "orders, by operator": zero},
+		"held":   {"orders, by application": zero, "orders, by operator": one},
 	},
 	"Records handled":  {"healthy": {"acked": {1, 20}, "retried": zero, "skipped": zero}, "parked": {"retried": positive}},
 	"Handler time":     {"healthy": {"median": {0.0025, 1}, "p99": {0.0025, 60}}},
@@ -198,7 +210,7 @@ func legend(format string, labels map[string]string) string {
 
 // needsPods has the seconds of backlog that more pods could work off, by fleet.
 var needsPods = map[string]bounds{
-	"healthy": caughtUp, "short": behind, "throttled": behind, "parked": {0, 10}, "paused": zero,
+	"healthy": caughtUp, "short": behind, "throttled": behind, "parked": {0, 10}, "paused": zero, "held": {0, 10},
 }
 
 func kedaCheck(t *testing.T) func(*assert.CollectT, prometheusServer) {

@@ -28,7 +28,10 @@ const (
 )
 
 // Call is one handler call, with its retries.
-type Call struct{ group *group }
+type Call struct {
+	group *group
+	Began time.Duration // as given to Start
+}
 
 // Context is the handler's.
 func (c Call) Context() context.Context { return c.group.ctx }
@@ -69,11 +72,11 @@ func (l *Ledger[T]) Start(tickets []Ticket[T], now time.Duration, evenInDrain bo
 	for _, t := range tickets {
 		t.entry.state = started
 		t.entry.group = g
-		t.entry.call = Call{g}
+		t.entry.callGroup = g
 		t.entry.inCall = true
 	}
 	l.lastStarted = max(l.lastStarted, tickets[len(tickets)-1].Ordinal())
-	return Call{g}, len(tickets), nil
+	return Call{group: g, Began: now}, len(tickets), nil
 }
 
 func (l *Ledger[T]) currentGroup(now time.Duration) *group {

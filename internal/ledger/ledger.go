@@ -40,8 +40,9 @@ type entry[T any] struct {
 	origin  source.Record
 	lastErr error  // of a call that is being retried
 	group   *group // nil once the record is answered
-	call    Call
-	item    T
+	// callGroup stays, for the record's context.
+	callGroup *group
+	item      T
 }
 
 // Ticket stands for one record. The zero value ignores answers.
@@ -61,10 +62,10 @@ func (t Ticket[T]) Place() model.Checkpoint { return t.entry.origin.Checkpoint }
 
 // Context returns that of the record's call, or nil.
 func (t Ticket[T]) Context() context.Context {
-	if t.entry == nil || t.entry.call.group == nil {
+	if t.entry == nil || t.entry.callGroup == nil {
 		return nil
 	}
-	return t.entry.call.Context()
+	return t.entry.callGroup.ctx
 }
 
 // Config is fixed for a Ledger's life.

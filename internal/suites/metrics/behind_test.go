@@ -31,6 +31,11 @@ func TestEveryClientKnowsHowFarBehindTheStreamIs(t *testing.T) {
 			owner.Pause()
 			return owner.Resume
 		},
+		"paused by an operator": func(p process, _ *rig.Client) func() {
+			operator := p.Operator("operator")
+			operator.MustPause()
+			return func() { operator.MustResume() }
+		},
 		"throttled": func(p process, _ *rig.Client) func() {
 			return p.Break(rig.Refusal("ProvisionedThroughputExceededException"),
 				func(c fake.Call) bool { return c.Operation == "GetRecords" })
@@ -90,6 +95,23 @@ func TestAPauseByTheApplicationShows(t *testing.T) {
 		assert.Equal(t, 1.0, p.value("paused", `by="application",consumer="a",stream="orders"`))
 		assert.Zero(t, p.value("paused", `by="operator"`))
 		a.Resume()
+		assert.Equal(t, []float64{0, 0}, p.scrape("paused", ""))
+	})
+}
+
+func TestAPauseByAnOperatorShowsOnTheLeader(t *testing.T) {
+	run(t, 2, func(t *testing.T, p process) {
+		a, _ := p.start("a", nil)
+		p.AwaitHolding(a, 2)
+		operator := p.Operator("operator")
+		operator.MustPause("0")
+		time.Sleep(2 * time.Second)
+		assert.Equal(t, 1.0, p.value("paused", `by="operator",consumer="a",stream="orders"`))
+		assert.Zero(t, p.value("paused", `by="application"`))
+		assert.Equal(t, 1.0, p.value("leases_released_total", `reason="paused"`))
+		assert.Zero(t, p.value("leases_released_total", `reason="handed_over"`))
+		operator.MustResume()
+		time.Sleep(3 * time.Second)
 		assert.Equal(t, []float64{0, 0}, p.scrape("paused", ""))
 	})
 }
