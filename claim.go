@@ -52,12 +52,14 @@ func (c *shardConsumer) describe(drainCtx context.Context, shard *shardRun) (mod
 	}
 }
 
+const noRoomYet = "this client has no room for it until another shard has drained; see WithMaxShards"
+
 // watchCost lengthens the watch period when many leases are watched at once, to
 // keep a client to about 250 reads a second.
 const watchCost = 4 * time.Millisecond
 
 // acquire watches the lease until it can be claimed, and claims it.
-func (c *shardConsumer) acquire(drainCtx context.Context, shard *shardRun) (model.Lease, error) {
+func (c *shardConsumer) acquire(drainCtx context.Context, shard *shardRun, place *place) (model.Lease, error) {
 	c.waiting.Add(1)
 	defer c.waiting.Add(-1)
 	fleet := c.config.fleet
@@ -91,6 +93,12 @@ func (c *shardConsumer) acquire(drainCtx context.Context, shard *shardRun) (mode
 		switch {
 		case !taken || wait.abandonedFor() > limit+owner.MaxAge:
 			shard.excuseUntil(time.Time{})
+			hasRoom := place.takeIfFree()
+			if !hasRoom {
+				shard.attempted(nil)
+				shard.waitFor(noRoomYet, func() { place.await(drainCtx) })
+				continue
+			}
 			shard.wasNeglected = c.isNeglected(shard, lease)
 			held, claimed := c.claim(drainCtx, shard, lease)
 			if claimed {

@@ -162,7 +162,7 @@ func (c *client) stayInFleet(store *dynamo.Store) {
 		c.events.log.DebugContext(c.life.values, "kinlease: joined", "id", member.id)
 		consumers := &shardConsumer{
 			config: shardConfig, store: store, member: member, life: c.life, events: c.events, board: c.board,
-			owners: newOwners(store.Client, config.fleet.checkEvery),
+			owners: newOwners(store.Client, config.fleet.checkEvery), room: newRoom(config.maxShards),
 		}
 		coordinator := &coordinator{
 			config: config.fleet, member: member, life: c.life, problems: problems, marks: &c.board.watermarks,

@@ -36,6 +36,7 @@ type shardConsumer struct {
 	events *events
 	board  *statusBoard
 	owners *owners
+	room   room
 
 	waiting atomic.Int64 // shards that wait for their lease
 	pace    writePace
@@ -45,6 +46,8 @@ type shardConsumer struct {
 func (c *shardConsumer) consume(drainCtx context.Context, shard *shardRun) outcome.Outcome {
 	problems := c.events.problems
 	defer problems.Clear(shard.subject(), health.LeaseReads, health.LeaseWrites)
+	place := &place{room: c.room}
+	defer place.leave()
 	var listed model.Shard
 	var lease model.Lease
 	var err error
@@ -52,7 +55,7 @@ func (c *shardConsumer) consume(drainCtx context.Context, shard *shardRun) outco
 		listed, err = c.describe(drainCtx, shard)
 	}
 	if err == nil {
-		lease, err = c.acquire(drainCtx, shard)
+		lease, err = c.acquire(drainCtx, shard, place)
 	}
 	if err == nil {
 		return c.hold(drainCtx, shard, lease, listed)

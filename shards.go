@@ -155,7 +155,7 @@ func (s *shardSet) forgivePaused(p model.Plan) {
 func (s *shardSet) held() plan.Held {
 	now := time.Now()
 	held := plan.Held{
-		ClientID: s.member.id, MaxShards: s.row.MaxShards, Stopping: s.member.readCtx.Err() != nil,
+		ClientID: s.member.id, Stopping: s.member.readCtx.Err() != nil,
 		Streams: map[string]string{}, Running: make(map[model.LeaseKey]plan.Running, len(s.running)),
 		Delayed: s.backoffs.Waits(),
 	}

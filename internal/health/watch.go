@@ -266,8 +266,6 @@ func (w *Watch) judge(key model.LeaseKey, s *watched, joined bool) (v verdict, t
 	case cause.Err != nil:
 		why = cause.Err
 		v.explainedBy = cause.Topic
-	case s.Shard == nil:
-		why = errors.New("this client has no room for it until another shard has drained; see WithMaxShards")
 	default:
 		why = errors.New("no call has failed, and none has brought a record or reached the tip")
 	}

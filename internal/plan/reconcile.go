@@ -14,9 +14,8 @@ const maxDeclinedBytes = 16 << 10
 
 // Held is what one client is doing.
 type Held struct {
-	ClientID  string
-	MaxShards int // 0 for no limit
-	Stopping  bool
+	ClientID string
+	Stopping bool
 	// Streams has the ID of each stream that the client reads, by name.
 	Streams map[string]string
 	// Unreadable names those that it has failed to read for too long.
@@ -72,8 +71,7 @@ func Reconcile(p model.Plan, held Held, now time.Time) Actions {
 				continue
 			}
 			a.Gained = true
-			full := held.MaxShards > 0 && len(held.Running)+len(a.Start) >= held.MaxShards
-			if !held.Stopping && !full && !held.Delayed[key].Holds(now) {
+			if !held.Stopping && !held.Delayed[key].Holds(now) {
 				a.Start[key] = name
 			}
 		}

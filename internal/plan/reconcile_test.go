@@ -32,7 +32,6 @@ func TestWhatAClientDoesWithAShard(t *testing.T) {
 		"kept":                 {holder: "a", held: reading},
 		"another's":            {holder: "b", held: func(*Held) {}},
 		"gained during a stop": {holder: "a", held: func(h *Held) { h.Stopping = true }},
-		"gained without room":  {holder: "a", held: func(h *Held) { h.MaxShards, h.Running[key("1")] = 1, Running{Draining: true} }},
 		"of an older stream":   {holder: "a", held: func(h *Held) { h.Streams["orders"] = "newer" }},
 		"delayed":              {holder: "a", held: delayed(backoff.Wait{Until: now.Add(1)})},
 		"no longer delayed":    {holder: "a", held: delayed(backoff.Wait{Until: now}), start: true},

@@ -321,3 +321,31 @@ func TestEventsSayWhyAndNameTheirRecord(t *testing.T) {
 		}, got)
 	})
 }
+
+// Each client has room for one shard, and the two must swap.
+func TestAShardThatWaitsForRoomIsTimedFromItsRelease(t *testing.T) {
+	rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
+		const other, ackAfter = "refunds", 20 * time.Second
+		require.NoError(t, r.Kinesis.CreateStream(other, 1))
+		r.Options = []kinlease.Option{
+			kinlease.WithMaxShards(1), kinlease.WithManualCheckpointing(),
+			kinlease.WithDrainTimeout(90 * time.Second), kinlease.WithAckTimeout(time.Hour),
+		}
+		a := r.New("a").Go(rig.AckingAfter(ackAfter))
+		r.AwaitHolding(a, 1)
+		b := r.New("b", kinlease.WithStreams(other)).Go(func(context.Context, *kinlease.Record) error { return nil })
+		r.AwaitHolding(b, 1)
+		require.NoError(t, a.AddStream(t.Context(), other))
+		r.PutKeyed(other, rig.FixedKey, 0)
+		r.PutKeyed(rig.Stream, rig.FixedKey, 1)
+		r.AwaitDeliveries(2, 5*time.Second)
+
+		r.Background(func(ctx context.Context) { _ = b.RemoveStream(ctx, other) })
+		r.Until(2*ackAfter, "a has released its shard", func() bool { return len(a.Events("Released")) == 1 })
+		isNamed := func() bool { return len(r.ErrorsContaining("no room for it until")) > 0 }
+		waited := r.Until(2*stallAfter, "the shard is named", isNamed)
+		assert.InDelta(t, stallAfter.Seconds(), waited.Seconds(), 2)
+		assert.Equal(t, 1, b.Holds())
+		r.Until(time.Minute, "b has room", func() bool { return len(b.Events("Acquired")) == 2 })
+	})
+}
