@@ -133,7 +133,7 @@ func (r *applying) hold(ctx context.Context, p *Plan) error {
 		if err != nil {
 			return err
 		}
-		r.drain = &drain{watch: r.watch, stream: p.stream, version: version, pauses: []model.Pause{r.pause}}
+		r.drain = newDrain(r.watch, p.stream, version, r.pause)
 	}
 	return r.drain.await(ctx, r.requireInForce)
 }
@@ -290,6 +290,9 @@ func (r *applying) giveUp(ctx context.Context, cause error) error {
 		if err == nil {
 			return unchanged(cause)
 		}
+	}
+	if r.drain == nil {
+		return unchanged(fmt.Errorf("%w; `kinlease status` shows whether its pause was stored", cause))
 	}
 	if r.pause.Lapses {
 		return fmt.Errorf("%w; the %s is incomplete: run the same command again before starting clients",

@@ -17,14 +17,22 @@ import (
 // taken its watermark back for a reset.
 type drain struct {
 	watch  *fleetWatch
-	stream *Stream
+	stream string
+	listed map[string]model.Shard
 	// version is one of the row that has the pauses.
 	version int64
-	pauses  []model.Pause
+	holds   *model.Holds
 	// awaited has, by id, whether each client that may have an older plan has yet to say so.
 	awaited map[string]bool
 	// planned says that some client has the plan, so that one which joins from now on reads no older one.
 	planned bool
+}
+
+func newDrain(watch *fleetWatch, s *Stream, version int64, pauses ...model.Pause) *drain {
+	return &drain{
+		watch: watch, stream: s.Name, listed: s.shards, version: version,
+		holds: model.NewHolds(pauses, s.shards), awaited: map[string]bool{},
+	}
 }
 
 var errEarlierRelease = errors.New("is of an earlier release, which knows no pauses")
@@ -54,7 +62,7 @@ func (w *fleetWatch) requirePausesKnown(ctx context.Context) error {
 func (d *drain) await(ctx context.Context, inForce func(model.StreamPauses) error) error {
 	w := d.watch
 	return w.until(ctx, func() (waitsFor string, err error) {
-		err = inForce(w.pauses.Streams[d.stream.Name])
+		err = inForce(w.pauses.Streams[d.stream])
 		if err != nil {
 			return "", err
 		}
@@ -84,9 +92,6 @@ func (d *drain) await(ctx context.Context, inForce func(model.StreamPauses) erro
 
 // update takes in the latest reading of the clients.
 func (d *drain) update() {
-	if d.awaited == nil {
-		d.awaited = map[string]bool{}
-	}
 	d.version = min(d.version, d.watch.pauses.Version) // the row may have been restored, and still have the pauses
 	planned := false
 	for _, c := range d.watch.clients {
@@ -105,11 +110,10 @@ func (d *drain) update() {
 
 // draining returns the paused shards that a client has not finished with. An id is empty if the client gives none.
 func (d *drain) draining(c model.Client) (ids []string) {
-	holds := model.NewHolds(d.pauses, d.stream.shards)
 	for _, name := range c.Draining {
 		stream, id, _ := strings.Cut(name, "/")
-		_, listed := d.stream.shards[id]
-		if stream == d.stream.Name && (!listed || holds.Has(id)) { // a shard that is not listed may be a new child
+		_, listed := d.listed[id]
+		if stream == d.stream && (!listed || d.holds.Has(id)) { // a shard that is not listed may be a new child
 			ids = append(ids, id)
 		}
 	}

@@ -41,7 +41,7 @@ func (a *App) Pause(ctx context.Context, s *Stream, shards []string) (ids []stri
 		return nil, fmt.Errorf("%w; `kinlease status` shows whether the pause was stored", err)
 	}
 
-	drain := &drain{watch: watch, stream: s, version: version, pauses: wanted}
+	drain := newDrain(watch, s, version, wanted...)
 	err = drain.await(ctx, func(stored model.StreamPauses) error {
 		present := operatorsPauses(stored)
 		if slices.ContainsFunc(wanted, func(pause model.Pause) bool { return !present[subject(pause)] }) {
