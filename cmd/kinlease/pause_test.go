@@ -145,6 +145,29 @@ func TestAnInterruptedLiveResetKeepsItsTimeAndItsPause(t *testing.T) {
 	})
 }
 
+func TestAnInterruptedResetIsAbandoned(t *testing.T) {
+	inWorld(t, 2, func(t *testing.T, w *world) {
+		w.StartFleet(1, 2, nil)
+		w.put(0, "a1")
+		assert.Contains(t, w.ok("reset", "--abandon", "--yes"), "nothing to change")
+		require.False(t, w.killedAfter(2, "reset", "--to", "oldest", "--shard", "0", "--yes"))
+		time.Sleep(2 * time.Second)
+		w.put(0, "a2")
+		assert.Contains(t, w.run("resume").stderr, "kinlease reset --abandon")
+		w.refused("goes with none", "reset", "--abandon", "--to", "oldest", "--yes")
+		assert.Contains(t, w.ok("reset", "--abandon"), "add --yes")
+		assert.Len(t, w.Deliveries(), 1)
+		began := time.Now()
+
+		w.ok("reset", "--abandon", "--yes")
+
+		time.Sleep(3 * time.Second)
+		assertDelivered(t, w.deliveredSince(0), "a1 a2")
+		assert.Equal(t, map[string]int{shard(0): 1}, w.Moves(began))
+		w.ok("status", "--check")
+	})
+}
+
 func TestAnExportIsRestoredOnARunningFleet(t *testing.T) {
 	inWorld(t, 2, func(t *testing.T, w *world) {
 		w.StartFleet(2, 2, nil)

@@ -14,10 +14,11 @@ import (
 
 func (c *cli) reset() *cobra.Command {
 	var (
-		reset  operate.Reset
-		to     = &reset.To
-		toFile string
-		ch     change
+		reset   operate.Reset
+		to      = &reset.To
+		toFile  string
+		abandon bool
+		ch      change
 	)
 	cmd := &cobra.Command{
 		Use:   "reset --app NAME --stream NAME (--to WHEN | --to-file FILE)",
@@ -25,7 +26,8 @@ func (c *cli) reset() *cobra.Command {
 		Long: `Move an application's position in a stream, back or forward. Without --yes it
 only shows the plan. The clients may keep running: the shards that it moves are
 paused, moved and resumed, and no other shard pauses. If it is interrupted, they
-stay paused until you run it again.
+stay paused until you run it again. If that cannot be done, --abandon resumes
+them where they stand.
 
 Finished shards are reopened as needed, and read before their children. With
 --shard, descendants that have read past the position are rewound too.
@@ -42,12 +44,17 @@ Finished shards are reopened as needed, and read before their children. With
 	flags.StringVar(&toFile, "to-file", "", "the `FILE` that export printed; - for stdin")
 	flags.StringSliceVar(&reset.Shards, "shard", nil, "only these shards, by `ID` or number")
 	flags.BoolVar(&reset.TableOnly, "table-only", false, "go on although the application has a sink")
+	flags.BoolVar(&abandon, "abandon", false, "give up an interrupted reset")
 	flags.BoolVar(&ch.yes, "yes", false, "apply the plan")
 	flags.BoolVar(&ch.asJSON, "json", false, "print the plan, or what was done, as JSON")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		ctx := cmd.Context()
 		switch {
+		case abandon && (flags.Changed("to") || flags.Changed("to-file") || flags.Changed("shard")):
+			return usage("--abandon moves nothing, so it goes with none of --to, --to-file and --shard")
+		case abandon:
+			return c.abandon(ctx, ch)
 		case toFile != "" && (flags.Changed("to") || flags.Changed("shard")):
 			return usage("--to-file restores every shard of a stream, so it goes with neither --to nor --shard")
 		case toFile != "":
@@ -71,6 +78,18 @@ Finished shards are reopened as needed, and read before their children. With
 		return c.carryOut(ctx, ch, plan)
 	}
 	return cmd
+}
+
+func (c *cli) abandon(ctx context.Context, ch change) (err error) {
+	ch.app, ch.stream, err = c.openWithStream(ctx)
+	if err != nil {
+		return err
+	}
+	plan, err := ch.app.PlanAbandon(ctx, ch.stream)
+	if err != nil {
+		return err
+	}
+	return c.carryOut(ctx, ch, plan)
 }
 
 func (c *cli) restore(ctx context.Context, path string, tableOnly bool, ch change) error {

@@ -314,8 +314,8 @@ func (p *Plan) toPause() model.Pause {
 			moved = append(moved, step.Before.ShardID)
 		}
 	}
-	if len(moved) == 0 { // only an interrupted run is closed, and a pause of no shard would mean all
-		moved = []string{p.Steps[0].Before.ShardID}
+	if len(moved) == 0 { // only an interrupted run is closed
+		moved = p.rows.pauses.Reset().Shards
 	}
 	pause.Shards = withDescendants(p.stream.children(), moved...)
 	return pause

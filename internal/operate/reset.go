@@ -92,6 +92,22 @@ func (a *App) PlanReset(ctx context.Context, s *Stream, reset *Reset) (*Plan, er
 	return p, nil
 }
 
+// PlanAbandon plans to end an interrupted reset that cannot be completed, and to leave each shard where it stands.
+func (a *App) PlanAbandon(ctx context.Context, s *Stream) (*Plan, error) {
+	p, err := a.newPlan(ctx, s, false)
+	if err != nil {
+		return nil, err
+	}
+	p.again = func(ctx context.Context, a *App) (*Plan, error) { return a.PlanAbandon(ctx, s) }
+	p.title = fmt.Sprintf("Abandon the interrupted reset of application %s on stream %s", a.Name, s.Name)
+	p.change = model.Change{Command: "reset --abandon"}
+	interrupted := p.rows.pauses.Reset()
+	if interrupted.ByReset() {
+		p.note("This ends `kinlease %s` and its pause. Shards that it has moved stay moved.", interrupted.Change.Command)
+	}
+	return p, nil
+}
+
 // recordStep moves a shard to just before a record, or just after it.
 func (p *Plan) recordStep(ctx context.Context, id string, to *When) (Step, error) {
 	step := p.step(id)

@@ -45,7 +45,7 @@ func (a *App) Resume(ctx context.Context, s *Stream, shards []string) (ended int
 	abandoned, err := a.watchFleet().isAbandoned(ctx, s.Name, reset.Change)
 	if abandoned {
 		err = fmt.Errorf("the operators' pauses have ended, but `kinlease %s` on stream %q was interrupted, and "+
-			"its own pause lasts until you run it again, or another reset in its place", reset.Change.Command, s.Name)
+			"its own pause lasts until you run it again, or `kinlease reset --abandon`", reset.Change.Command, s.Name)
 	}
 	return ended, err
 }

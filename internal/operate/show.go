@@ -20,7 +20,9 @@ func (p *Plan) Show(out *screen.Screen) {
 		}
 		rows = append(rows, []string{step.Before.ShardID, before, place(step.After), string(step.Action)})
 	}
-	out.Table(rows)
+	if len(p.Steps) > 0 {
+		out.Table(rows)
+	}
 	if len(p.Disagreements) > 0 {
 		rows = [][]string{{"SHARD", "KINLEASE AT", "OLD TABLE AT", "KINLEASE IS"}}
 		for _, d := range p.Disagreements {
