@@ -24,7 +24,7 @@ type clientStore interface {
 	Leave(ctx context.Context, id string) error
 	Evict(ctx context.Context, c model.Client) (gone bool, err error)
 	Client(ctx context.Context, id string) (c model.Client, present bool, err error)
-	WholeFleet(ctx context.Context) (model.Fleet, error)
+	Fleet(ctx context.Context) (model.Fleet, error)
 	Leader(ctx context.Context) (model.Leader, error)
 }
 

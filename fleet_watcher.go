@@ -121,7 +121,7 @@ func (w *fleetWatcher) judge(ctx context.Context, client model.Client, view *fle
 // read costs two rows unless all are asked for, however large the fleet.
 func (w *fleetWatcher) read(ctx context.Context, all bool) (model.Fleet, error) {
 	if all {
-		return w.store.WholeFleet(ctx)
+		return w.store.Fleet(ctx)
 	}
 	leader, err := w.store.Leader(ctx)
 	if err != nil || leader.Holder == "" {
@@ -138,7 +138,7 @@ func (w *fleetWatcher) read(ctx context.Context, all bool) (model.Fleet, error) 
 func (w *fleetWatcher) lookUp(ctx context.Context, ids []string) (found map[string]model.Client, err error) {
 	found = map[string]model.Client{}
 	if len(ids) > 2 {
-		fleet, err := w.store.WholeFleet(ctx)
+		fleet, err := w.store.Fleet(ctx)
 		for _, client := range fleet.Clients {
 			found[client.ID] = client
 		}

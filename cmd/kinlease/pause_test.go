@@ -75,7 +75,7 @@ func TestPauseAndResumeRefusals(t *testing.T) {
 	})
 }
 
-func TestWhatKinesisNoLongerHasCanBeResumed(t *testing.T) {
+func TestWhatIsGoneCanBeResumed(t *testing.T) {
 	inWorld(t, 1, func(t *testing.T, w *world) {
 		w.consume()
 		w.ok("pause", "--shard", "0")
@@ -88,6 +88,7 @@ func TestWhatKinesisNoLongerHasCanBeResumed(t *testing.T) {
 
 		w.ok("pause")
 		require.NoError(t, w.Kinesis.DeleteStream(rig.Stream))
+		require.True(t, w.DB.DeleteRow(rig.ClientsTable, rig.App, "stream#"+rig.Stream))
 		assert.Contains(t, w.ok("resume"), "Ended 1 pause")
 	})
 }

@@ -117,14 +117,8 @@ func (s *Store) Client(ctx context.Context, id string) (c model.Client, present 
 	return s.decodeClient(row), true, nil
 }
 
-// Fleet reads the leader row and every client's.
-func (s *Store) Fleet(ctx context.Context) (leader model.Leader, clients []model.Client, err error) {
-	fleet, err := s.WholeFleet(ctx)
-	return fleet.Leader, fleet.Clients, err
-}
-
-// WholeFleet reads the leader row, every client's and the pauses.
-func (s *Store) WholeFleet(ctx context.Context) (model.Fleet, error) {
+// Fleet reads the leader row, every client's and the pauses.
+func (s *Store) Fleet(ctx context.Context) (model.Fleet, error) {
 	rows, err := s.clients.query(ctx, fleetPrefix)
 	var fleet model.Fleet
 	for _, row := range rows {

@@ -59,9 +59,11 @@ func (a *App) otherStream(stored, given string) error {
 	return fmt.Errorf("application %q reads %s, not %s: give that ARN as --stream", a.Name, stored, given)
 }
 
+var errNeverRead = errors.New("has never read")
+
 func (a *App) neverRead(stream string) error {
-	return fmt.Errorf("application %q has never read stream %q: check the names; "+
-		"a new application begins at its WithStartPosition", a.Name, stream)
+	return fmt.Errorf("application %q %w stream %q: check the names; "+
+		"a new application begins at its WithStartPosition", a.Name, errNeverRead, stream)
 }
 
 // Streams lists the streams that the application has read. It fails if there is none.

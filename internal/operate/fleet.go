@@ -47,7 +47,7 @@ func (w *fleetWatch) read(ctx context.Context) error {
 	var fleet model.Fleet
 	err := patiently(ctx, func() (err error) {
 		sent = time.Now()
-		fleet, err = w.app.Store.WholeFleet(ctx)
+		fleet, err = w.app.Store.Fleet(ctx)
 		if err != nil {
 			w.observer.Failed()
 		}

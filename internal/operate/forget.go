@@ -64,7 +64,7 @@ func (a *App) findRows(ctx context.Context, only []model.StreamRef) (*Forgetting
 	streams, streamsErr := a.Store.Streams(ctx)
 	names, changesErr := a.Store.ChangedStreams(ctx)
 	plan, planErr := a.Store.Plan(ctx)
-	fleet, fleetErr := a.Store.WholeFleet(ctx)
+	fleet, fleetErr := a.Store.Fleet(ctx)
 	leases, leasesErr := a.Store.Leases(ctx)
 	if err := cmp.Or(streamsErr, changesErr, planErr, fleetErr, leasesErr); err != nil {
 		return nil, err

@@ -2,6 +2,7 @@ package operate
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -12,15 +13,16 @@ import (
 // Resume ends the operators' pauses of some shards or, with none, all of the stream's. It returns how
 // many there were. For a whole stream it does not call Kinesis, since the stream may be gone.
 func (a *App) Resume(ctx context.Context, s *Stream, shards []string) (ended int, err error) {
-	_, err = a.storedStream(ctx, s.StreamRef)
-	if err != nil {
-		return 0, err
-	}
 	pauses, err := a.readPauses(ctx)
 	if err != nil {
 		return 0, err
 	}
 	stored := pauses.Streams[s.Name]
+	_, err = a.storedStream(ctx, s.StreamRef)
+	rowIsLost := errors.Is(err, errNeverRead) && len(stored.Pauses) > 0
+	if err != nil && !rowIsLost {
+		return 0, err
+	}
 	chosen := map[string]bool{}
 	if len(shards) > 0 {
 		chosen, err = a.chooseResumed(ctx, s, stored, shards)

@@ -16,7 +16,7 @@ const tableOnlyFlag = " --table-only"
 func (a *App) checkSink(ctx context.Context, p *Plan, tableOnly bool) error {
 	var fleet model.Fleet
 	err := patiently(ctx, func() (err error) {
-		fleet, err = a.Store.WholeFleet(ctx)
+		fleet, err = a.Store.Fleet(ctx)
 		return err
 	})
 	if err != nil && !missing(err) {

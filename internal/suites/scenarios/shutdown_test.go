@@ -98,7 +98,7 @@ func TestShutdownDoesNotWaitForClientsWithoutRoom(t *testing.T) {
 	})
 }
 
-func TestAWholeFleetShutsDownAtOnce(t *testing.T) {
+func TestAFleetShutsDownAtOnce(t *testing.T) {
 	rig.Scenario(t, 3, func(t *testing.T, r *rig.Rig) {
 		stop := r.Produce(10, 100*time.Millisecond)
 		fleet := []*rig.Client{r.Start("a"), r.Start("b"), r.Start("c")}

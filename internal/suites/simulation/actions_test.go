@@ -161,9 +161,6 @@ func (w *world) inject(lasts time.Duration, decide func(fake.Call) fake.Fault) {
 		if w.isDead(call.Caller) { // no other fault may let its calls through
 			return fake.Fault{Break: fake.Reset}
 		}
-		if call.Caller == operator {
-			return fake.Fault{}
-		}
 		return decide(call)
 	}))
 }

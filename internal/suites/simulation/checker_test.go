@@ -56,6 +56,7 @@ type checker struct {
 	hinderedUntil, troubledUntil time.Duration
 	electedAt                    time.Duration
 	wasReset, sinkRestored       bool
+	operators                    operators
 }
 
 // fate is what has become of a record.
@@ -98,6 +99,7 @@ type shardState struct {
 	tenures      map[int64]*tenure
 	claims       map[int64]string // the owner of every epoch that was ever claimed
 	overtaken    []int64          // epochs of attempts that landed after a later one
+	placedIn     int64            // the epoch of the last reset
 	fence        int64            // the highest epoch that has delivered
 	lastHolder   string
 	unowned      bool
@@ -111,6 +113,8 @@ type clientState struct {
 	without                 string               // a stream that it has removed
 	forgets                 string               // a stream that it has begun to remove, whose watermark has yet to go
 	watermarks              map[string]time.Time // by stream
+	mayRewind               map[string]int       // by stream: how many resets have yet to take its watermark back
+	missedReset             bool                 // it was out of the fleet during one, and has not joined since
 	completed               bool                 // it has reached the stop position
 	addedAt                 time.Duration        // when it last added one
 	stopping, gone, crashed bool
@@ -127,7 +131,7 @@ func newChecker(r rules, counts map[string]int) *checker {
 	return &checker{
 		rules: r, counts: counts, lastOfKey: map[string]*fate{}, shards: map[shardName]*shardState{},
 		members: map[string]string{}, clients: map[string]*clientState{}, metAt: map[string]time.Duration{},
-		lastGiven: map[string]*fate{},
+		lastGiven: map[string]*fate{}, operators: operators{calls: map[string]*event{}, resumes: map[string]int{}},
 	}
 }
 
@@ -210,6 +214,7 @@ func (c *checker) apply(e *event) {
 		state := c.client(e.text)
 		state.joinedAt = cmp.Or(state.joinedAt, e.at)
 		state.lapsed = false
+		state.missedReset = false
 	case left:
 		delete(c.members, e.member)
 	case wrote:
@@ -218,6 +223,7 @@ func (c *checker) apply(e *event) {
 		c.checkDrop(e)
 	case called:
 		c.noteCallBegan(e)
+		c.checkNotPaused(e)
 		c.checkCall(e)
 	case returned, failed, acked, rejected:
 		c.noteAnswer(e)
@@ -253,6 +259,8 @@ func (c *checker) apply(e *event) {
 		c.hinderedUntil = max(c.hinderedUntil, e.at+e.lasts)
 	case tampered, mislaid:
 		c.noteTampering(e.kind == tampered)
+	case pausing, pauseHolds, resuming, resumeEnded, pausesStored, resetBegan, resetEnded, stuck:
+		c.noteOperator(e)
 	case calmed:
 		c.coverage = c.coverageBound()
 	default:
@@ -265,7 +273,12 @@ func (c *checker) applyToClient(e *event) {
 	switch e.kind {
 	case started:
 		p, l := e.client, &c.longest
-		c.clients[p.name] = &clientState{profile: p, streams: p.streams, watermarks: map[string]time.Time{}}
+		c.clients[p.name] = &clientState{
+			profile: p, streams: p.streams, watermarks: map[string]time.Time{}, mayRewind: map[string]int{},
+		}
+		for stream := range c.operators.stored { // its first plan may be from before a reset that is under way
+			c.clients[p.name].mayRewind[stream] = 1
+		}
 		l.maxAge, l.check, l.scan, l.batchWait = max(l.maxAge, p.maxAge), max(l.check, p.check), max(l.scan, p.scan), max(l.batchWait, p.batchWait)
 		if p.maxShards > 0 && p.slow {
 			l.maxShards, l.ackTime = p.maxShards, p.ackTime+p.callTime
@@ -305,7 +318,8 @@ func (c *checker) checkResult(state *clientState, err error) {
 	switch {
 	case err == nil && c.bounded:
 		state.completed = true
-		if r := c.firstUnaccounted(); r != nil {
+		r := c.firstUnaccounted()
+		if r != nil && !state.missedReset { // a reset may follow its leaving the fleet
 			c.blame("stop position", r.shard, "Run of %s returned nil without record %d", state.name, r.id)
 		}
 	case err == nil, state.mayFail:

@@ -103,6 +103,15 @@ const (
 	met      kind = "stream row written"
 	retained kind = "retention changed"
 	marked   kind = "watermark"
+
+	pausing      kind = "an operator calls Pause"
+	pauseHolds   kind = "an operator's Pause returned nil"
+	resuming     kind = "an operator calls Resume"
+	resumeEnded  kind = "an operator's Resume returned"
+	pausesStored kind = "pauses written"
+	resetBegan   kind = "a reset stored its pause"
+	resetEnded   kind = "a reset returned nil"
+	stuck        kind = "an operator gave up"
 )
 
 // event is one thing that happened. Which fields are set depends on its kind.
@@ -124,10 +133,11 @@ type event struct {
 	buffered, inHand, largestReply int64
 	stream                         string // of a report, or the incarnation that was deleted
 	reason                         kinlease.Reason
-	lag                            time.Duration // of an answer
-	empty                          bool          // the answer had no records
-	mark, clock                    time.Time     // a watermark, and Kinesis's time as it was read
-	fault                          bool          // the step is no planned change
+	lag                            time.Duration       // of an answer
+	empty                          bool                // the answer had no records
+	mark, clock                    time.Time           // a watermark, and Kinesis's time as it was read
+	paused                         map[string][]string // see readPauses
+	fault                          bool                // the step is no planned change
 }
 
 func (e *event) String() string {

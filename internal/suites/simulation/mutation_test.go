@@ -176,6 +176,20 @@ var mutations = []mutation{
 		}},
 	},
 	{
+		name:     "wait for a pause",
+		having:   "operators",
+		removes:  "the operator's wait for the shards that a client still drains",
+		verdicts: []string{"pause ignored", "two readers"},
+		edits:    []edit{{"internal/operate/drain.go", "hasPlan && len(d.draining(c)) == 0", "hasPlan"}},
+	},
+	{
+		name:     "watermark at a reset",
+		having:   "operators",
+		removes:  "the lowering of each client's watermark for a reset",
+		verdicts: []string{"watermark ahead"},
+		edits:    []edit{{"coordinator.go", "c.marks.rewind(c.plan)", ""}},
+	},
+	{
 		name:     "recreated stream",
 		having:   "recreation",
 		removes:  "the check that a shard's first records are of the lease's stream",

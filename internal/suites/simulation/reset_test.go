@@ -2,25 +2,21 @@ package simulation
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
-	"github.com/stretchr/testify/require"
-
-	"github.com/kinlease/kinlease/internal/dynamo"
+	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/fake/dynamo"
 	"github.com/kinlease/kinlease/internal/fake/kinesis"
 	"github.com/kinlease/kinlease/internal/model"
-	"github.com/kinlease/kinlease/internal/position"
+	"github.com/kinlease/kinlease/internal/operate"
+	"github.com/kinlease/kinlease/internal/remedy"
 )
 
-// operator is the caller that resets. No fault strikes its calls.
-const operator = "operator"
-
-// drawResets adds resets, unless rows or streams are lost, which could undo one.
+// drawResets adds resets of a stopped fleet, unless rows or streams are lost, which could undo one.
 func (s *scenario) drawResets(d *dice) {
 	chance := map[damage]int{"": 15, byRetention: 40}[s.damage]
 	if !d.percent(chance) {
@@ -44,129 +40,116 @@ func (w *world) takeDownAndReset() {
 			w.after(w.tick, whenDown)
 			return
 		}
-		w.after(latestWrite, func() {
-			w.reset()
-			w.after(0, w.bringBack) // after whatever fell due meanwhile
-		})
+		w.after(latestWrite, func() { w.reset(w.drawOrder(w.plot), w.bringBack) })
 	}
 	whenDown()
 }
 
-// resetOrder is the flags of `kinlease reset`. With a sink it stands for --table-only.
-type resetOrder struct {
-	stream, shard string    // the shard is empty for all
-	to            time.Time // zero for the oldest record
-	latest        bool
-	now           time.Time
+// resetLive resets a stream under whatever clients there are.
+func (w *world) resetLive() {
+	w.reset(w.drawOrder(w.whims), func() {
+		if !w.stopAt.IsZero() && w.away == 0 { // the backfill may have ended
+			w.startWithRoom()
+		}
+	})
 }
 
-func (w *world) drawOrder() resetOrder {
-	now := w.server.Now().Truncate(ms)
-	order := resetOrder{stream: pick(w.plot, w.streams...), now: now}
-	ago := w.plot.between(0, w.length) + pick(w.plot, 0, min(w.absence, w.now()).Truncate(ms))
-	switch w.plot.below(4) {
+// resetOrder is the flags of `kinlease reset`. With a sink it stands for --table-only.
+type resetOrder struct {
+	stream, shard string // the shard is empty for all
+	to            operate.When
+}
+
+func (w *world) drawOrder(d *dice) resetOrder {
+	order := resetOrder{stream: pick(d, w.streams...)}
+	ago := d.between(0, w.length) + pick(d, 0, min(w.absence, w.now()).Truncate(ms))
+	switch d.below(4) {
 	case 0:
+		order.to = operate.Oldest()
 	case 1:
-		order.to, order.latest = now, true
+		order.to = operate.Latest()
+		if w.aws.DateSkew > 0 { // Latest goes by the Date, and so would also pass the records of the next seconds
+			order.to = operate.At(w.server.Now().Truncate(ms))
+		}
 	default:
-		order.to = now.Add(-ago)
+		order.to = operate.At(w.server.Now().Truncate(ms).Add(-ago))
 	}
-	if w.plot.percent(30) {
-		order.shard = pick(w.plot, w.listing(order.stream)...).ID
+	if d.percent(30) {
+		order.shard = pick(d, w.listing(order.stream)...).ID
 	}
 	return order
 }
 
-// reset makes the writes of `kinlease reset`, whose own code only the command can import.
-func (w *world) reset() {
-	ctx, order := context.Background(), w.drawOrder()
-	db := dynamodb.NewFromConfig(w.server.Config(operator))
-	store := dynamo.New(dynamo.Config{
-		App: app, ClientsTable: clientsTable, LeaseTable: leasesTable, Clients: db, Leases: db, Timeout: time.Minute,
-	})
-	stream, present, err := store.Stream(ctx, order.stream)
-	if err != nil || !present { // the command refuses an application that has never read the stream
+// reset runs an order until it has succeeded, at times by two operators at once. Different orders take turns,
+// since one that replaced another half way would leave records to be repeated that neither asked for.
+func (w *world) reset(order resetOrder, then func()) {
+	if w.resetting {
+		w.after(w.tick, func() { w.reset(order, then) })
 		return
 	}
+	if !w.hasRead(order.stream) {
+		then()
+		return
+	}
+	w.resetting = true
 	w.counts["steps: reset"]++
-	w.add(event{kind: noted, text: fmt.Sprintf("reset of %s %s to %s", order.stream, order.shard, stamp(order.to))})
-	if order.now.Sub(order.to) > w.retention {
-		order.to = time.Time{}
-	}
-	w.emptyPlan(ctx, store)
-	stream.Retention = w.retention
-	stream, err = store.EnsureStream(ctx, stream, order.now, func() {})
-	require.NoError(w.t, err)
-	for {
-		err = order.moveLeases(ctx, store, stream, w.listing(order.stream))
-		if !errors.Is(err, model.ErrFenced) { // after a late claim, the command says to run it again
-			break
+	w.counts["steps: reset of a running fleet"] += min(1, len(w.staying()))
+	w.add(event{kind: noted, text: fmt.Sprintf("reset of %s %s to %s", order.stream, order.shard, &order.to)})
+	giveUpAt := w.now() + 3*w.operatorsPatience()
+	running, tries := 0, 0
+	var try func()
+	ended := func(err error) {
+		running--
+		switch {
+		case running > 0:
+			return
+		case err == nil && !w.isUnfinished(order.stream):
+			w.add(event{kind: resetEnded, stream: order.stream})
+		case w.now() < giveUpAt:
+			try()
+			return
+		default:
+			w.add(event{kind: stuck, text: "the reset", err: err})
 		}
+		w.resetting = false
+		then()
 	}
-	require.NoError(w.t, err)
-	if order.shard == "" {
-		require.NoError(w.t, store.NoteReset(ctx, stream, order.to))
+	try = func() {
+		running++
+		tries++
+		w.operate(tries <= 3, func(ctx context.Context, caller string) error { return w.apply(ctx, caller, order) }, ended)
+	}
+	try()
+	if w.whims.percent(20) {
+		try()
 	}
 }
 
-// emptyPlan evicts the clients that have crashed, and writes an empty plan as the leader.
-func (w *world) emptyPlan(ctx context.Context, store *dynamo.Store) {
-	seat, clients, err := store.Fleet(ctx)
-	require.NoError(w.t, err)
-	for _, client := range clients {
-		require.NoError(w.t, store.Leave(ctx, client.ID))
-	}
-	last, err := store.Plan(ctx)
-	require.NoError(w.t, err)
-	seat, err = store.Elect(ctx, operator, seat, last.Term)
-	require.NoError(w.t, err)
-	empty := model.Plan{Version: max(last.Version, seat.PlanVersion) + 1, Term: seat.Term}
-	require.NoError(w.t, store.WritePlan(ctx, empty, last.Version))
-	require.NoError(w.t, store.Announce(ctx, seat, model.Leader{PlanVersion: empty.Version}))
+// isUnfinished reports whether the table has a reset's pause.
+func (w *world) isUnfinished(stream string) bool {
+	pauses := w.clientsRow(pausesRow).Map("streams").Map(stream).Maps("pauses")
+	return slices.ContainsFunc(pauses, func(pause dynamo.Item) bool { return pause.Has("command") })
 }
 
-// moveLeases takes the shards by ID, which puts parents first.
-func (o resetOrder) moveLeases(ctx context.Context, store *dynamo.Store, stream model.Stream, shards []kinesis.Shard) error {
-	leases, err := store.Leases(ctx)
+// apply is `kinlease reset --yes`.
+func (w *world) apply(ctx context.Context, caller string, order resetOrder) error {
+	clients, err := awscall.Connect(ctx, awscall.Given{Config: new(w.server.Config(caller))}, "")
 	if err != nil {
 		return err
 	}
-	hasSink := position.HasSink(slices.Collect(maps.Values(leases)))
-	inLine := map[string]bool{} // the shards that are moved, and their descendants
-	for _, shard := range shards {
-		key := model.LeaseKey{StreamID: stream.ID(), ShardID: shard.ID}
-		lease := leases[key]
-		chosen := o.shard == "" || o.shard == shard.ID
-		descends := slices.ContainsFunc(shard.Parents, func(parent string) bool { return inLine[parent] })
-		moves := !o.keepsFinished(lease) && (chosen || descends && !o.skipsAhead(lease, stream))
-		inLine[shard.ID] = moves || descends
-		if !moves {
-			continue
-		}
-		next := model.Lease{LeaseKey: key, Epoch: lease.Epoch + 1, Start: o.to, HasStart: true, Sink: hasSink}
-		if o.to.IsZero() {
-			next.Scanned = position.OwedFromOldest(position.RetentionOf(stream).Horizon(o.now), o.now)
-		}
-		err = store.Reposition(ctx, lease.Epoch, next, true)
-		if err != nil {
-			return err
-		}
+	defer clients.Close()
+	target := operate.NewApp(remedy.App{Name: app}, clients)
+	stream := operate.NewStream(clients.Kinesis, model.StreamRef{Name: order.stream})
+	reset := operate.Reset{To: order.to, Shards: strings.Fields(order.shard), TableOnly: w.hasSink}
+	plan, err := target.PlanReset(ctx, stream, &reset)
+	isChosen := func(shard kinesis.Shard) bool { return order.shard == "" || shard.ID == order.shard }
+	if err != nil && !slices.ContainsFunc(w.listing(order.stream), isChosen) { // the shard has expired
+		plan, err = target.PlanAbandon(ctx, stream)
 	}
-	return nil
-}
-
-func (o resetOrder) keepsFinished(lease model.Lease) bool {
-	last := position.Current(lease).Checkpoint.Arrival
-	return lease.Finished && (o.latest || !last.IsZero() && last.Add(position.LateMargin).Before(o.to))
-}
-
-func (o resetOrder) skipsAhead(lease model.Lease, stream model.Stream) bool {
-	account := position.Of(stream, lease, time.Time{})
-	at := account.Checkpoint.Arrival
-	if account.Checkpoint.IsZero() {
-		at = account.Start
+	if err == nil && !plan.Empty() {
+		_, err = target.Apply(ctx, plan)
 	}
-	return o.latest || !lease.Finished && at.Before(o.to)
+	return err
 }
 
 // notePlaced takes a row that a reset has written. What arrived from its start on is owed anew, and nothing earlier is.
@@ -174,7 +157,13 @@ func (o resetOrder) skipsAhead(lease model.Lease, stream model.Stream) bool {
 func (c *checker) notePlaced(s *shardState, row leaseRow) {
 	s.lease, s.stored = row, c.covered(s, row)
 	s.watch.settled, s.watch.reported = 0, false
+	s.watch.waitingSince = c.now
+	s.placedIn = row.epoch
 	c.wasReset = true
+	inFleet := slices.Collect(maps.Values(c.members))
+	for name, state := range c.clients {
+		state.missedReset = state.missedReset || !slices.Contains(inFleet, name)
+	}
 	if c.hasSink {
 		return
 	}

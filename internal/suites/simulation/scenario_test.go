@@ -78,8 +78,9 @@ type scenario struct {
 	// absence is added halfway through, and passes with no client running. That costs
 	// nothing, and Kinesis cannot state a retention of less than an hour.
 	absence             time.Duration
-	retentions          []retention // after the first
-	resets              []time.Duration
+	retentions          []retention     // after the first
+	resets              []time.Duration // of a stopped fleet
+	errands             []errand
 	idleFrom, idleUntil time.Duration // in which no record is written
 
 	aggregates, byLoad, ignoresKeys bool
@@ -137,6 +138,7 @@ func newScenario(seed uint64) scenario {
 	s.drawSteps(d)
 	s.drawServices(newDice(seed, 4))
 	s.drawResets(newDice(seed, 6))
+	s.drawErrands(newDice(seed, 20))
 	slices.SortStableFunc(s.steps, func(a, b step) int { return cmp.Compare(a.at, b.at) })
 	return s
 }

@@ -36,6 +36,7 @@ var traits = map[string]func(scenario) bool{
 	"recreation":   func(s scenario) bool { return s.damage == byRecreation },
 	"late records": func(s scenario) bool { return s.aws.Kinesis.LateBy > 0 },
 	"stop":         func(s scenario) bool { return s.stopAfter > 0 },
+	"operators":    func(s scenario) bool { return len(s.errands) > 0 },
 	"sink":         func(s scenario) bool { return s.hasSink && s.climate >= hostile },
 }
 

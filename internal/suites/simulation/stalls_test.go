@@ -148,13 +148,13 @@ func (c *checker) hasRoom(stream string) bool {
 }
 
 // isExcused reports whether the application is what a shard waits for: it has records in
-// hand, is paused, or uses a small budget or its one puller for another shard.
+// hand, is paused, has had the shard paused, or uses a small budget or its one puller for another shard.
 func (c *checker) isExcused(s *shardState) bool {
 	holder := c.client(c.members[s.lease.owner])
 	if c.tampered && holder.profile == nil { // the row no longer says who is reading
 		holder = c.client(s.lastHolder)
 	}
-	if len(s.unanswered) > 0 || holder.paused && !holder.gone {
+	if len(s.unanswered) > 0 || holder.paused && !holder.gone || c.mayBePaused(s) {
 		return true
 	}
 	if holder.profile == nil || holder.budget > smallBudget && !holder.pulls {
@@ -261,6 +261,8 @@ func (c *checker) mayBeStalled(s *shardState, maxAge time.Duration) bool {
 	case c.tampered:
 		return true
 	case c.hadNoCause():
+		return false
+	case c.promisedBy(s) != nil && c.now-c.promisedBy(s).at > c.slack()+earlyBy:
 		return false
 	case w.hungUntil > 0 && c.now-w.hungUntil <= earlyBy:
 		return true

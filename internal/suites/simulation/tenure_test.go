@@ -157,7 +157,7 @@ func (c *checker) noteAnswer(e *event) {
 		}
 		switch e.kind {
 		case acked:
-			r.acked = true
+			r.acked = r.acked || e.epoch >= s.placedIn // what a reset has made owed again, an earlier lease cannot settle
 			s.watch.advancedAt = c.now
 			c.noteProgress(s)
 		case failed, rejected:

@@ -47,8 +47,8 @@ func (c *checker) firstBehind(due time.Time) (*clientState, string) {
 	return nil, ""
 }
 
-// checkWatermark needs no later check of the same value: whatever is put from now on arrives after it, and no
-// client outlives a reset or a sink's restore.
+// checkWatermark needs a later check of the same value only after a reset: whatever
+// is put from now on arrives after it, and no client outlives a sink's restore.
 func (c *checker) checkWatermark(state *clientState, e *event) {
 	c.counts["watermarks"]++
 	before := state.watermarks[e.stream]
@@ -60,17 +60,37 @@ func (c *checker) checkWatermark(state *clientState, e *event) {
 		c.blame("watermark ahead", "", "%s has one for stream %s, which it has removed", state.name, e.stream)
 	case e.mark.Before(before) && state.forgets == e.stream:
 		state.forgets = ""
+	case e.mark.Before(before) && state.mayRewind[e.stream] > 0:
+		state.mayRewind[e.stream]--
 	case e.mark.Before(before) && !c.sinkRestored:
 		c.blame("watermark backwards", "", "that of %s went from %s to %s", state.name, stamp(before), stamp(e.mark))
 	}
+	c.checkNotAhead(state, e.stream)
+}
+
+// checkWatermarksAgain is for the end of a reset, which must have taken them back.
+func (c *checker) checkWatermarksAgain(stream string) {
+	for _, state := range c.clients {
+		if !state.gone {
+			c.checkNotAhead(state, stream)
+		}
+	}
+}
+
+// checkNotAhead leaves out a client that cannot know of a reset yet.
+func (c *checker) checkNotAhead(state *clientState, stream string) {
+	if state.missedReset {
+		return
+	}
+	mark := state.watermarks[stream]
 	i := slices.IndexFunc(c.records, func(r *fate) bool {
 		owed := r.beyondStop && !r.waived || !c.isAccounted(r)
-		return owed && r.arrival.Before(e.mark) && r.shard.stream() == e.stream
+		return owed && r.arrival.Before(mark) && r.shard.stream() == stream
 	})
 	if i >= 0 {
 		r := c.records[i]
 		c.blame("watermark ahead", r.shard, "that of %s is %s, and record %d of %s is neither acknowledged nor reported",
-			state.name, stamp(e.mark), r.id, stamp(r.arrival))
+			state.name, stamp(mark), r.id, stamp(r.arrival))
 	}
 }
 

@@ -35,16 +35,20 @@ type world struct {
 	// plot is for the schedule's choices, which a seed repeats. chance is for
 	// those of other goroutines, which it cannot.
 	plot, chance *dice
+	// whims is for the schedule's choices about operators.
+	whims *dice
 
-	agenda    []appointment // soonest first
-	clients   []*client
-	known     map[shardName]bool
-	away      int // how many causes keep the fleet down
-	retention time.Duration
-	produced  int
-	counts    map[string]int
-	dead      sync.Map     // of client names
-	busy      atomic.Int64 // goroutines of the applications
+	agenda     []appointment // soonest first
+	clients    []*client
+	known      map[shardName]bool
+	away       int // how many causes keep the fleet down
+	operations int // that operators have begun
+	resetting  bool
+	retention  time.Duration
+	produced   int
+	counts     map[string]int
+	dead       sync.Map     // of client names
+	busy       atomic.Int64 // goroutines of the applications
 	// incarnations names streams as shardName does, by stream id and, for the latest, by name.
 	incarnations sync.Map
 	trap         atomic.Pointer[trap]
@@ -70,7 +74,7 @@ func newWorld(s scenario) *world {
 	return &world{
 		scenario: s, plot: newDice(s.seed, 1), chance: newDice(s.seed, 2), checker: newChecker(s.rules(), counts),
 		known: map[shardName]bool{}, counts: counts, spoiled: map[string]time.Time{}, largestReply: map[string]int64{},
-		sink: sink{rows: map[shardName]sinkRow{}}, retention: s.aws.Kinesis.Retention,
+		sink: sink{rows: map[shardName]sinkRow{}}, retention: s.aws.Kinesis.Retention, whims: newDice(s.seed, 21),
 	}
 }
 
@@ -79,12 +83,9 @@ func (w *world) play(t *testing.T) {
 	w.server = fake.New(w.aws)
 	defer w.server.Close()
 	w.arrange()
-	for len(w.agenda) > 0 {
-		next := w.agenda[0]
-		w.agenda = w.agenda[1:]
-		time.Sleep(next.at - w.now())
-		w.sampleWatermarks()
-		next.do()
+	w.followAgenda()
+	for tries := 0; tries < 3 && w.endPauses(); tries++ {
+		w.followAgenda()
 	}
 	w.calm()
 	calmAt := w.server.Now()
@@ -115,6 +116,16 @@ func (w *world) play(t *testing.T) {
 	}
 	w.checker.judgeRepeats()
 	w.counts["virtual seconds"] += int((w.now() - w.absence).Seconds())
+}
+
+func (w *world) followAgenda() {
+	for len(w.agenda) > 0 {
+		next := w.agenda[0]
+		w.agenda = w.agenda[1:]
+		time.Sleep(next.at - w.now())
+		w.sampleWatermarks()
+		next.do()
+	}
 }
 
 // patience is how long a fleet gets to catch up, or to stop, once faults are over.
@@ -191,6 +202,9 @@ func (w *world) arrange() {
 	}
 	for _, at := range w.resets {
 		w.after(at, w.takeDownAndReset)
+	}
+	for _, e := range w.errands {
+		w.after(e.at, func() { w.runErrand(e) })
 	}
 	for _, s := range w.steps {
 		w.after(s.at, func() { w.take(s) })
@@ -388,6 +402,8 @@ func (w *world) observeWrite(_ string, before, after dynamo.Item) {
 		w.add(event{kind: met, stream: w.incarnation(fmt.Sprint(id[1], "@", timeOf(after, "created").UnixMilli()))})
 	case row.String("kind") == "leader" && before.String("holder") != after.String("holder"):
 		w.add(event{kind: elected, member: after.String("holder")})
+	case row.String("id") == pausesRow:
+		w.observePauses(before, after)
 	case row.String("kind") == "plan":
 		w.observePlan(before, after)
 	case row.String("kind") != "client":
@@ -429,7 +445,11 @@ func (w *world) readLease(before, after dynamo.Item) leaseRow {
 	row.rewound = after.Has("detour")
 	row.restored = w.restoring.Load()
 	if row.epoch != before.Int("epoch") && !row.restored {
-		row.placed, row.claimed = !after.Has("writes"), after.Has("owner")
+		// A reset may also give a shard a row, or raise its epoch, and leave its place as it is.
+		fenced := row.epoch == before.Int("epoch")+1 && row.owner == before.String("owner") &&
+			after.Has("writes") && before.Has("writes") && after.Int("writes") == before.Int("writes")
+		row.placed = !after.Has("writes") && after.Has("start")
+		row.claimed = after.Has("owner") && !fenced
 	}
 	return row
 }
