@@ -103,7 +103,8 @@ func (a *App) PlanAbandon(ctx context.Context, s *Stream) (*Plan, error) {
 	p.change = model.Change{Command: "reset --abandon"}
 	interrupted := p.rows.pauses.Reset()
 	if interrupted.ByReset() {
-		p.note("This ends `kinlease %s` and its pause. Shards that it has moved stay moved.", interrupted.Change.Command)
+		p.note("This ends `kinlease %s` and its pause. Shards that it has moved stay moved.",
+			interrupted.Change.Command)
 	}
 	return p, nil
 }

@@ -23,10 +23,7 @@ func (a *App) Resume(ctx context.Context, s *Stream, shards []string) (ended int
 	if err != nil && !rowIsLost {
 		return 0, err
 	}
-	chosen := map[string]bool{}
-	if len(shards) > 0 {
-		chosen, err = a.chooseResumed(ctx, s, stored, shards)
-	}
+	chosen, err := a.chooseResumed(ctx, s, stored, shards)
 	if err != nil {
 		return 0, err
 	}
@@ -56,6 +53,9 @@ func (a *App) Resume(ctx context.Context, s *Stream, shards []string) (ended int
 func (a *App) chooseResumed(ctx context.Context, s *Stream, stored model.StreamPauses,
 	names []string,
 ) (map[string]bool, error) {
+	if len(names) == 0 {
+		return nil, nil
+	}
 	err := s.refresh(ctx)
 	if err != nil {
 		return nil, err

@@ -32,7 +32,8 @@ func (s *scenario) drawErrands(d *dice) {
 	for range 1 + d.below(3) {
 		at := d.between(0, s.length)
 		lasts := d.between(time.Second, s.length*2/3)
-		s.errands = append(s.errands, errand{at: s.stretch(at), until: s.stretch(at + lasts), resets: d.percent(50) && mayReset})
+		resets := d.percent(50) && mayReset
+		s.errands = append(s.errands, errand{at: s.stretch(at), until: s.stretch(at + lasts), resets: resets})
 	}
 }
 

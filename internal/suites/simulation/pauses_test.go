@@ -86,7 +86,8 @@ func (c *checker) noteOperator(e *event) {
 
 // descends reports whether holds is true of a shard or of any ancestor.
 func (c *checker) descends(s *shardState, holds func(*shardState) bool) bool {
-	return holds(s) || slices.ContainsFunc(s.parents, func(name shardName) bool { return c.descends(c.shards[name], holds) })
+	ofParent := func(name shardName) bool { return c.descends(c.shards[name], holds) }
+	return holds(s) || slices.ContainsFunc(s.parents, ofParent)
 }
 
 // mayBePaused goes by the table.
@@ -116,7 +117,8 @@ func (c *checker) isLinked(s *shardState, pause *event) bool {
 	if s.name == pause.shard {
 		return s.deletedAt == 0
 	}
-	return !c.isShardGone(s) && slices.ContainsFunc(s.parents, func(name shardName) bool { return c.isLinked(c.shards[name], pause) })
+	ofParent := func(name shardName) bool { return c.isLinked(c.shards[name], pause) }
+	return !c.isShardGone(s) && slices.ContainsFunc(s.parents, ofParent)
 }
 
 // checkReleased requires every lease of a pause's shards to be over, or its client to be out of the fleet.
@@ -133,6 +135,7 @@ func (c *checker) checkReleased(pause *event) {
 func (c *checker) checkNotPaused(e *event) {
 	promise := c.promisedBy(c.shards[e.shard])
 	if promise != nil {
-		c.blame("pause ignored", e.shard, "%s delivered, and %s has held it up since %s", e.client.name, promise.text, promise.at)
+		c.blame("pause ignored", e.shard, "%s delivered, and %s has held it up since %s",
+			e.client.name, promise.text, promise.at)
 	}
 }

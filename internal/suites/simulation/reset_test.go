@@ -117,7 +117,8 @@ func (w *world) reset(order resetOrder, then func()) {
 	try = func() {
 		running++
 		tries++
-		w.operate(tries <= 3, func(ctx context.Context, caller string) error { return w.apply(ctx, caller, order) }, ended)
+		apply := func(ctx context.Context, caller string) error { return w.apply(ctx, caller, order) }
+		w.operate(tries <= 3, apply, ended)
 	}
 	try()
 	if w.whims.percent(20) {

@@ -157,7 +157,8 @@ func (c *checker) noteAnswer(e *event) {
 		}
 		switch e.kind {
 		case acked:
-			r.acked = r.acked || e.epoch >= s.placedIn // what a reset has made owed again, an earlier lease cannot settle
+			// An earlier lease cannot settle what a reset has made owed again.
+			r.acked = r.acked || e.epoch >= s.placedIn
 			s.watch.advancedAt = c.now
 			c.noteProgress(s)
 		case failed, rejected:
