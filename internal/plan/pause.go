@@ -40,6 +40,9 @@ func (s Snapshot) addPauses(name string, readable []Candidate, d *Decision) (unp
 	if planned.Resetting { // the leases that have reached a stop position may be about to go back
 		planned.ReadUntil = time.Time{}
 	}
+	if slices.ContainsFunc(pauses, model.Pause.Whole) { // no shard would be read, whatever the listing lacks
+		delete(d.Incomplete, name)
+	}
 	planned.Paused = map[string]bool{}
 	planned.Seats = map[string]string{}
 	d.Plan.Streams[name] = planned

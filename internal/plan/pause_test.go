@@ -25,6 +25,22 @@ func TestAPausedShardKeepsItsSeat(t *testing.T) {
 	assert.Equal(t, s.Pauses.Version, d.Plan.PausesVersion)
 }
 
+func TestALeaderWithoutAListingKeepsAPauseAndCallsItNoStall(t *testing.T) {
+	s := settled()
+	s.setLease("1", "", model.Progress{Place: model.Place{ReadUntil: now}})
+	s.pause()
+	d, _ := Next(*s, LeaderState{}, now)
+	s.Plan = d.Plan
+	s.Listings = map[string]model.Listing{"orders": {}}
+
+	d, _ = Next(*s, LeaderState{}, now)
+	assert.Len(t, d.Paused, 2)
+
+	s.Leases = nil // no shard is known to have been read
+	d, _ = Next(*s, LeaderState{}, now)
+	assert.Empty(t, d.Incomplete)
+}
+
 // A reset may have reopened the shard's parent, which only a listing would show.
 func TestALeaderWithoutAListingDoesNotResumeAShard(t *testing.T) {
 	s := settled()

@@ -187,14 +187,14 @@ func (s Snapshot) lineageOf(listing model.Listing, before model.StreamPlan) (kno
 			assumeFinished(parent)
 		}
 	}
+	holds := model.NewHolds(s.Pauses.Streams[listing.Stream.Name].InForce(id), listing.Shards)
 	for shardID := range before.Shards {
-		// A plan alone proves nothing: the leases may have been replaced. And a shard that
-		// has never been read is not given out before a listing has shown whether it has a gap.
-		// A reset may have reopened the ancestors of a shard that was paused.
-		lease := s.lease(id, shardID)
-		if before.Paused[shardID] {
+		if before.Paused[shardID] && !holds.Has(shardID) { // a reset may have reopened its ancestors during the pause
 			continue
 		}
+		// A plan alone proves nothing: the leases may have been replaced. And a shard that
+		// has never been read is not given out before a listing has shown whether it has a gap.
+		lease := s.lease(id, shardID)
 		if lease.Epoch > 0 && (listing.Shards != nil || !neverRead(lease) || s.isLive(lease.Owner)) {
 			known.Readable[shardID] = true
 			assumeFinished(shardID)
