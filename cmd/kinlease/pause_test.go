@@ -75,7 +75,7 @@ func TestPauseAndResumeRefusals(t *testing.T) {
 	})
 }
 
-func TestWhatKinesisNoLongerHasCanBeResumed(t *testing.T) {
+func TestWhatIsGoneCanBeResumed(t *testing.T) {
 	inWorld(t, 1, func(t *testing.T, w *world) {
 		w.consume()
 		w.ok("pause", "--shard", "0")
@@ -88,6 +88,7 @@ func TestWhatKinesisNoLongerHasCanBeResumed(t *testing.T) {
 
 		w.ok("pause")
 		require.NoError(t, w.Kinesis.DeleteStream(rig.Stream))
+		require.True(t, w.DB.DeleteRow(rig.ClientsTable, rig.App, "stream#"+rig.Stream))
 		assert.Contains(t, w.ok("resume"), "Ended 1 pause")
 	})
 }
@@ -142,6 +143,29 @@ func TestAnInterruptedLiveResetKeepsItsTimeAndItsPause(t *testing.T) {
 		require.NoError(t, w.Operator(operator).Reset(t.Context(), kinlease.Latest()))
 		time.Sleep(5 * time.Second)
 		assertDelivered(t, w.deliveredSince(0), "a1 a2 a3 a4")
+	})
+}
+
+func TestAnInterruptedResetIsAbandoned(t *testing.T) {
+	inWorld(t, 2, func(t *testing.T, w *world) {
+		w.StartFleet(1, 2, nil)
+		w.put(0, "a1")
+		assert.Contains(t, w.ok("reset", "--abandon", "--yes"), "nothing to change")
+		require.False(t, w.killedAfter(2, "reset", "--to", "oldest", "--shard", "0", "--yes"))
+		time.Sleep(2 * time.Second)
+		w.put(0, "a2")
+		assert.Contains(t, w.run("resume").stderr, "kinlease reset --abandon")
+		w.refused("goes with none", "reset", "--abandon", "--to", "oldest", "--yes")
+		assert.Contains(t, w.ok("reset", "--abandon"), "add --yes")
+		assert.Len(t, w.Deliveries(), 1)
+		began := time.Now()
+
+		w.ok("reset", "--abandon", "--yes")
+
+		time.Sleep(3 * time.Second)
+		assertDelivered(t, w.deliveredSince(0), "a1 a2")
+		assert.Equal(t, map[string]int{shard(0): 1}, w.Moves(began))
+		w.ok("status", "--check")
 	})
 }
 

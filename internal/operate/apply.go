@@ -133,7 +133,7 @@ func (r *applying) hold(ctx context.Context, p *Plan) error {
 		if err != nil {
 			return err
 		}
-		r.drain = &drain{watch: r.watch, stream: p.stream, version: version, pauses: []model.Pause{r.pause}}
+		r.drain = newDrain(r.watch, p.stream, version, r.pause)
 	}
 	return r.drain.await(ctx, r.requireInForce)
 }
@@ -291,6 +291,9 @@ func (r *applying) giveUp(ctx context.Context, cause error) error {
 			return unchanged(cause)
 		}
 	}
+	if r.drain == nil {
+		return unchanged(fmt.Errorf("%w; `kinlease status` shows whether its pause was stored", cause))
+	}
 	if r.pause.Lapses {
 		return fmt.Errorf("%w; the %s is incomplete: run the same command again before starting clients",
 			cause, r.first.verb())
@@ -311,8 +314,8 @@ func (p *Plan) toPause() model.Pause {
 			moved = append(moved, step.Before.ShardID)
 		}
 	}
-	if len(moved) == 0 { // only an interrupted run is closed, and a pause of no shard would mean all
-		moved = []string{p.Steps[0].Before.ShardID}
+	if len(moved) == 0 { // only an interrupted run is closed
+		moved = p.rows.pauses.Reset().Shards
 	}
 	pause.Shards = withDescendants(p.stream.children(), moved...)
 	return pause

@@ -2,6 +2,7 @@ package operate
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -12,19 +13,17 @@ import (
 // Resume ends the operators' pauses of some shards or, with none, all of the stream's. It returns how
 // many there were. For a whole stream it does not call Kinesis, since the stream may be gone.
 func (a *App) Resume(ctx context.Context, s *Stream, shards []string) (ended int, err error) {
-	_, err = a.storedStream(ctx, s.StreamRef)
-	if err != nil {
-		return 0, err
-	}
 	pauses, err := a.readPauses(ctx)
 	if err != nil {
 		return 0, err
 	}
 	stored := pauses.Streams[s.Name]
-	chosen := map[string]bool{}
-	if len(shards) > 0 {
-		chosen, err = a.chooseResumed(ctx, s, stored, shards)
+	_, err = a.storedStream(ctx, s.StreamRef)
+	rowIsLost := errors.Is(err, errNeverRead) && len(stored.Pauses) > 0
+	if err != nil && !rowIsLost {
+		return 0, err
 	}
+	chosen, err := a.chooseResumed(ctx, s, stored, shards)
 	if err != nil {
 		return 0, err
 	}
@@ -45,7 +44,7 @@ func (a *App) Resume(ctx context.Context, s *Stream, shards []string) (ended int
 	abandoned, err := a.watchFleet().isAbandoned(ctx, s.Name, reset.Change)
 	if abandoned {
 		err = fmt.Errorf("the operators' pauses have ended, but `kinlease %s` on stream %q was interrupted, and "+
-			"its own pause lasts until you run it again, or another reset in its place", reset.Change.Command, s.Name)
+			"its own pause lasts until you run it again, or `kinlease reset --abandon`", reset.Change.Command, s.Name)
 	}
 	return ended, err
 }
@@ -54,6 +53,9 @@ func (a *App) Resume(ctx context.Context, s *Stream, shards []string) (ended int
 func (a *App) chooseResumed(ctx context.Context, s *Stream, stored model.StreamPauses,
 	names []string,
 ) (map[string]bool, error) {
+	if len(names) == 0 {
+		return nil, nil
+	}
 	err := s.refresh(ctx)
 	if err != nil {
 		return nil, err
