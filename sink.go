@@ -16,8 +16,12 @@ import (
 	"github.com/kinlease/kinlease/internal/syncx"
 )
 
-// sinkGrace is how long a drain waits for a sink whose context it has cancelled.
-const sinkGrace = 2 * time.Second
+const (
+	// sinkGrace is how long a drain waits for a sink whose context it has cancelled.
+	sinkGrace = 2 * time.Second
+	// longestSinkRetry is the most that a Sink that has failed waits to be asked again.
+	longestSinkRetry = 5 * time.Second
+)
 
 // Prepare finds out where reading begins: where the lease says, or the sink.
 func (a *application) Prepare(leaseCtx, drainCtx context.Context) bool {
@@ -49,20 +53,27 @@ func (a *application) followSink(leaseCtx, drainCtx context.Context) (sink.Start
 	askCtx, returned := delivery.UntilDrain(leaseCtx, drainCtx, 0)
 	defer returned()
 	var refusal error
+	transactions := a.config.transactions
 	resolver := &sink.Resolver{
 		Store: a.store, Entry: a.shard.entry, Stream: a.shard.stream,
 		Unpack: a.config.unpack, Commands: a.config.commands, Blanks: a.config.sinkBlanks,
+		Transactional: transactions != nil,
 		Ask: func(shard model.Shard, offered model.Checkpoint) (answer model.Checkpoint, err error) {
-			a.shard.waitFor("the function of WithSinkCheckpoints has not returned", func() {
-				answer, refusal = a.askSink(askCtx, shard, offered)
-			})
+			answer, refusal = a.askPosition(askCtx, shard, offered)
 			return answer, refusal
 		},
+	}
+	if transactions != nil && transactions.FirstStart != nil {
+		resolver.AskFirstStart = func(offered time.Time) (answer time.Time, err error) {
+			answer, refusal = a.askFirstStart(askCtx, offered)
+			return answer, refusal
+		}
 	}
 	problems := a.events.problems
 	backoff := retry.Backoff{Min: 100 * time.Millisecond, Max: 10 * time.Second}
 	reported := map[string]bool{}
 	for drainCtx.Err() == nil {
+		refusal = nil
 		start, err := resolver.Resume(drainCtx, a.lease)
 		a.reportOnAncestors(start, reported)
 		switch {
@@ -70,6 +81,11 @@ func (a *application) followSink(leaseCtx, drainCtx context.Context) (sink.Start
 			return start, true
 		case drainCtx.Err() != nil:
 			return start, false
+		case refusal != nil && transactions != nil:
+			// A shard that was declined through an outage would be claimed again only long after it.
+			err = guard.Quote(fmt.Sprint("the sink cannot say where to begin on ", a.shard), refusal)
+			problems.Set(a.shard.problem(health.Unresumable, err))
+			backoff.Max = longestSinkRetry
 		case refusal != nil:
 			err = guard.Quote(fmt.Sprint("the function of WithSinkCheckpoints failed on ", a.shard), refusal)
 			problems.Set(a.shard.problem(health.Decline, err))
@@ -113,8 +129,7 @@ func (a *application) reportOnAncestors(start sink.Start, reported map[string]bo
 	}
 }
 
-// askSink does not hold up a drain: no record has been delivered, so nothing depends on the answer.
-func (a *application) askSink(ctx context.Context, shard model.Shard,
+func (a *application) askPosition(ctx context.Context, shard model.Shard,
 	offered model.Checkpoint,
 ) (model.Checkpoint, error) {
 	event := a.claimEvent(shard, offered)
@@ -122,23 +137,40 @@ func (a *application) askSink(ctx context.Context, shard model.Shard,
 		event.Shard = Shard{Stream: event.Stream, StreamID: event.StreamID, ShardID: shard.ID}
 		event.Reason = ReasonShardEnded
 	}
-	var answer Checkpoint
+	answer, err := askSink(ctx, a, func() (Checkpoint, error) { return a.config.sink(ctx, event) })
+	return answer.place(), err
+}
+
+func (a *application) askFirstStart(ctx context.Context, offered time.Time) (time.Time, error) {
+	shard := Shard(a.shard.Describe())
+	return askSink(ctx, a, func() (time.Time, error) { return a.config.transactions.FirstStart(ctx, shard, offered) })
+}
+
+// askSink does not hold up a drain: no record has been delivered, so nothing depends on the answer.
+func askSink[T Checkpoint | time.Time](ctx context.Context, a *application, ask func() (T, error)) (T, error) {
+	var answer, none T
 	result := guard.ErrGoexit
 	asked := syncx.Go(func() {
 		result = guard.Call(func() (err error) {
-			answer, err = a.config.sink(ctx, event)
+			answer, err = ask()
 			return err
 		})
 	})
-	err := asked.Wait(ctx)
-	if err != nil {
-		awaitAll([]syncx.Done{asked}, sinkGrace)
+	cause := "the function of WithSinkCheckpoints has not returned"
+	if a.config.transactions != nil {
+		cause = "the sink has not said where to begin"
 	}
+	a.shard.waitFor(cause, func() {
+		err := asked.Wait(ctx)
+		if err != nil {
+			awaitAll([]syncx.Done{asked}, sinkGrace)
+		}
+	})
 	if !asked.Ended() {
 		a.abandoned.Store(&asked)
-		return model.Checkpoint{}, err
+		return none, ctx.Err()
 	}
-	return answer.place(), result
+	return answer, result
 }
 
 func (a *application) abandonedCalls() []syncx.Done {

@@ -102,7 +102,7 @@ func (s *ancestorSearch) judgeFinished(ctx context.Context, lease model.Lease) (
 	case answer.Checkpoint.Covers(last) && lease.Reopened: // so that another restore to the same place is mended too
 		err = s.Store.ClearReopened(ctx, lease)
 	case answer.Checkpoint.Covers(last):
-	case triedAt(lease, answer):
+	case triedAt(lease, answer) && !s.Transactional: // which can be short only by a further restore
 		s.short = append(s.short, lease.ShardID)
 	default:
 		err = s.reopen(ctx, lease, answer)

@@ -35,6 +35,10 @@ type Resolver struct {
 	Unpack   bool
 	Commands remedy.App
 	Blanks   *Blanks
+	// Transactional means that the sink stores a position for every record, and never goes by the table.
+	Transactional bool
+	// AskFirstStart may be nil. It tells the sink of the tables' first start, and returns the sink's own.
+	AskFirstStart func(offered time.Time) (time.Time, error)
 
 	began time.Time
 }
@@ -76,6 +80,10 @@ func (r *Resolver) Resume(ctx context.Context, lease model.Lease) (Start, error)
 	start := Start{Shard: shard}
 	var ancestry position.SinkAncestry
 	if answer.Checkpoint.IsZero() {
+		err = r.learnFirstStart()
+		if err != nil {
+			return start, err
+		}
 		search := &ancestorSearch{Resolver: r, claimed: lease, start: &start, judged: map[string]bool{}}
 		ancestry, err = search.run(ctx, shard)
 		if err != nil {
@@ -89,6 +97,18 @@ func (r *Resolver) Resume(ctx context.Context, lease model.Lease) (Start, error)
 	return start, nil
 }
 
+// learnFirstStart lets the sink overrule the tables, which may be younger than the application.
+func (r *Resolver) learnFirstStart() error {
+	if r.AskFirstStart == nil {
+		return nil
+	}
+	first, err := r.AskFirstStart(r.Stream.FirstStart)
+	if err == nil {
+		r.Stream.FirstStart = first
+	}
+	return err
+}
+
 // ask refuses an answer that is not of the shard.
 func (r *Resolver) ask(lease model.Lease, shard model.Shard) (position.SinkAnswer, error) {
 	offered := position.Offered(lease)
@@ -96,6 +116,8 @@ func (r *Resolver) ask(lease model.Lease, shard model.Shard) (position.SinkAnswe
 	switch {
 	case err != nil:
 		return position.SinkAnswer{}, err
+	case answer.IsZero() && r.Transactional:
+		return position.SinkAnswer{}, nil
 	case answer.IsZero() && position.ZeroIsAmbiguous(r.Stream, lease) && shard.FirstSequence != "":
 		// Zero is also what the sink was offered. Only one that goes by the table repeats another
 		// offer, and the place before the shard's first record does no harm if it is stored.
