@@ -31,6 +31,7 @@ test: alerts
 	go -C internal/suites/metrics test -race -cpu 1 .
 	@command -v promtool >/dev/null || echo 'Left out: the tests of the alert rules. Install promtool to run them.'
 	@test -n "$$KINLEASE_POSTGRES_URL" || echo 'Left out: the tests on PostgreSQL. Run `.ci/with-postgres make test` for them.'
+	@test -n "$$KINLEASE_MYSQL_DSN" || echo 'Left out: the tests on MariaDB. Run `.ci/with-mariadb make test` for them.'
 	@echo 'Left out: the tests on LocalStack. Run `make test-localstack` for them.'
 
 # The modules are fetched first, since the tests run where there is no network. The tests mostly wait, so
@@ -59,6 +60,7 @@ mutate:
 
 soak:
 	go test ./internal/suites/soak -count 1 -v -timeout 30m -records 10000000
+	.ci/with-postgres go -C internal/suites/sqlsink test -count 1 -v -timeout 30m -run TestSoak -records 1000000
 
 bench:
 	go test ./internal/suites/scenarios -count 1 -v -run TestFigure
@@ -66,6 +68,7 @@ bench:
 	go test ./internal/suites/bench -run '^$$' -timeout 0 -bench CPU -benchtime 5x
 	go test ./internal/suites/bench -run '^$$' -timeout 0 -bench 'Memory|Allocations' -benchtime 1x
 	go test ./internal/kinesis/reply -run '^$$' -bench . -cpu 1
+	.ci/with-postgres go -C internal/suites/sqlsink test -run '^$$' -bench . -benchtime 5x
 
 # Without env, some versions of make search the PATH they were started with.
 lint: lint-tools

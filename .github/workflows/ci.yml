@@ -10,7 +10,7 @@ permissions:
 
 jobs:
   checks:
-    name: Lint, and test against LocalStack and PostgreSQL
+    name: Lint, and test against LocalStack, PostgreSQL and MariaDB
     runs-on: ubuntu-24.04
     timeout-minutes: 20
     steps:
@@ -29,4 +29,4 @@ jobs:
           python-version: "3.13"
       - name: Allow the namespaces that LocalStack runs in, which Ubuntu 24.04 keeps from ordinary users
         run: sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
-      - run: .ci/run # installs promtool and PostgreSQL through sudo, if they are missing
+      - run: .ci/run # installs promtool, PostgreSQL and MariaDB through sudo, if they are missing
