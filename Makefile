@@ -60,7 +60,7 @@ mutate:
 
 soak:
 	go test ./internal/suites/soak -count 1 -v -timeout 30m -records 10000000
-	.ci/with-postgres go -C internal/suites/sqlsink test -count 1 -v -timeout 30m -run TestSoak -records 1000000
+	.ci/with-postgres .ci/with-mariadb go -C internal/suites/sqlsink test -count 1 -v -timeout 30m -run TestSoak -records 1000000
 
 bench:
 	go test ./internal/suites/scenarios -count 1 -v -run TestFigure

@@ -94,11 +94,25 @@ func (t *table) advance(ctx context.Context, from, to row, idle time.Duration,
 		return false, err
 	}
 	watchdog.Reset(replyLimit + idle) // a commit may have deferred work to do
-	err = tx.Commit()
+	if t.dialect == MySQL {
+		err = t.confirmOnMySQL(ctx, tx, to)
+	}
+	if err == nil {
+		err = tx.Commit()
+	}
 	if err != nil {
 		return false, stepFailed(ctx, "commit", err)
 	}
 	return true, nil
+}
+
+// begin returns a transaction, and the function that rolls it back unless it has ended.
+func (t *table) begin(ctx context.Context, idle time.Duration) (tx *sql.Tx, end func(), err error) {
+	if t.dialect == MySQL {
+		return t.beginOnMySQL(ctx, idle)
+	}
+	tx, err = t.db.BeginTx(ctx, nil)
+	return tx, func() { _ = tx.Rollback() }, err
 }
 
 func (t *table) move(ctx context.Context, tx *sql.Tx, from, to row, idle time.Duration) (moved bool, err error) {

@@ -2,8 +2,6 @@ package sqlsink
 
 import (
 	"context"
-	"database/sql"
-	"database/sql/driver"
 	"strconv"
 	"sync"
 	"time"
@@ -41,44 +39,6 @@ func (t *table) evict(ctx context.Context, key shardKey) {
 		"AND database = (SELECT oid FROM pg_database WHERE datname = current_database()) " +
 		"AND (classid::bigint << 32 | objid::bigint) = (SELECT claim FROM kinlease_positions" + ofShard + ")"
 	_ = t.exec(ctx, statement, t.app, key.streamID, key.shardID)
-}
-
-// begin returns a transaction, and the function that rolls it back unless it has ended.
-func (t *table) begin(ctx context.Context, idle time.Duration) (tx *sql.Tx, end func(), err error) {
-	if t.dialect == MySQL {
-		return t.beginOnMySQL(ctx, idle)
-	}
-	tx, err = t.db.BeginTx(ctx, nil)
-	return tx, func() { _ = tx.Rollback() }, err
-}
-
-// beginOnMySQL sets the idle limit for the connection, since MySQL has none for a transaction. The connection is the
-// application's, so it goes back to the pool with its own limit, or not at all.
-func (t *table) beginOnMySQL(ctx context.Context, idle time.Duration) (tx *sql.Tx, end func(), err error) {
-	conn, err := t.db.Conn(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
-	release := func() {
-		_, err := conn.ExecContext(ctx, "SET SESSION wait_timeout = @kinlease_wait_timeout")
-		if err != nil {
-			_ = conn.Raw(func(any) error { return driver.ErrBadConn })
-		}
-		_ = conn.Close()
-	}
-	seconds := strconv.Itoa(int(idle.Seconds()))
-	_, err = conn.ExecContext(ctx, "SET @kinlease_wait_timeout = @@SESSION.wait_timeout, SESSION wait_timeout = "+seconds)
-	if err == nil {
-		tx, err = conn.BeginTx(ctx, nil)
-	}
-	if err != nil {
-		release()
-		return nil, nil, err
-	}
-	return tx, deferOrAtCancel(ctx, func() {
-		_ = tx.Rollback()
-		release()
-	}), nil
 }
 
 // deferOrAtCancel returns a function to defer, which calls release unless the end of ctx has done so

@@ -183,7 +183,7 @@ func TestTheApplicationsConnectionsKeepTheirSettings(t *testing.T) {
 	onEachDatabase(t, 1, func(t *testing.T, w *world) {
 		query := map[sqlsink.Dialect]string{
 			sqlsink.PostgreSQL: "SHOW idle_in_transaction_session_timeout",
-			sqlsink.MySQL:      "SELECT @@SESSION.wait_timeout",
+			sqlsink.MySQL:      "SELECT CONCAT(@@SESSION.wait_timeout, @@SESSION.autocommit)",
 			sqlsink.SQLite:     "PRAGMA busy_timeout",
 		}[w.db.dialect]
 		a := w.newClient(rig.App, "a")
@@ -199,6 +199,12 @@ func TestTheApplicationsConnectionsKeepTheirSettings(t *testing.T) {
 }
 
 func TestADeadlockBlamesNoRecord(t *testing.T) {
+	t.Run("returned", func(t *testing.T) { testDeadlock(t, false, "deadlock") })
+	// As by an apply that goes on record by record, to find the one at fault.
+	t.Run("ignored", func(t *testing.T) { testDeadlock(t, true, "aborted|rolled the transaction back") })
+}
+
+func testDeadlock(t *testing.T, ignored bool, report string) {
 	onEachDatabase(t, 2, func(t *testing.T, w *world) {
 		if w.db.dialect == sqlsink.SQLite {
 			t.Skip("SQLite has one writer at a time")
@@ -219,7 +225,7 @@ func TestADeadlockBlamesNoRecord(t *testing.T) {
 			if err == nil {
 				_, err = tx.ExecContext(ctx, "UPDATE counts SET n = n + 1 WHERE id = 1 - "+own)
 			}
-			if err != nil {
+			if err != nil && !ignored {
 				return err
 			}
 			return insert(ctx, tx, records)
@@ -227,7 +233,7 @@ func TestADeadlockBlamesNoRecord(t *testing.T) {
 		w.awaitExact(takeoverLimit)
 		assert.EqualValues(t, 4, w.db.number("SELECT SUM(n) FROM counts"))
 		require.Len(t, a.reported(kinlease.ReasonRetried), 1)
-		assert.Contains(t, strings.ToLower(a.reported(kinlease.ReasonRetried)[0].Err.Error()), "deadlock")
+		assert.Regexp(t, "(?i)"+report, a.reported(kinlease.ReasonRetried)[0].Err.Error())
 		a.requireNoBlame()
 	})
 }

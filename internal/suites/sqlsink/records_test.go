@@ -8,8 +8,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-sql-driver/mysql"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"modernc.org/sqlite"
 
 	"github.com/kinlease/kinlease"
 	"github.com/kinlease/kinlease/internal/suites/rig"
@@ -174,6 +177,24 @@ func TestTheEarliestOfSeveralBlamedRecordsComesFirst(t *testing.T) {
 	})
 }
 
+// isViolation has the tests that docs/sinks.md gives for each driver.
+func isViolation(err error) bool {
+	const dataException, constraintViolation, sqliteConstraint = "22", "23", 19
+	var class string
+	postgresErr, isPostgres := errors.AsType[*pgconn.PgError](err)
+	mysqlErr, isMySQL := errors.AsType[*mysql.MySQLError](err)
+	sqliteErr, isSQLite := errors.AsType[*sqlite.Error](err)
+	switch {
+	case isPostgres:
+		class = postgresErr.Code[:2]
+	case isMySQL:
+		class = string(mysqlErr.SQLState[:2])
+	case isSQLite:
+		return sqliteErr.Code()&0xff == sqliteConstraint
+	}
+	return class == dataException || class == constraintViolation
+}
+
 func TestAConstraintCanBlameARecord(t *testing.T) {
 	onEachDatabase(t, 1, func(t *testing.T, w *world) {
 		var dead deadLetters
@@ -183,8 +204,11 @@ func TestAConstraintCanBlameARecord(t *testing.T) {
 			func(ctx context.Context, tx *sql.Tx, records []*kinlease.Record) error {
 				for i, r := range records {
 					err := insert(ctx, tx, records[i:i+1])
-					if err != nil {
+					if isViolation(err) {
 						return &kinlease.RecordError{Record: r, Err: err}
+					}
+					if err != nil {
+						return err
 					}
 				}
 				return nil

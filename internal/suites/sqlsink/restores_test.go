@@ -123,7 +123,7 @@ func TestASecondRestoreBeforeAnyChildIsClaimedIsMendedToo(t *testing.T) {
 }
 
 // The child of the merge cannot be claimed, so no claim asks about the parent that has been finished.
-func TestARestoreOfAFinishedParentIsMendedWhileItsSiblingIsParked(t *testing.T) {
+func TestAFinishedParentOfAMergeIsMendedOnceItsSiblingEnds(t *testing.T) {
 	onSQLite(t, 2, func(t *testing.T, w *world) {
 		a := w.start("a")
 		w.putOn(rig.Shard0, "?")

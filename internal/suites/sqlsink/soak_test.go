@@ -29,7 +29,7 @@ var records = flag.Int("records", 0, "how many records the soak writes; it is sk
 const (
 	soakKeys = 64
 	// soakTime is about how long the steps take. The records are spread over that time.
-	soakTime = time.Minute
+	soakTime = 25 * time.Second
 	// patience bounds a wait that would otherwise never end.
 	patience = 3 * time.Minute
 )
