@@ -1,7 +1,7 @@
 // Exactlyonce applies each record to a SQL database exactly once, although records
-// are delivered at least once. Copy projector.go, restores.go and store.go.
+// are delivered at least once. The application is projector.go.
 //
-// On the embedded servers, it shows the balances through a kill, a freeze, a split and a
+// On the embedded servers, it shows the balances through a kill, a bad record, a split and a
 // restore. It uses a temporary SQLite file, or with -postgres a temporary schema.
 package main
 
@@ -13,9 +13,8 @@ import (
 	"log"
 	"os"
 	"os/signal"
-	"time"
 
-	"github.com/kinlease/kinlease"
+	"github.com/kinlease/kinlease/testutil"
 )
 
 func main() {
@@ -38,70 +37,52 @@ func run(ctx context.Context, postgresURL string, out *log.Logger) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, db.close()) }()
-	// Quick takeovers keep the show short.
-	s, err := newStage(db, kinlease.WithClientRecordMaxAge(2*time.Second), kinlease.WithShardCheckFrequency(200*time.Millisecond))
-	if err != nil {
-		return err
-	}
-	defer s.close()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
+	ctx, fail := context.WithCancelCause(ctx)
+	s := &stage{server: testutil.NewServer(), db: db, fail: fail, owed: map[string]int64{}}
+	defer s.server.Close()
+	defer s.clients.Wait()
+	defer fail(nil)
 
-	var owner *client
-	var wake, restore func() error
-	start := func(name string) (err error) {
-		owner, err = s.start(ctx, name)
-		return err
-	}
-	for _, step := range []struct {
+	var kill func()
+	steps := []struct {
 		name string
 		do   func() error
 	}{
-		{"A reads", func() error { return errors.Join(s.deposit(), start("A")) }},
+		{"A reads", func() error {
+			err := s.server.CreateStream(stream, 1)
+			kill = s.start(ctx, "A")
+			return err
+		}},
 		{"A is killed, B takes over", func() error {
-			owner.kill()
-			return errors.Join(s.deposit(), start("B"))
-		}},
-		{"B freezes, C takes over", func() error {
-			var frozen <-chan struct{}
-			frozen, wake = owner.freezeAtNextWrite(ctx)
-			if err := s.deposit(); err != nil {
-				return err
-			}
-			select {
-			case <-frozen:
-				return start("C")
-			case <-ctx.Done():
-				return ctx.Err()
-			}
-		}},
-		{"B wakes and is refused", func() error {
-			if err := wake(); !errors.Is(err, errFenced) {
-				return errors.Join(errors.New("its write was not refused"), err)
-			}
+			kill()
+			s.start(ctx, "B")
 			return nil
 		}},
+		{"a bad record is skipped", func() error {
+			_, _, err := s.server.Put(stream, "account-0", []byte("not an amount"))
+			return err
+		}},
+		{"a backup", func() error { return db.backUp(ctx) }},
 		{"the shard splits", func() error {
 			_, err := s.server.Split(stream, firstShard)
-			return errors.Join(err, s.deposit())
+			return err
 		}},
-		{"a backup, then more", func() (err error) {
-			restore, err = db.backUp(ctx)
-			return errors.Join(err, s.deposit())
-		}},
-		{"a restore, then more", func() error { return errors.Join(restore(), s.deposit()) }},
-	} {
-		if err = step.do(); err == nil {
-			err = s.settle(ctx)
+		{"the backup is restored", func() error { return db.restore(ctx) }},
+	}
+	for _, step := range steps {
+		err := step.do()
+		if err == nil {
+			err = s.deposit()
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", step.name, err)
 		}
-		balances, err := db.balances(ctx)
+		balances, err := s.settle(ctx)
 		if err != nil {
-			return err
+			return fmt.Errorf("%s: %w", step.name, err)
 		}
-		out.Printf("%-26s deposited %5d, balances %5d", step.name, sum(s.owed), sum(balances))
+		out.Printf("%-26s deposited %5d, balances %5d, dead letters %d",
+			step.name, sum(s.owed), sum(balances), s.deadLetters.Load())
 	}
 	return nil
 }
