@@ -57,7 +57,7 @@ func (a *application) followSink(leaseCtx, drainCtx context.Context) (sink.Start
 	resolver := &sink.Resolver{
 		Store: a.store, Entry: a.shard.entry, Stream: a.shard.stream,
 		Unpack: a.config.unpack, Commands: a.config.commands, Blanks: a.config.sinkBlanks,
-		Transactional: transactions != nil,
+		Transactional: transactions != nil, Closed: a.shard.planned.Load().Closed[a.lease.ShardID],
 		Ask: func(shard model.Shard, offered model.Checkpoint) (answer model.Checkpoint, err error) {
 			answer, refusal = a.askPosition(askCtx, shard, offered)
 			return answer, refusal
@@ -76,6 +76,9 @@ func (a *application) followSink(leaseCtx, drainCtx context.Context) (sink.Start
 		refusal = nil
 		start, err := resolver.Resume(drainCtx, a.lease)
 		a.reportOnAncestors(start, reported)
+		if len(start.Reopened) > 0 {
+			a.shard.asksForPlan.Store(true)
+		}
 		switch {
 		case err == nil:
 			return start, true

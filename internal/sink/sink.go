@@ -37,6 +37,8 @@ type Resolver struct {
 	Blanks   *Blanks
 	// Transactional means that the sink stores a position for every record, and never goes by the table.
 	Transactional bool
+	// Closed means that the plan knows the claimed shard to have children.
+	Closed bool
 	// AskFirstStart may be nil. It tells the sink of the tables' first start, and returns the sink's own.
 	AskFirstStart func(offered time.Time) (time.Time, error)
 
@@ -62,7 +64,7 @@ type Start struct {
 	Forebears []model.Forebear
 	// Expired has the shards in or before which the sink may lack records that cannot be read any more.
 	Expired []string
-	// Reopened has the ancestors that are read again for the sink.
+	// Reopened has the shards that are read again for the sink.
 	Reopened []string
 }
 
@@ -78,6 +80,9 @@ func (r *Resolver) Resume(ctx context.Context, lease model.Lease) (Start, error)
 		return Start{}, err
 	}
 	start := Start{Shard: shard}
+	if r.mayFollowRestore(lease, answer) {
+		start.Reopened = r.reopenSiblings(ctx, lease)
+	}
 	var ancestry position.SinkAncestry
 	if answer.Checkpoint.IsZero() {
 		err = r.learnFirstStart()

@@ -2,6 +2,7 @@ package sqlsink
 
 import (
 	"context"
+	"database/sql"
 	"slices"
 	"testing"
 	"time"
@@ -122,23 +123,40 @@ func TestASecondRestoreBeforeAnyChildIsClaimedIsMendedToo(t *testing.T) {
 	})
 }
 
-// The child of the merge cannot be claimed, so no claim asks about the parent that has been finished.
-func TestAFinishedParentOfAMergeIsMendedOnceItsSiblingEnds(t *testing.T) {
-	onSQLite(t, 2, func(t *testing.T, w *world) {
-		a := w.start("a")
-		w.putOn(rig.Shard0, "?")
-		w.putOn(rig.Shard1, "?", "bad")
-		w.awaitExact(takeoverLimit)
-		restore := w.db.backUp()
-		w.putOn(rig.Shard0, "?")
-		w.Merge(rig.Shard0, rig.Shard1)
-		w.awaitExact(takeoverLimit)
-		time.Sleep(10 * time.Second)
+// The child of the merge cannot be claimed, so it does not ask about the parent that has been finished.
+func TestAFinishedParentOfAMergeIsMendedWhileTheOtherIsUnfinished(t *testing.T) {
+	rig.Each(t, map[string]bool{"parked": true, "behind": false}, func(t *testing.T, parked bool) {
+		onSQLite(t, 2, func(t *testing.T, w *world) {
+			w.putOn(rig.Shard0, "?")
+			w.putOn(rig.Shard1, "?")
+			a := w.newClient(rig.App, "a", kinlease.WithBatch(1, 1<<20, 0))
+			a.run(func(ctx context.Context, tx *sql.Tx, records []*kinlease.Record) error {
+				if string(records[0].Data) == "slow" {
+					time.Sleep(time.Second)
+					return nil
+				}
+				return insert(ctx, tx, records)
+			})
+			w.awaitExact(takeoverLimit)
+			restore := w.db.backUp()
+			w.putOn(rig.Shard0, "?")
+			if parked {
+				w.putOn(rig.Shard1, "bad")
+			} else {
+				w.putOn(rig.Shard1, slices.Repeat([]string{"slow"}, 300)...)
+			}
+			w.Merge(rig.Shard0, rig.Shard1)
+			w.awaitExact(takeoverLimit)
+			time.Sleep(10 * time.Second)
 
-		restore()
-		time.Sleep(mendLimit)
-		w.db.exec(a.awaitParked("bad"))
-		w.awaitExact(time.Minute)
+			// The restore needs SQLite's lock, which a slow call keeps while time stands still.
+			a.Consumer().Pause()
+			time.Sleep(2 * time.Second)
+			restore()
+			require.Len(t, w.stored("events"), 2)
+			a.Consumer().Resume()
+			w.awaitExact(mendLimit)
+		})
 	})
 }
 
