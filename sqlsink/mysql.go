@@ -12,8 +12,8 @@ import (
 // MySQL has an idle limit only for a whole connection. And it ends a transaction at a deadlock, and then
 // commits each later statement by itself unless autocommit is off. So a transaction borrows both settings.
 const (
-	borrowSettings = "SET @kinlease_wait_timeout = @@SESSION.wait_timeout, @kinlease_autocommit = @@SESSION.autocommit, " +
-		"SESSION wait_timeout = %d, SESSION autocommit = 0"
+	borrowSettings = "SET @kinlease_wait_timeout = @@SESSION.wait_timeout, " +
+		"@kinlease_autocommit = @@SESSION.autocommit, SESSION wait_timeout = %d, SESSION autocommit = 0"
 	returnSettings = "SET SESSION wait_timeout = @kinlease_wait_timeout, SESSION autocommit = @kinlease_autocommit"
 )
 
@@ -48,7 +48,8 @@ func (t *table) beginOnMySQL(ctx context.Context, idle time.Duration) (tx *sql.T
 func (t *table) confirmOnMySQL(ctx context.Context, tx *sql.Tx, want row) error {
 	var matches int
 	statement := "SELECT COUNT(*) FROM kinlease_positions" + ofShard + " AND claim = ? AND checkpoint = ?"
-	err := tx.QueryRowContext(ctx, statement, t.app, want.streamID, want.shardID, want.claim, want.checkpoint).Scan(&matches)
+	result := tx.QueryRowContext(ctx, statement, t.app, want.streamID, want.shardID, want.claim, want.checkpoint)
+	err := result.Scan(&matches)
 	if err == nil && matches == 0 {
 		return errors.New("the database has rolled the transaction back, and apply has not returned the error")
 	}

@@ -89,7 +89,8 @@ func expired(rows map[shardKey]row, streamID string, horizon time.Time) (keys []
 func wasReplaced(streamID, currentID string, horizon time.Time) bool {
 	arn, created, valid := parseStreamID(streamID)
 	currentARN, currentCreated, currentValid := parseStreamID(currentID)
-	return valid && currentValid && arn == currentARN && created.Before(currentCreated) && currentCreated.Before(horizon)
+	sameARN := valid && currentValid && arn == currentARN
+	return sameARN && created.Before(currentCreated) && currentCreated.Before(horizon)
 }
 
 // parseStreamID reads the form that docs/table-format.md gives.

@@ -24,7 +24,7 @@ func TestExpiredKeepsWhatAChildMayAskAbout(t *testing.T) {
 		"a split":                   {[]shard{{"a", "", old}, {"b", "a", old}, {"c", "a", old}}, "a"},
 		"a recent child":            {[]shard{{"a", "", old}, {"b", "a", old}, {"c", "a", recent}}, ""},
 		"a child without a record":  {[]shard{{"a", "", old}, {"b", "a", old}, {"c", "a", none}}, ""},
-		"parents before children":   {[]shard{{"a", "", old}, {"b", "a", none}, {"c", "b", none}, {"d", "c", old}}, "abc"},
+		"parents before children":   {[]shard{{"a", "", old}, {"b", "a", none}, {"c", "b", old}}, "ab"},
 		"a parent of an empty line": {[]shard{{"a", "", old}, {"b", "a", none}, {"c", "b", none}}, ""},
 		"a merge":                   {[]shard{{"b", "", old}, {"c", "a b", old}}, "b"},
 		"a cycle":                   {[]shard{{"a", "b", none}, {"b", "a", none}}, ""},

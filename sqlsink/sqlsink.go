@@ -74,8 +74,9 @@ func (s *Sink) Consumer() *kinlease.Consumer { return s.consumer }
 //
 //   - nil, to commit.
 //   - An error that holds a [*kinlease.RecordError] for one of the records, if that record is at fault. The
-//     transaction is rolled back, apply is called with the records before that one, and the record goes to the failure
-//     options. If they skip it, its position is committed. If not, its shard parks, and the report has SQL that skips it.
+//     transaction is rolled back, apply is called with the records before that one, and the record goes to the
+//     failure options. If they skip it, its position is committed. If not, its shard parks, and the report has
+//     the SQL that passes over it.
 //   - Any other error. Like a panic, that rolls the batch back and blames no record. The batch is tried again for
 //     ever, and stands in [kinlease.Status.Trouble].
 //

@@ -111,7 +111,8 @@ func (t *table) claim(ctx context.Context, e kinlease.Event) (row, error) {
 	token := 1 + rand.Int64N(1<<62)
 	statement := "INSERT INTO kinlease_positions (app, stream_id, shard_id, parent_id, adjacent_parent_id, claim) " +
 		"VALUES (?, ?, ?, ?, ?, ?)" + t.dialect.orUpdate() + "claim = ?"
-	err := t.exec(ctx, statement, t.app, key.streamID, key.shardID, e.ParentShardID, e.AdjacentParentShardID, token, token)
+	err := t.exec(ctx, statement,
+		t.app, key.streamID, key.shardID, e.ParentShardID, e.AdjacentParentShardID, token, token)
 	if err != nil {
 		_ = t.ensure(ctx) // for the next attempt
 		return row{}, fmt.Errorf("claim the shard's row of kinlease_positions: %w", err)
@@ -140,7 +141,8 @@ func (t *table) firstStart(ctx context.Context, shard kinlease.Shard, offered ti
 	if err != nil {
 		return time.Time{}, fmt.Errorf("correct first_start in kinlease_positions: %w", err)
 	}
-	err = t.exec(ctx, "UPDATE kinlease_positions SET first_start = ?"+ofShard, text, t.app, shard.StreamID, shard.ShardID)
+	const store = "UPDATE kinlease_positions SET first_start = ?" + ofShard
+	err = t.exec(ctx, store, text, t.app, shard.StreamID, shard.ShardID)
 	if err != nil {
 		return time.Time{}, fmt.Errorf("store first_start in kinlease_positions: %w", err)
 	}

@@ -27,7 +27,8 @@ func (s *Sink) look(ctx context.Context) {
 		return
 	}
 	rows, err := s.table.all(ctx)
-	if err != nil && s.table.ensure(ctx) == nil { // the backup may be from before the table
+	if err != nil {
+		_ = s.table.ensure(ctx) // the backup may be from before the table
 		rows, err = s.table.all(ctx)
 	}
 	if err != nil {

@@ -73,7 +73,8 @@ func TestASinkWithoutAWayPastGetsTheLibrarysAdvice(t *testing.T) {
 			r.Until(5*time.Second, "the shard parks", func() bool { return len(c.Events("Released")) > 0 })
 
 			assert.Equal(t, 1, r.Checkpointed(rig.Shard0))
-			assert.Regexp(t, "^record "+bad+" on [^:]*: "+rig.ErrBoom.Error()+".*store "+bad, c.Errors("Error")[0].Error())
+			report := c.Errors("Error")[0].Error()
+			assert.Regexp(t, "^record "+bad+" on [^:]*: "+rig.ErrBoom.Error()+".*store "+bad, report)
 		})
 	})
 }

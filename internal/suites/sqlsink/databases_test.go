@@ -142,7 +142,8 @@ func newMariaDB(t testing.TB) *database {
 	host, port, err := net.SplitHostPort(config.Addr)
 	require.NoError(t, err)
 	login := []string{
-		"--no-defaults", "--host=" + host, "--port=" + port, "--user=" + config.User, "--password=" + config.Passwd, name,
+		"--no-defaults", "--host=" + host, "--port=" + port,
+		"--user=" + config.User, "--password=" + config.Passwd, name,
 	}
 
 	d := &database{t: t, dialect: sqlsink.MySQL, driver: "mysql"}

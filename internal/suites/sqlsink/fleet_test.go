@@ -92,7 +92,7 @@ func TestMariaDBEndsAFrozenTransaction(t *testing.T) {
 	})
 }
 
-// The idle limit is lifted, as it is for a client that freezes inside a statement.
+// The idle limit is lifted, since it does not count for a client that freezes inside a statement.
 func TestASuccessorEndsAFrozenTransactionOnPostgreSQL(t *testing.T) {
 	t.Parallel()
 	scenario(t, newPostgres, 1, func(t *testing.T, w *world) {
@@ -250,7 +250,8 @@ func TestAPauseHoldsBackARetry(t *testing.T) {
 		a := w.newClient(rig.App, "a")
 		w.put(5)
 		a.run(func(ctx context.Context, tx *sql.Tx, records []*kinlease.Record) error {
-			if calls.Add(1) > 1 {
+			call := calls.Add(1)
+			if call > 1 {
 				return insert(ctx, tx, records)
 			}
 			a.Consumer().Pause()

@@ -218,7 +218,8 @@ func testDeadlock(t *testing.T, ignored bool, report string) {
 		a.run(func(ctx context.Context, tx *sql.Tx, records []*kinlease.Record) error {
 			own := string(records[0].Data)
 			_, err := tx.ExecContext(ctx, "UPDATE counts SET n = n + 1 WHERE id = "+own)
-			if arrivals.Add(1) == 2 {
+			arrived := arrivals.Add(1)
+			if arrived == 2 {
 				close(bothLocked)
 			}
 			<-bothLocked
@@ -280,7 +281,8 @@ func TestACrashOfTheServerBlamesNoRecord(t *testing.T) {
 				a := w.newClient(rig.App, "a", noFailureHandler(t), smallBatches)
 				a.run(func(ctx context.Context, tx *sql.Tx, records []*kinlease.Record) error {
 					err := insert(ctx, tx, records)
-					if calls.Add(1) == 3 {
+					call := calls.Add(1)
+					if call == 3 {
 						close(written)
 						<-crashed
 					}

@@ -119,7 +119,9 @@ func (h *history) outage() {
 
 func (h *history) loseReplies() {
 	link := h.anyClient().link
-	link.onCommit.Store(new(func(_ context.Context, tx driver.Tx) error { return errors.Join(tx.Commit(), errUnreachable) }))
+	link.onCommit.Store(new(func(_ context.Context, tx driver.Tx) error {
+		return errors.Join(tx.Commit(), errUnreachable)
+	}))
 	h.soon(func() { link.onCommit.Store(nil) })
 }
 

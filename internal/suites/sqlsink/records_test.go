@@ -61,8 +61,11 @@ func TestAParkedShardIsFreedByTheSQLOfItsReport(t *testing.T) {
 		func(t *testing.T, app string) {
 			onEachDatabase(t, 2, func(t *testing.T, w *world) {
 				w.putOn(rig.Shard0, "first", "?")
-				w.PutBytes(rig.Shard0, testutil.Aggregate(testutil.UserRecord{Key: "k", Data: []byte("1")},
-					testutil.UserRecord{Key: "k", Data: []byte("packed")}, testutil.UserRecord{Key: "k", Data: []byte("2")}))
+				w.PutBytes(rig.Shard0, testutil.Aggregate(
+					testutil.UserRecord{Key: "k", Data: []byte("1")},
+					testutil.UserRecord{Key: "k", Data: []byte("packed")},
+					testutil.UserRecord{Key: "k", Data: []byte("2")},
+				))
 				w.owe()
 				w.owe()
 				w.putOn(rig.Shard1, "?")

@@ -38,7 +38,8 @@ func TestRunExplainsADatabaseThatItCannotUse(t *testing.T) {
 		if w.db.dialect == sqlsink.SQLite {
 			wrong = t.TempDir() + "/missing/test.db"
 		}
-		assert.ErrorContains(t, w.runError(open(t, w.db.driver, wrong), w.db.dialect), "check what was given to sql.Open")
+		err := w.runError(open(t, w.db.driver, wrong), w.db.dialect)
+		assert.ErrorContains(t, err, "check what was given to sql.Open")
 	})
 }
 
@@ -59,7 +60,8 @@ func TestClientsThatStartTogetherAllFindTheTable(t *testing.T) {
 func TestTheManualsTableServesAUserWhoMayCreateNone(t *testing.T) {
 	guide, err := os.ReadFile("../../../docs/sinks.md")
 	require.NoError(t, err)
-	tables := regexp.MustCompile(`(?s)CREATE TABLE IF NOT EXISTS kinlease_positions.*?;`).FindAllString(string(guide), -1)
+	definition := regexp.MustCompile(`(?s)CREATE TABLE IF NOT EXISTS kinlease_positions.*?;`)
+	tables := definition.FindAllString(string(guide), -1)
 	require.Len(t, tables, 2)
 
 	onEachDatabase(t, 1, func(t *testing.T, w *world) {
@@ -112,5 +114,21 @@ func TestSQLiteNeedsNoSettingsForOneClient(t *testing.T) {
 		w.put(200)
 		w.awaitExact(takeoverLimit)
 		assert.Empty(t, a.reports.All())
+	})
+}
+
+func TestPositionsCanBeCarriedOverFromAnotherTable(t *testing.T) {
+	onEachDatabase(t, 2, func(t *testing.T, w *world) {
+		a := w.start("a")
+		w.put(10)
+		w.Split(rig.Shard0)
+		w.awaitExact(takeoverLimit)
+		a.stop()
+		w.db.exec("CREATE TABLE positions AS SELECT * FROM kinlease_positions", "DELETE FROM kinlease_positions",
+			"INSERT INTO kinlease_positions (app, stream_id, shard_id, checkpoint) "+
+				"SELECT 'app', stream_id, shard_id, checkpoint FROM positions WHERE checkpoint <> ''")
+		w.start("b")
+		w.put(10)
+		w.awaitExact(takeoverLimit)
 	})
 }

@@ -40,7 +40,9 @@ type world struct {
 }
 
 // scenario runs a test in virtual time, on one kind of database.
-func scenario(t *testing.T, newDatabase engine, shards int, test func(*testing.T, *world), tweaks ...func(*fake.Options)) {
+func scenario(t *testing.T, newDatabase engine, shards int, test func(*testing.T, *world),
+	tweaks ...func(*fake.Options),
+) {
 	t.Helper()
 	rig.Run(t, shards, func(t *testing.T, r *rig.Rig) {
 		w := &world{Rig: r, db: newDatabase(t)}
@@ -121,7 +123,7 @@ func (w *world) putTo(stream string, n int) {
 	}
 }
 
-// putOn writes one record to a shard. A "?" in payloads stands for the next number.
+// putOn writes records to one shard. A payload of "?" stands for the next number.
 func (w *world) putOn(shard string, payloads ...string) {
 	for _, payload := range payloads {
 		if payload == "?" {
