@@ -121,8 +121,9 @@ func (s *ancestorSearch) judgeUnread(ctx context.Context, lease model.Lease) (ha
 	}
 	hasPosition = !answer.Checkpoint.IsZero()
 	awaited := len(s.awaited)
+	var shard model.Shard
 	if !hasPosition {
-		shard, err := s.describe(ctx, lease.ShardID)
+		shard, err = s.describe(ctx, lease.ShardID)
 		if err != nil {
 			return false, err
 		}
@@ -133,12 +134,19 @@ func (s *ancestorSearch) judgeUnread(ctx context.Context, lease model.Lease) (ha
 	}
 	switch {
 	case triedAt(lease, answer):
-	case hasPosition, position.PassesOver(s.Stream, lease):
+	case hasPosition, position.PassesOver(s.Stream, lease), s.hasLostItsLease(lease, shard):
 		err = s.reopen(ctx, lease, answer)
 	case len(s.awaited) == awaited && len(s.start.Forebears) == 0:
 		s.Blanks.shards.Store(lease.LeaseKey, true)
 	}
 	return hasPosition, err
+}
+
+// hasLostItsLease reports whether an ancestor that nobody seems to have read must come before the claimed shard. The
+// leader would have the claimed shard read again after the ancestor, but a sink takes each record only once.
+func (s *ancestorSearch) hasLostItsLease(lease model.Lease, shard model.Shard) bool {
+	owed := s.Stream.Start.IsZero() || s.awaitedBefore[lease.ShardID]
+	return s.Transactional && owed && !lease.Finished && shard.Described()
 }
 
 func (s *ancestorSearch) askAbout(ctx context.Context, lease model.Lease) (position.SinkAnswer, error) {

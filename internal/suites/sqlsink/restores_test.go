@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -343,4 +344,42 @@ func TestARecreatedStreamIsReadAfreshAndTheOldRowsGo(t *testing.T) {
 		assert.EqualValues(t, 1, w.db.number("SELECT COUNT(*) FROM kinlease_positions WHERE shard_id = 's'"))
 		w.awaitExact(0)
 	}, retainBriefly)
+}
+
+func TestAChildWaitsForAParentWhoseLeaseIsLostDuringARebuild(t *testing.T) {
+	type variant struct {
+		start  kinlease.Position
+		atRead int64 // of the first parent's lease, by the child
+	}
+	variants := map[string]variant{"before the claim": {kinlease.Oldest(), 1}, "as it waits": {kinlease.Latest(), 2}}
+	rig.Each(t, variants, func(t *testing.T, v variant) {
+		scenario(t, newSQLite, 2, func(t *testing.T, w *world) {
+			w.start("a", kinlease.WithStartPosition(v.start))
+			time.Sleep(5 * time.Second)
+			w.put(20)
+			w.Merge(rig.Shard0, rig.Shard1)
+			w.put(20)
+			w.awaitExact(takeoverLimit)
+
+			var reads atomic.Int64
+			w.Inject(func(call fake.Call) fake.Fault {
+				if call.Operation == "Query" && call.Table == rig.LeasesTable && reads.Load() <= v.atRead {
+					return fake.Fault{Delay: 900 * time.Millisecond} // keeps the leader from draining the child first
+				}
+				if call.Operation != "GetItem" || !rig.Mentions(call, rig.Shard0) {
+					return fake.Fault{}
+				}
+				read := reads.Add(1)
+				if read == v.atRead {
+					for _, shard := range []string{rig.Shard0, rig.Shard1} {
+						assert.True(t, w.DB.DeleteRow(rig.LeasesTable, rig.App, w.Lease(shard).String("id")))
+					}
+				}
+				return fake.Fault{}
+			})
+			w.rebuild()
+			w.awaitExact(time.Minute)
+			w.requireKeyOrder()
+		})
+	})
 }
