@@ -28,8 +28,8 @@ var records = flag.Int("records", 0, "how many records the soak writes; it is sk
 
 const (
 	soakKeys = 64
-	// soakTime is about how long the steps take. The records are spread over that time.
-	soakTime = 25 * time.Second
+	// The records are spread over soakTime, so that they last through the steps on a busy machine too.
+	soakTime = time.Minute
 	// patience bounds a wait that would otherwise never end.
 	patience = 3 * time.Minute
 )
