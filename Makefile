@@ -30,6 +30,7 @@ test: alerts
 		./internal/catalog ./internal/delivery ./internal/health ./internal/syncx
 	go -C internal/suites/metrics test -race -cpu 1 .
 	@command -v promtool >/dev/null || echo 'Left out: the tests of the alert rules. Install promtool to run them.'
+	@command -v prometheus >/dev/null || echo 'Left out: the tests of the dashboard and of KEDA. Install prometheus to run them.'
 	@test -n "$$KINLEASE_POSTGRES_URL" || echo 'Left out: the tests on PostgreSQL. Run `.ci/with-postgres make test` for them.'
 	@test -n "$$KINLEASE_MYSQL_DSN" || echo 'Left out: the tests on MariaDB. Run `.ci/with-mariadb make test` for them.'
 	@echo 'Left out: the tests on LocalStack. Run `make test-localstack` for them.'

@@ -1,9 +1,11 @@
 package kinlease
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -98,7 +100,10 @@ func (a *application) FailedTooLate(r *Record, err error) {
 }
 
 func recordProblem(shard health.Subject, topic health.Topic, r *Record, err error) health.Problem {
-	problem := shard.Has(topic, fmt.Errorf("%s: %w", r.name(), err))
+	if !strings.HasPrefix(err.Error(), r.name()) { // as a RecordError's text has
+		err = fmt.Errorf("%s: %w", r.name(), err)
+	}
+	problem := shard.Has(topic, err)
 	place := model.Checkpoint{Sequence: r.SequenceNumber, Sub: r.SubSequenceNumber, Arrival: r.ArrivalTime}
 	problem.Record = &health.Record{
 		Record: source.Record{Data: r.Data, Key: r.PartitionKey, Checkpoint: place},
@@ -116,7 +121,8 @@ func (a *application) Stop(stop delivery.Stop[*Record]) {
 		Record: place, At: a.shard.entry.Source.Clock().Now(), Text: a.storedText(stop),
 		Sink: a.config.sink != nil, Whole: !a.config.unpack, Batch: stop.Together > 1,
 	}, stop.Refused)
-	problem := recordProblem(a.shard.Describe(), health.Parking, r, fmt.Errorf("%w; %s", stop.Why, a.wayPast(failure)))
+	wayPast := cmp.Or(a.sinkAdvice(r), a.wayPast(failure))
+	problem := recordProblem(a.shard.Describe(), health.Parking, r, fmt.Errorf("%w; %s", stop.Why, wayPast))
 	if a.config.delivery.Failures.Park {
 		a.config.delivery.Tally.Add(tally.Retried, max(1, stop.Together))
 		a.parkedOn.Store(r.unanswerable())

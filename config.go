@@ -45,6 +45,7 @@ type config struct {
 	commitEvery   time.Duration
 	delivery      delivery.Config[*Record]
 	sink          sinkFunc
+	transactions  *Sink
 
 	outageLimit     time.Duration
 	logger          *slog.Logger
@@ -64,6 +65,7 @@ type shardConfig struct {
 	stopAt                time.Time // by Kinesis's clock; zero for never
 	delivery              delivery.Config[*Record]
 	sink                  sinkFunc // may be nil
+	transactions          *Sink    // may be nil
 	sinkBlanks            *sink.Blanks
 	commands              remedy.App
 	clientName            string
@@ -91,6 +93,7 @@ func newConfig(app, stream string, options []Option) (*config, error) {
 	c.checkFanOut()
 	c.checkCombinations()
 	c.checkRetries()
+	c.settleSink()
 	if len(c.problems) > 0 {
 		return nil, fmt.Errorf("kinlease: bad configuration:\n%w", errors.Join(c.problems...))
 	}

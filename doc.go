@@ -44,7 +44,7 @@
 // A crash does repeat the records acknowledged since the last checkpoint. And a
 // process that freezes between being given a record and acting on it may act
 // after the shard has a new owner; where that matters, fence the effect with
-// [Record.LeaseEpoch]. With [WithSinkCheckpoints], a database gets each record exactly once.
+// [Record.LeaseEpoch]. With package sqlsink or [WithSink], a database gets each record exactly once.
 //
 // # Failures
 //

@@ -51,7 +51,7 @@ func ExampleWithSinkCheckpoints() {
 	_, first, _ := server.Put("orders", "customer-7", []byte("placed"))
 	_, _, _ = server.Put("orders", "customer-7", []byte("paid"))
 
-	stored := first // a real sink keeps one for each StreamID and ShardID; see examples/exactlyonce
+	stored := first // a real sink keeps one for each StreamID and ShardID; see package sqlsink
 	c, err := kinlease.New("billing", "orders", kinlease.WithAWSConfig(server.Config()),
 		kinlease.WithSinkCheckpoints(func(context.Context, kinlease.Event) (kinlease.Checkpoint, error) {
 			return kinlease.ParseCheckpoint(stored)

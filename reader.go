@@ -35,6 +35,9 @@ type Reader struct {
 func (c *Consumer) Start(ctx context.Context) (*Reader, error) {
 	deliver := c.config.delivery
 	switch {
+	case deliver.Transactions != nil:
+		return nil, errors.New("kinlease: Start and WithSink: there is no handler to commit the records; " +
+			"use RunBatch, or WithSinkCheckpoints")
 	case deliver.Retries.Count > 0:
 		return nil, errors.New("kinlease: Start and WithRetries: there is no handler to call again; " +
 			"retry before you call Fail, or use Run")

@@ -151,6 +151,7 @@ func (c *client) stayInFleet(store *dynamo.Store) {
 		fleet: config.fleet, commitEvery: config.commitEvery, balanceByLoad: config.balanceByLoad,
 		unpack: config.unpack, stopAt: row.StopAt, delivery: c.deliver, commands: config.commands(),
 		sink: config.sink, sinkBlanks: &sink.Blanks{}, clientName: c.name, storesErrorText: config.storesErrorText,
+		transactions: config.transactions,
 	}
 	backoffs := backoff.New(config.fleet.checkEvery)
 	for c.life.leaving.Err() == nil {

@@ -314,7 +314,7 @@ func (s *shardSet) collect() {
 		delete(s.running, key)
 		s.resting[key] = restingShard{entry: shard.run.entry, consumed: result.Consumed, tolerance: result.Tolerance}
 		rule := result.End.Rule()
-		if rule.Replan || shard.releaseAwaited {
+		if rule.Replan || shard.releaseAwaited || shard.run.asksForPlan.Load() {
 			s.changes++
 		}
 		if result.Advanced || result.End.Claimed() && rule.Backoff == backoff.None {

@@ -45,6 +45,8 @@ type caller[R any] struct {
 	app                Application[R]
 	tally              *tally.Tally
 	began              time.Time
+	// transact, if set, takes the place of handler and retries.
+	transact func(context.Context, []R, []ledger.Ticket[R]) error
 }
 
 // now is a monotonic reading for the ledger, cheap enough to take for each record.
@@ -108,6 +110,9 @@ func (c *caller[R]) start(tickets []ledger.Ticket[R], evenInDrain bool) (ledger.
 // handle runs the handler, with retries, and returns its last result.
 func (c *caller[R]) handle(call ledger.Call, records []R, tickets []ledger.Ticket[R], isBatch bool) error {
 	ctx := call.Context()
+	if c.transact != nil {
+		return c.transact(ctx, records, tickets)
+	}
 	began := call.Began
 	first := records[0]
 	var nextWait func() time.Duration
@@ -116,7 +121,8 @@ func (c *caller[R]) handle(call ledger.Call, records []R, tickets []ledger.Ticke
 		if isBatch && left > 0 { // the handler may change its slice
 			given = slices.Clone(records)
 		}
-		err := c.timed(began, func() error { return c.handler(ctx, given) })
+		err := guard.Call(func() error { return c.handler(ctx, given) })
+		c.timeAttempt(began)
 		if err == nil || errors.Is(err, model.ErrLeaseLost) || ctx.Err() != nil || c.drainCtx.Err() != nil {
 			return err
 		}
@@ -140,13 +146,11 @@ func (c *caller[R]) handle(call ledger.Call, records []R, tickets []ledger.Ticke
 	}
 }
 
-// timed makes one attempt. It is given the time, since reading the clock again would cost 1% of a record's CPU.
-func (c *caller[R]) timed(began time.Duration, attempt func() error) error {
-	err := guard.Call(attempt)
+// timeAttempt is for a handler that has just returned. It reads the clock only if somebody watches.
+func (c *caller[R]) timeAttempt(began time.Duration) {
 	if c.tally.Watched() {
 		c.tally.Called(c.now() - began)
 	}
-	return err
 }
 
 func (c *caller[R]) awaitRetry(call context.Context, wait time.Duration) bool {

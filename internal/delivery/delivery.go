@@ -41,6 +41,7 @@ type Config[R any] struct {
 	MaxUnacked     int // 0 for no limit
 	Retries        Retries
 	Failures       FailurePolicy[R]
+	Transactions   *Transactions[R] // may be nil
 
 	AckTimeout, DrainTimeout time.Duration // the first may be 0, for none
 	// DrainAborted is closed when drains are to time out at once. It may be nil.
@@ -78,6 +79,8 @@ type Application[R any] interface {
 	Draining(context.Context, outcome.End) error
 	// Report is for a failure that the shard outlasts.
 	Report(health.Topic, R, error)
+	// ReportTransaction is for one that is no record's, under Transactions.
+	ReportTransaction(error)
 	// Stop is for one that parks the shard or ends the run.
 	Stop(Stop[R])
 	// FailedTooLate must not block.
@@ -143,6 +146,10 @@ func New[R any](config Config[R], lease Lease[R]) *Delivery[R] {
 	d.decider = &decider[R]{
 		policy: config.Failures, refused: lease.Refused, timeout: config.AckTimeout,
 		caller: d.caller, stopping: lease.Stopping, ending: d.endingCtx.Done(),
+	}
+	if config.Transactions != nil {
+		d.caller.transact = d.transact
+		d.decider.timeout = config.Transactions.Timeout
 	}
 	return d
 }
@@ -308,11 +315,7 @@ func (d *Delivery[R]) decide(failure ledger.Failure[R]) (skip bool) {
 		d.drain()
 		d.caller.reportLeft(failure)
 	case errors.Is(verdict, model.ErrLeaseLost):
-		d.mu.Lock()
-		d.outcome.Add(outcome.HandedBack)
-		d.outcome.HandedBack = verdict
-		d.mu.Unlock()
-		d.drain()
+		d.HandBack(verdict)
 	default:
 		d.app.Stop(Stop[R]{Failure: failure, Why: verdict, Refused: refused})
 		if d.config.Failures.Park {

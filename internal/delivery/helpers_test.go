@@ -91,6 +91,8 @@ func (a *application) Draining(_ context.Context, end outcome.End) error {
 
 func (a *application) Report(topic health.Topic, _ *record, _ error) { a.reports.add(topic) }
 
+func (a *application) ReportTransaction(error) { a.reports.add(health.Retry) }
+
 func (a *application) Stop(stop delivery.Stop[*record]) { a.stops.add(stop.Why) }
 
 func (*application) FailedTooLate(*record, error) {}

@@ -59,6 +59,9 @@ func (d *Delivery[R]) describeCall(look *health.Look, call *ledger.RunningCall) 
 	default:
 		look.WaitsFor = errors.New("the handler has not returned")
 	}
+	if d.config.Transactions != nil { // a transaction's trouble is no record's
+		look.Record = nil
+	}
 }
 
 // describe takes the place of a handler call, which may be waiting for the task.

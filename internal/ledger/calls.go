@@ -201,3 +201,14 @@ func (l *Ledger[T]) Expire(now time.Duration) time.Duration {
 	}
 	return l.config.Timeout
 }
+
+// Accept acknowledges some records of a call that goes on, as its handler's nil would.
+func (l *Ledger[T]) Accept(tickets []Ticket[T], outcome tally.Outcome) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, t := range tickets {
+		if t.entry.state == started {
+			l.acknowledge(t.entry, accepted, outcome)
+		}
+	}
+}

@@ -131,3 +131,28 @@ func TestUnregisterEndsTheTimingOfCalls(t *testing.T) {
 		assert.Equal(t, 2.0, p.value("handler_seconds_count", ""))
 	})
 }
+
+func TestASinksRecordsAreCountedByOutcome(t *testing.T) {
+	run(t, 1, func(t *testing.T, p process) {
+		p.putAggregate("good", "bad", "good")
+		c := p.newConsumer(kinlease.WithFailureTolerance(1, 10), kinlease.WithSink(kinlease.Sink{
+			Position: func(context.Context, kinlease.Event) (kinlease.Checkpoint, error) { return kinlease.Checkpoint{}, nil },
+			Skip:     func(context.Context, *kinlease.Record) error { return nil },
+		}))
+		var calls atomic.Int64
+		p.Background(func(ctx context.Context) {
+			assert.NoError(t, c.RunBatch(ctx, func(_ context.Context, records []*kinlease.Record) error {
+				switch calls.Add(1) {
+				case 1:
+					return errors.New("the store is down")
+				case 2:
+					return &kinlease.RecordError{Record: records[1], Err: errBad}
+				}
+				return nil
+			}))
+		})
+		time.Sleep(10 * time.Second)
+		assert.Equal(t, []float64{2, 3, 1}, p.handled())
+		assert.Equal(t, 4.0, p.value("handler_seconds_count", ""))
+	})
+}
