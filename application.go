@@ -1,9 +1,11 @@
 package kinlease
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -17,6 +19,7 @@ import (
 	"github.com/kinlease/kinlease/internal/sink"
 	"github.com/kinlease/kinlease/internal/source"
 	"github.com/kinlease/kinlease/internal/syncx"
+	"github.com/kinlease/kinlease/internal/tally"
 )
 
 // application is the application's side of one lease's delivery.
@@ -50,7 +53,8 @@ func (a *application) Acquired(ctx context.Context) error {
 }
 
 func (a *application) Draining(ctx context.Context, end outcome.End) error {
-	event := Event{Shard: Shard(a.shard.Describe()), Reason: Reason(end.Rule().Reason)}
+	ending := outcome.Outcome{End: end, Paused: a.shard.paused.Load()}
+	event := Event{Shard: Shard(a.shard.Describe()), Reason: Reason(ending.Rule().Reason)}
 	if end == outcome.Parked {
 		event.Record = a.parkedOn.Load()
 	}
@@ -96,7 +100,10 @@ func (a *application) FailedTooLate(r *Record, err error) {
 }
 
 func recordProblem(shard health.Subject, topic health.Topic, r *Record, err error) health.Problem {
-	problem := shard.Has(topic, fmt.Errorf("%s: %w", r.name(), err))
+	if !strings.HasPrefix(err.Error(), r.name()) { // as a RecordError's text has
+		err = fmt.Errorf("%s: %w", r.name(), err)
+	}
+	problem := shard.Has(topic, err)
 	place := model.Checkpoint{Sequence: r.SequenceNumber, Sub: r.SubSequenceNumber, Arrival: r.ArrivalTime}
 	problem.Record = &health.Record{
 		Record: source.Record{Data: r.Data, Key: r.PartitionKey, Checkpoint: place},
@@ -114,8 +121,10 @@ func (a *application) Stop(stop delivery.Stop[*Record]) {
 		Record: place, At: a.shard.entry.Source.Clock().Now(), Text: a.storedText(stop),
 		Sink: a.config.sink != nil, Whole: !a.config.unpack, Batch: stop.Together > 1,
 	}, stop.Refused)
-	problem := recordProblem(a.shard.Describe(), health.Parking, r, fmt.Errorf("%w; %s", stop.Why, a.wayPast(failure)))
+	wayPast := cmp.Or(a.sinkAdvice(r), a.wayPast(failure))
+	problem := recordProblem(a.shard.Describe(), health.Parking, r, fmt.Errorf("%w; %s", stop.Why, wayPast))
 	if a.config.delivery.Failures.Park {
+		a.config.delivery.Tally.Add(tally.Retried, max(1, stop.Together))
 		a.parkedOn.Store(r.unanswerable())
 		a.events.problems.Set(problem)
 		return

@@ -28,6 +28,7 @@ func (l *leader) review(ctx context.Context, snapshot plan.Snapshot) (current mo
 		current, err = l.replan(ctx, snapshot)
 	}
 	l.reportUnread(snapshot.Clients, limits)
+	l.reportPaused(t.paused) // again, since this client forgets the problems of a stream that it removes
 	l.watermarks = t.marks.Compute(snapshot)
 	switch {
 	case errors.Is(err, model.ErrPlanChanged): // the next pass starts from the stored plan
@@ -70,6 +71,38 @@ func (l *leader) reportUnread(clients []model.Client, limits plan.Limits) {
 	}
 }
 
+// reportPaused replaces the paused shards that stand in Status.Trouble.
+func (l *leader) reportPaused(paused map[health.Key]health.Problem) {
+	for key, before := range l.term.paused {
+		_, lasts := paused[key]
+		if !lasts {
+			l.problems.Clear(before.Subject, health.Pause)
+		}
+	}
+	for _, problem := range paused {
+		l.problems.Set(problem)
+	}
+	l.term.paused = paused
+}
+
+func pauseProblems(shards []plan.Paused) map[health.Key]health.Problem {
+	problems := make(map[health.Key]health.Problem, len(shards))
+	for _, paused := range shards {
+		stream := paused.Stream
+		shard := health.Subject{
+			Stream: stream.Name, StreamID: stream.ID(), ShardID: paused.ShardID, Retention: stream.Retention,
+		}
+		until := "`kinlease resume`"
+		if paused.By.ByReset() {
+			until = "a reset has been completed; `kinlease status` says which"
+		}
+		since := paused.By.Since.UTC().Format(time.RFC3339)
+		err := fmt.Errorf("%s has been paused since %s, until %s", shard.Name(), since, until)
+		problems[shard.Key()] = shard.Has(health.Pause, err)
+	}
+	return problems
+}
+
 // replan reads the plan and the leases, and carries out what the planner decides. It
 // takes neither from memory, since either may have been deleted or restored.
 func (l *leader) replan(ctx context.Context, snapshot plan.Snapshot) (model.Plan, error) {
@@ -85,6 +118,13 @@ func (l *leader) replan(ctx context.Context, snapshot plan.Snapshot) (model.Plan
 		if err != nil {
 			return current, err
 		}
+		l.wake.Notify()
+		return current, model.ErrPlanChanged
+	}
+	// Another leader may have read a later pause, and its operator been told that the pause is in force.
+	// If the next pass finds the same, the row of the pauses has been deleted or restored.
+	if stored.PausesVersion > snapshot.Pauses.Version && stored.Version != t.doubtedPlan {
+		t.doubtedPlan = stored.Version
 		l.wake.Notify()
 		return current, model.ErrPlanChanged
 	}
@@ -105,6 +145,7 @@ func (l *leader) replan(ctx context.Context, snapshot plan.Snapshot) (model.Plan
 	current = decision.Plan
 	t.coverage.Decided(decision, snapshot.Leases, time.Now())
 	t.marks.Planned(current, decision.Stored)
+	l.reportPaused(pauseProblems(decision.Paused))
 	if t.noRoom == 0 {
 		t.noRoomSince = time.Now()
 	}

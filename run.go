@@ -151,6 +151,7 @@ func (c *client) stayInFleet(store *dynamo.Store) {
 		fleet: config.fleet, commitEvery: config.commitEvery, balanceByLoad: config.balanceByLoad,
 		unpack: config.unpack, stopAt: row.StopAt, delivery: c.deliver, commands: config.commands(),
 		sink: config.sink, sinkBlanks: &sink.Blanks{}, clientName: c.name, storesErrorText: config.storesErrorText,
+		transactions: config.transactions,
 	}
 	backoffs := backoff.New(config.fleet.checkEvery)
 	for c.life.leaving.Err() == nil {
@@ -162,7 +163,7 @@ func (c *client) stayInFleet(store *dynamo.Store) {
 		c.events.log.DebugContext(c.life.values, "kinlease: joined", "id", member.id)
 		consumers := &shardConsumer{
 			config: shardConfig, store: store, member: member, life: c.life, events: c.events, board: c.board,
-			owners: newOwners(store.Client, config.fleet.checkEvery),
+			owners: newOwners(store.Client, config.fleet.checkEvery), room: newRoom(config.maxShards),
 		}
 		coordinator := &coordinator{
 			config: config.fleet, member: member, life: c.life, problems: problems, marks: &c.board.watermarks,

@@ -2,19 +2,18 @@ package main
 
 import (
 	"cmp"
-	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/kinlease/kinlease/cmd/kinlease/internal/admin"
-	"github.com/kinlease/kinlease/cmd/kinlease/internal/importer"
-	"github.com/kinlease/kinlease/cmd/kinlease/internal/typed"
+	"github.com/kinlease/kinlease/internal/operate"
+	"github.com/kinlease/kinlease/internal/operate/importer"
+	"github.com/kinlease/kinlease/internal/operate/typed"
 )
 
 func (c *cli) importCheckpoints() *cobra.Command {
 	var (
-		in           admin.Import
+		in           operate.Import
 		old          = &in.Old
 		wait         time.Duration
 		stopped, yes bool
@@ -66,7 +65,7 @@ read, --yes needs --overwrite or --accept-gap.
 			return usage("an idle harlow consumer leaves no sign of life: stop it, then add --old-app-stopped")
 		}
 		ctx := cmd.Context()
-		var app *admin.App
+		var app *operate.App
 		if app, old.DB, err = c.openApp(ctx); err != nil {
 			return err
 		}
@@ -74,12 +73,12 @@ read, --yes needs --overwrite or --accept-gap.
 		if err != nil {
 			return err
 		}
-		return c.carryOut(ctx, change{
-			app: app, yes: yes,
-			title: fmt.Sprintf("Import %s's table %s into application %s on stream %s", old.Library, old.Tables()[0], app.Name, stream.Name),
-			plan:  func() (*admin.Plan, error) { return app.PlanImport(ctx, stream, &in) },
-			ready: func() error { return app.AwaitOldSilence(ctx, stream, old, wait) },
-		})
+		plan, err := app.PlanImport(ctx, stream, &in)
+		if err != nil {
+			return err
+		}
+		ready := func() error { return app.AwaitImport(ctx, stream, old, wait) }
+		return c.carryOut(ctx, change{app: app, stream: stream, yes: yes, ready: ready}, plan)
 	}
 	return cmd
 }

@@ -45,7 +45,7 @@ shardId-000000000001  2000-01-01T00:00:06Z  2000-01-01T00:00:04Z  rewind
 shardId-000000000002  2000-01-01T00:00:08Z  2000-01-01T00:00:04Z  rewind
 shardId-000000000003  2000-01-01T00:00:10Z  2000-01-01T00:00:04Z  rewind
 
-Nothing was changed. To apply this, stop the application and add --yes.
+Nothing was changed. To apply this, add --yes.
 `, w.ok("reset", "--to", midway))
 		assert.Equal(t, before, w.DB.Dump())
 	})
@@ -145,13 +145,29 @@ func TestResetRefusals(t *testing.T) {
 			})
 			w.refused("incomplete", "reset", "--to", "oldest", "--yes")
 		}
-		w.Kinesis.AlterListings(nil)
+	})
+}
 
-		// Its beats are 15 s apart: silence is judged by each client's own settings.
-		w.Start("slow", kinlease.WithClientRecordMaxAge(time.Minute), kinlease.WithScanInterval(time.Minute))
-		w.Settle(3)
-		time.Sleep(time.Second)
-		w.refused(`client "slow" is live`, "reset", "--to", "oldest", "--yes")
+func TestResetBelievesAnExpiredParentThatEndsWithoutChildren(t *testing.T) {
+	inWorld(t, 1, func(t *testing.T, w *world) {
+		w.consume()
+		w.split(0)
+		time.Sleep(25 * time.Hour)
+		assert.Contains(t, w.ok("reset", "--to", "latest", "--yes"), "Changed 2 shards")
+	}, func(o *fake.Options) {
+		o.Kinesis.ExpiredShard = kinesis.ExpiredEndsAtOnce
+		o.Kinesis.NoChildren = true
+	})
+}
+
+// An earlier release's leader gives out what the plan has in "shards", before it has listed the stream.
+func TestResetOfAStoppedFleetTakesItsShardsOutOfThePlan(t *testing.T) {
+	inWorld(t, 2, func(t *testing.T, w *world) {
+		w.family()
+		w.ok("reset", "--to", "oldest", "--shard", "0", "--yes")
+		planned := w.Rows("plan")[0].Map("streams").Map(rig.Stream)
+		assert.Equal(t, "1", planned.Map("shards").String("nobody"))
+		assert.False(t, planned.Has("read_until"))
 	})
 }
 
@@ -194,7 +210,7 @@ func TestClientThatStartsDuringAResetWaitsForIt(t *testing.T) {
 		})
 		w.ok("reset", "--to", "oldest", "--yes")
 		meanwhile.Wait()
-		assert.Contains(t, second.stderr, `client "kinlease reset" is live`)
+		assert.Contains(t, second.stderr, "another operator")
 		assert.Empty(t, w.deliveredSince(6))
 		time.Sleep(5 * time.Second)
 		assertDelivered(t, w.deliveredSince(6), "a1 a2 c1", "a2 d1", "b1 b2 b3")

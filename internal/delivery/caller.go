@@ -13,6 +13,7 @@ import (
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/syncx"
+	"github.com/kinlease/kinlease/internal/tally"
 )
 
 var errHandlerExited = fmt.Errorf("the handler failed: %w", guard.ErrGoexit)
@@ -42,7 +43,10 @@ type caller[R any] struct {
 	trusted            func() bool
 	ledger             *ledger.Ledger[R]
 	app                Application[R]
+	tally              *tally.Tally
 	began              time.Time
+	// transact, if set, takes the place of handler and retries.
+	transact func(context.Context, []R, []ledger.Ticket[R]) error
 }
 
 // now is a monotonic reading for the ledger, cheap enough to take for each record.
@@ -71,7 +75,7 @@ func (c *caller[R]) call(records []R, tickets []ledger.Ticket[R], isBatch bool) 
 func (c *caller[R]) run(call ledger.Call, records []R, tickets []ledger.Ticket[R], isBatch bool) {
 	err := errHandlerExited
 	defer func() { c.ledger.Finish(call, tickets, err) }()
-	err = c.handle(call.Context(), records, tickets, isBatch)
+	err = c.handle(call, records, tickets, isBatch)
 }
 
 // admit waits until a call may start, and returns how many of the records it has.
@@ -104,7 +108,12 @@ func (c *caller[R]) start(tickets []ledger.Ticket[R], evenInDrain bool) (ledger.
 }
 
 // handle runs the handler, with retries, and returns its last result.
-func (c *caller[R]) handle(ctx context.Context, records []R, tickets []ledger.Ticket[R], isBatch bool) error {
+func (c *caller[R]) handle(call ledger.Call, records []R, tickets []ledger.Ticket[R], isBatch bool) error {
+	ctx := call.Context()
+	if c.transact != nil {
+		return c.transact(ctx, records, tickets)
+	}
+	began := call.Began
 	first := records[0]
 	var nextWait func() time.Duration
 	for left := c.retries.Count; ; left-- {
@@ -113,6 +122,7 @@ func (c *caller[R]) handle(ctx context.Context, records []R, tickets []ledger.Ti
 			given = slices.Clone(records)
 		}
 		err := guard.Call(func() error { return c.handler(ctx, given) })
+		c.timeAttempt(began)
 		if err == nil || errors.Is(err, model.ErrLeaseLost) || ctx.Err() != nil || c.drainCtx.Err() != nil {
 			return err
 		}
@@ -124,6 +134,7 @@ func (c *caller[R]) handle(ctx context.Context, records []R, tickets []ledger.Ti
 		if left == 0 {
 			return err
 		}
+		c.tally.Add(tally.Retried, len(records))
 		c.app.Report(health.Retry, first, err)
 		if nextWait == nil {
 			nextWait = c.retries.waits()
@@ -131,6 +142,14 @@ func (c *caller[R]) handle(ctx context.Context, records []R, tickets []ledger.Ti
 		if !c.awaitRetry(ctx, nextWait()) {
 			return err
 		}
+		began = c.now()
+	}
+}
+
+// timeAttempt is for a handler that has just returned. It reads the clock only if somebody watches.
+func (c *caller[R]) timeAttempt(began time.Duration) {
+	if c.tally.Watched() {
+		c.tally.Called(c.now() - began)
 	}
 }
 

@@ -10,32 +10,26 @@ import (
 	"github.com/kinlease/kinlease/internal/model"
 )
 
-// This file has what only the kinlease command reads and writes.
+// This file has what only an operator reads and writes.
 
 const changePrefix = "change#"
 
-// Change is a reset, an import or a forget that has begun and not ended. Clients ignore it.
-type Change struct {
-	// Command is the verb and flags that would complete it.
-	Command string
-	// Time is what its position came to, so that "latest" means the same on a rerun.
-	Time time.Time
-}
-
-// Change reads a stream's unfinished change. It is zero if there is none.
-func (s *Store) Change(ctx context.Context, stream string) (Change, error) {
+// Change reads the unfinished change of a stream that is not stored with a pause: a
+// forget, or an earlier release's reset or import. It is zero if there is none.
+func (s *Store) Change(ctx context.Context, stream string) (model.Change, error) {
 	row, err := s.clients.get(ctx, changePrefix+stream)
 	if err != nil {
-		return Change{}, err
+		return model.Change{}, err
 	}
 	f := s.clients.fields(row)
-	change := Change{Command: f.text("command"), Time: f.moment("start")}
+	change := decodeChange(f)
 	return change, *f.err
 }
 
 // BeginChange records a change, in place of any earlier one.
-func (s *Store) BeginChange(ctx context.Context, stream string, c Change) error {
-	return s.clients.put(ctx, changePrefix+stream, "change", item{"command": text(c.Command), "start": start(c.Time)}, &expression{})
+func (s *Store) BeginChange(ctx context.Context, stream string, c model.Change) error {
+	row := item{"command": text(c.Command), "start": start(c.Time)}
+	return s.clients.put(ctx, changePrefix+stream, "change", row, &expression{})
 }
 
 // EndChange forgets a stream's change.
@@ -140,6 +134,22 @@ func (s *Store) Reposition(ctx context.Context, seenEpoch int64, next model.Leas
 	}
 	now, err := s.Lease(ctx, next.LeaseKey)
 	if err == nil && (now.Epoch != next.Epoch || now.Owner != "" || now.ReleasedEpoch == now.Epoch || !SamePlace(now, next)) {
+		return model.ErrFenced
+	}
+	return err
+}
+
+// Fence raises a lease's epoch and keeps the rest, so that no write which expects the epoch seen can land.
+// It returns ErrFenced if the epoch is no longer that one.
+func (s *Store) Fence(ctx context.Context, seen model.Lease) error {
+	var e expression
+	e.raiseEpoch(seen, seen.Epoch+1)
+	_, err := s.leases.update(ctx, leaseID(seen.LeaseKey), &e)
+	if !refused(err) {
+		return err
+	}
+	now, err := s.Lease(ctx, seen.LeaseKey)
+	if err == nil && (now.Epoch != seen.Epoch+1 || now.Placed != seen.Placed || !SamePlace(now, seen)) {
 		return model.ErrFenced
 	}
 	return err

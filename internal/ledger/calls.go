@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/tally"
 )
 
 // group is the records started within a short time of each other. They share
@@ -27,7 +28,10 @@ const (
 )
 
 // Call is one handler call, with its retries.
-type Call struct{ group *group }
+type Call struct {
+	group *group
+	Began time.Duration // as given to Start
+}
 
 // Context is the handler's.
 func (c Call) Context() context.Context { return c.group.ctx }
@@ -68,11 +72,11 @@ func (l *Ledger[T]) Start(tickets []Ticket[T], now time.Duration, evenInDrain bo
 	for _, t := range tickets {
 		t.entry.state = started
 		t.entry.group = g
-		t.entry.call = Call{g}
+		t.entry.callGroup = g
 		t.entry.inCall = true
 	}
 	l.lastStarted = max(l.lastStarted, tickets[len(tickets)-1].Ordinal())
-	return Call{g}, len(tickets), nil
+	return Call{group: g, Began: now}, len(tickets), nil
 }
 
 func (l *Ledger[T]) currentGroup(now time.Duration) *group {
@@ -156,7 +160,7 @@ func (l *Ledger[T]) Finish(call Call, tickets []Ticket[T], err error) {
 		case err != nil:
 			l.fail(t.entry, failure)
 		case !l.config.Manual:
-			l.acknowledge(t.entry, accepted)
+			l.acknowledge(t.entry, accepted, tally.Acked)
 		default:
 			t.entry.origin.Data = nil
 		}
@@ -196,4 +200,15 @@ func (l *Ledger[T]) Expire(now time.Duration) time.Duration {
 		}
 	}
 	return l.config.Timeout
+}
+
+// Accept acknowledges some records of a call that goes on, as its handler's nil would.
+func (l *Ledger[T]) Accept(tickets []Ticket[T], outcome tally.Outcome) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, t := range tickets {
+		if t.entry.state == started {
+			l.acknowledge(t.entry, accepted, outcome)
+		}
+	}
 }

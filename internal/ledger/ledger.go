@@ -13,6 +13,7 @@ import (
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/source"
 	"github.com/kinlease/kinlease/internal/syncx"
+	"github.com/kinlease/kinlease/internal/tally"
 )
 
 type state uint8
@@ -39,8 +40,9 @@ type entry[T any] struct {
 	origin  source.Record
 	lastErr error  // of a call that is being retried
 	group   *group // nil once the record is answered
-	call    Call
-	item    T
+	// callGroup stays, for the record's context.
+	callGroup *group
+	item      T
 }
 
 // Ticket stands for one record. The zero value ignores answers.
@@ -60,10 +62,10 @@ func (t Ticket[T]) Place() model.Checkpoint { return t.entry.origin.Checkpoint }
 
 // Context returns that of the record's call, or nil.
 func (t Ticket[T]) Context() context.Context {
-	if t.entry == nil || t.entry.call.group == nil {
+	if t.entry == nil || t.entry.callGroup == nil {
 		return nil
 	}
-	return t.entry.call.Context()
+	return t.entry.callGroup.ctx
 }
 
 // Config is fixed for a Ledger's life.
@@ -82,6 +84,8 @@ type Config[T any] struct {
 	MaxUnacked int64
 	// TooLate is told of a Fail for a record that its handler's nil has acknowledged. It must not block.
 	TooLate func(T, error)
+	// Tally counts the records that are acknowledged or skipped. It may be nil.
+	Tally *tally.Tally
 }
 
 // Ledger is safe for concurrent use. T is what a failure should name.
@@ -163,14 +167,15 @@ func (t Ticket[T]) Ack() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if t.entry.state == started {
-		l.acknowledge(t.entry, acknowledged)
+		l.acknowledge(t.entry, acknowledged, tally.Acked)
 	}
 }
 
-func (l *Ledger[T]) acknowledge(e *entry[T], as state) {
+func (l *Ledger[T]) acknowledge(e *entry[T], as state, outcome tally.Outcome) {
 	if l.closed {
 		return
 	}
+	l.config.Tally.Add(outcome, 1)
 	l.leaveGroup(e)
 	if e.prev == nil {
 		l.head = e.next

@@ -35,8 +35,15 @@ type Resolver struct {
 	Unpack   bool
 	Commands remedy.App
 	Blanks   *Blanks
+	// Transactional means that the sink stores a position for every record, and never goes by the table.
+	Transactional bool
+	// Closed means that the plan knows the claimed shard to have children.
+	Closed bool
+	// AskFirstStart may be nil. It tells the sink of the tables' first start, and returns the sink's own.
+	AskFirstStart func(offered time.Time) (time.Time, error)
 
-	began time.Time
+	began         time.Time
+	awaitedBefore map[string]bool // the ancestors for which an earlier Resume has failed
 }
 
 // Blanks remembers the shards that nobody has read, and in and before which the sink has nothing. There
@@ -58,7 +65,7 @@ type Start struct {
 	Forebears []model.Forebear
 	// Expired has the shards in or before which the sink may lack records that cannot be read any more.
 	Expired []string
-	// Reopened has the ancestors that are read again for the sink.
+	// Reopened has the shards that are read again for the sink.
 	Reopened []string
 }
 
@@ -74,10 +81,18 @@ func (r *Resolver) Resume(ctx context.Context, lease model.Lease) (Start, error)
 		return Start{}, err
 	}
 	start := Start{Shard: shard}
+	if r.mayFollowRestore(lease, answer) {
+		start.Reopened = r.reopenSiblings(ctx, lease)
+	}
 	var ancestry position.SinkAncestry
 	if answer.Checkpoint.IsZero() {
+		err = r.learnFirstStart()
+		if err != nil {
+			return start, err
+		}
 		search := &ancestorSearch{Resolver: r, claimed: lease, start: &start, judged: map[string]bool{}}
 		ancestry, err = search.run(ctx, shard)
+		r.noteAwaited(search.awaited)
 		if err != nil {
 			return start, err
 		}
@@ -89,6 +104,27 @@ func (r *Resolver) Resume(ctx context.Context, lease model.Lease) (Start, error)
 	return start, nil
 }
 
+func (r *Resolver) noteAwaited(shardIDs []string) {
+	if r.awaitedBefore == nil {
+		r.awaitedBefore = map[string]bool{}
+	}
+	for _, id := range shardIDs {
+		r.awaitedBefore[id] = true
+	}
+}
+
+// learnFirstStart lets the sink overrule the tables, which may be younger than the application.
+func (r *Resolver) learnFirstStart() error {
+	if r.AskFirstStart == nil {
+		return nil
+	}
+	first, err := r.AskFirstStart(r.Stream.FirstStart)
+	if err == nil {
+		r.Stream.FirstStart = first
+	}
+	return err
+}
+
 // ask refuses an answer that is not of the shard.
 func (r *Resolver) ask(lease model.Lease, shard model.Shard) (position.SinkAnswer, error) {
 	offered := position.Offered(lease)
@@ -96,6 +132,8 @@ func (r *Resolver) ask(lease model.Lease, shard model.Shard) (position.SinkAnswe
 	switch {
 	case err != nil:
 		return position.SinkAnswer{}, err
+	case answer.IsZero() && r.Transactional:
+		return position.SinkAnswer{}, nil
 	case answer.IsZero() && position.ZeroIsAmbiguous(r.Stream, lease) && shard.FirstSequence != "":
 		// Zero is also what the sink was offered. Only one that goes by the table repeats another
 		// offer, and the place before the shard's first record does no harm if it is stored.

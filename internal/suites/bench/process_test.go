@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -23,7 +24,10 @@ import (
 	"github.com/kinlease/kinlease/internal/suites/rig"
 )
 
-const workerPackage = "internal/suites/bench/worker"
+const (
+	workerPackage = "internal/suites/bench/worker"
+	plainWorker   = workerPackage + "/plain"
+)
 
 // workload and usage are the worker's input and output.
 type workload struct {
@@ -50,7 +54,7 @@ func buildWorkers(b *testing.B, commit release.Commit) (released, current string
 	if commit == release.First {
 		require.NoError(b, os.Remove(filepath.Join(string(releasedTree), workerPackage, "newer.go")))
 	}
-	return releasedTree.Build(b, workerPackage), currentTree.Build(b, workerPackage)
+	return releasedTree.Build(b, plainWorker), currentTree.Build(b, plainWorker)
 }
 
 // server is the benchmark's own process. The consumer is another.
@@ -96,6 +100,26 @@ func (s server) measure(b *testing.B, worker string, w workload) (u usage) {
 	require.NoError(b, err)
 	require.NoError(b, json.Unmarshal(out, &u))
 	return u
+}
+
+// job is a worker's binary, and what it is to do.
+type job struct {
+	worker string
+	workload
+}
+
+// measureTogether runs the jobs at the same time, so that all meet the same noise from the machine.
+func (s server) measureTogether(b *testing.B, jobs ...job) []usage {
+	used := make([]usage, len(jobs))
+	var running sync.WaitGroup
+	for i, j := range jobs {
+		running.Go(func() { used[i] = s.measure(b, j.worker, j.workload) })
+	}
+	running.Wait()
+	if b.Failed() {
+		b.FailNow()
+	}
+	return used
 }
 
 func (w workload) baseline() workload {

@@ -148,21 +148,25 @@ func (c *checker) hasRoom(stream string) bool {
 }
 
 // isExcused reports whether the application is what a shard waits for: it has records in
-// hand, is paused, or uses a small budget or its one puller for another shard.
+// hand, is paused, has had the shard paused, or uses a small budget or its one puller for another shard.
 func (c *checker) isExcused(s *shardState) bool {
 	holder := c.client(c.members[s.lease.owner])
 	if c.tampered && holder.profile == nil { // the row no longer says who is reading
 		holder = c.client(s.lastHolder)
 	}
-	if len(s.unanswered) > 0 || holder.paused && !holder.gone {
+	if len(s.unanswered) > 0 || holder.paused && !holder.gone || c.mayBePaused(s) {
 		return true
 	}
 	if holder.profile == nil || holder.budget > smallBudget && !holder.pulls {
 		return false
 	}
-	for _, other := range c.shards {
-		for d := range other.unanswered {
-			if d.client == holder.profile {
+	return c.hasRecordsInHand(holder)
+}
+
+func (c *checker) hasRecordsInHand(client *clientState) bool {
+	for _, s := range c.shards {
+		for d := range s.unanswered {
+			if d.client == client.profile {
 				return true
 			}
 		}
@@ -243,7 +247,10 @@ func (c *checker) noteReply(e *event) {
 		return
 	}
 	c.noteProgress(s) // it crosses an empty stretch, or is at the tip
-	if e.lag == 0 && !s.closed && s.stored == len(s.records) && c.now > c.client(e.text).hookHungUntil {
+	reader := c.client(e.text)
+	// Kinesis sends an event unasked, and a client that has no memory left cannot read it to see that it is empty.
+	mayBeUnread := reader.profile != nil && reader.fanOut && reader.budget <= smallBudget && c.hasRecordsInHand(reader)
+	if e.lag == 0 && !s.closed && s.stored == len(s.records) && c.now > reader.hookHungUntil && !mayBeUnread {
 		c.noteWell(s)
 	}
 }
@@ -254,6 +261,8 @@ func (c *checker) mayBeStalled(s *shardState, maxAge time.Duration) bool {
 	case c.tampered:
 		return true
 	case c.hadNoCause():
+		return false
+	case c.promisedBy(s) != nil && c.now-c.promisedBy(s).at > c.slack()+earlyBy:
 		return false
 	case w.hungUntil > 0 && c.now-w.hungUntil <= earlyBy:
 		return true
