@@ -13,6 +13,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodbstreams"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 
 	"github.com/kinlease/kinlease/internal/retry"
@@ -58,6 +59,14 @@ func Kinesis(via aws.HTTPClient) func(*kinesis.Options) {
 // DynamoDB returns the option for every DynamoDB call: one attempt, through the given client.
 func DynamoDB(via aws.HTTPClient) func(*dynamodb.Options) {
 	return func(o *dynamodb.Options) {
+		o.Retryer = aws.NopRetryer{}
+		o.HTTPClient = resender{via}
+	}
+}
+
+// Streams returns the option for every DynamoDB Streams call: one attempt, through the given client.
+func Streams(via aws.HTTPClient) func(*dynamodbstreams.Options) {
+	return func(o *dynamodbstreams.Options) {
 		o.Retryer = aws.NopRetryer{}
 		o.HTTPClient = resender{via}
 	}

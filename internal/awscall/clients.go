@@ -1,11 +1,13 @@
 package awscall
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -13,6 +15,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+
+	"github.com/kinlease/kinlease/internal/source"
+	"github.com/kinlease/kinlease/internal/syncx"
 )
 
 // Given is what the user supplied. Any field may be nil.
@@ -29,6 +34,12 @@ type Clients struct {
 	Kinesis                     *kinesis.Client
 	Heartbeats, Members, Leases *dynamodb.Client
 	kinesisConfig               *aws.Config // nil if the client was given
+	config                      *aws.Config // nil if none was given, and none has been needed
+	streamRegion                string
+	renewals                    renewals
+
+	building syncx.Shared
+	tables   atomic.Pointer[TableClients]
 
 	mu          sync.Mutex
 	pools       []*http.Transport
@@ -43,7 +54,9 @@ func Connect(ctx context.Context, given Given, streamRegion string) (*Clients, e
 	if err != nil {
 		return nil, err
 	}
-	shared := &renewals{}
+	shared := &c.renewals
+	c.config = cmp.Or(c.config, given.Config)
+	c.streamRegion = streamRegion
 	c.Kinesis = shared.watchKinesis(c.Kinesis)
 	c.Heartbeats = shared.watchDynamoDB(c.Heartbeats)
 	c.Members = shared.watchDynamoDB(c.Members)
@@ -56,20 +69,11 @@ func build(ctx context.Context, given Given, streamRegion string) (*Clients, err
 	if c.Kinesis != nil && c.Members != nil {
 		return c, nil
 	}
-	if given.Config == nil {
-		loaded, err := config.LoadDefaultConfig(ctx)
-		if err != nil {
-			return nil, fmt.Errorf("load the default AWS configuration (correct it, or use WithAWSConfig): %w", err)
-		}
-		given.Config = &loaded
+	cfg, err := loadConfig(ctx, given.Config, streamRegion)
+	if err != nil {
+		return nil, err
 	}
-	cfg := *given.Config
-	if cfg.Region == "" {
-		cfg.Region = streamRegion
-	}
-	if cfg.Region == "" {
-		return nil, errors.New("no AWS region is set: set AWS_REGION, or Region in WithAWSConfig")
-	}
+	c.config = new(cfg)
 	if c.Members == nil {
 		c.Heartbeats = dynamodb.NewFromConfig(c.withPool(cfg, 16, largestWindow))
 		c.Members = dynamodb.NewFromConfig(c.withPool(cfg, 64, largestWindow))
@@ -85,13 +89,30 @@ func build(ctx context.Context, given Given, streamRegion string) (*Clients, err
 	return c, nil
 }
 
+// loadConfig returns the given configuration or the default one, with a region.
+func loadConfig(ctx context.Context, given *aws.Config, streamRegion string) (aws.Config, error) {
+	if given == nil {
+		loaded, err := config.LoadDefaultConfig(ctx)
+		if err != nil {
+			return loaded, fmt.Errorf("load the default AWS configuration (correct it, or use WithAWSConfig): %w", err)
+		}
+		given = &loaded
+	}
+	cfg := *given
+	cfg.Region = cmp.Or(cfg.Region, streamRegion)
+	if cfg.Region == "" {
+		return cfg, errors.New("no AWS region is set: set AWS_REGION, or Region in WithAWSConfig")
+	}
+	return cfg, nil
+}
+
 // An HTTP/2 window is what the transport may buffer for one call. The default of
 // 4 MiB would sit outside the memory budget. A smaller one needs a shorter round trip.
 const smallestWindow, largestWindow, allWindows = 64 << 10, 512 << 10, 32 << 20
 
 // ForSubscriptions returns an HTTP client for fan-out on so many more shards. Their windows
 // are full whenever the handlers are behind, so the more there are, the smaller each is.
-func (c *Clients) ForSubscriptions(shards int) aws.HTTPClient {
+func (c *Clients) ForSubscriptions(shards int) source.HTTPClient {
 	if c.kinesisConfig == nil {
 		return c.Kinesis.Options().HTTPClient
 	}

@@ -28,6 +28,8 @@ type Target struct {
 	Resource string // for people: `stream "orders"`
 	// IfMissing is the remedy for a resource that it would not help to create.
 	IfMissing string
+	// Source means that a DynamoDB action is on a table that is read, and not on one of the application's two.
+	Source bool
 }
 
 // Failed describes err, the outcome of a call that began at the given time.
@@ -103,7 +105,7 @@ func (e *Error) remedy() string {
 		return cmp.Or(e.IfMissing, "create it, or check its name, region and account")
 	case e.Kind == Throttled && e.Action == createTable:
 		return "throttled: the account is changing too many tables at once"
-	case e.Kind == Throttled && onTable:
+	case e.Kind == Throttled && onTable && !e.Source:
 		return "throttled: raise the table's capacity, or commit less often"
 	case e.Kind == Throttled:
 		return "throttled: others share this quota"

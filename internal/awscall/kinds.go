@@ -86,7 +86,7 @@ func Doubtful(err error) bool {
 		return true
 	case Missing:
 		// A table that has just become active may not be found by calls on its rows.
-		return strings.HasPrefix(call.Action, "dynamodb:") && call.Action != "dynamodb:DescribeTable"
+		return strings.HasPrefix(call.Action, "dynamodb:") && call.Action != "dynamodb:DescribeTable" && !call.Source
 	case Transient:
 		return unexplainedRefusal(call.Err)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodbstreams"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 	"github.com/aws/smithy-go/logging"
 	"github.com/aws/smithy-go/middleware"
@@ -44,6 +45,14 @@ func (r *renewals) watchDynamoDB(client *dynamodb.Client) *dynamodb.Client {
 	options.Logger = sdkLogger{options.Logger, options.ClientLogMode, r}
 	options.APIOptions = append(options.APIOptions, r.install)
 	return dynamodb.New(options, func(o *dynamodb.Options) { *o = options })
+}
+
+// watchStreams is watchKinesis for DynamoDB Streams.
+func (r *renewals) watchStreams(client *dynamodbstreams.Client) *dynamodbstreams.Client {
+	options := client.Options()
+	options.Logger = sdkLogger{options.Logger, options.ClientLogMode, r}
+	options.APIOptions = append(options.APIOptions, r.install)
+	return dynamodbstreams.New(options, func(o *dynamodbstreams.Options) { *o = options })
 }
 
 func (r *renewals) install(stack *middleware.Stack) error {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/fetch"
 	"github.com/kinlease/kinlease/internal/source"
 )
 
@@ -37,7 +38,7 @@ func (e *endSearch) subscriptionEnded(life time.Duration) {
 	}
 	e.endings = 0
 	e.cursor.continuation = "" // only SubscribeToShard is documented to take one
-	config := Config{Interval: callSpacing, MaxRecords: firstLimit}
+	config := Config{Interval: callSpacing, MaxRecords: fetch.FirstLimit}
 	e.poller = newPoller(e.client, config, e.cursor, e.spec)
 }
 

@@ -3,6 +3,7 @@ package kinesis
 import (
 	"time"
 
+	"github.com/kinlease/kinlease/internal/fetch"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/retry"
 )
@@ -10,7 +11,7 @@ import (
 // A shard's read quota is 5 calls and 2 MiB a second, shared by all its readers.
 const (
 	quotaCalls          = 5
-	quotaBytesPerSecond = 2 << 20
+	quotaBytesPerSecond = fetch.BytesPerSecond
 	callSpacing         = 205 * time.Millisecond
 	// longestReply is the quota's time for the 10 MiB that one reply can hold.
 	longestReply = 5 * time.Second

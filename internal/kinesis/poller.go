@@ -3,8 +3,6 @@ package kinesis
 import (
 	"context"
 	"errors"
-	"io"
-	"net/http"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -12,14 +10,13 @@ import (
 
 	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/budget"
+	"github.com/kinlease/kinlease/internal/fetch"
 	"github.com/kinlease/kinlease/internal/kinesis/reply"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/source"
 	"github.com/kinlease/kinlease/internal/syncx"
 )
-
-var errNoRoom = errors.New("the reply is larger than the room left in the budget")
 
 // poller is the transport that calls GetRecords.
 type poller struct {
@@ -32,7 +29,7 @@ type poller struct {
 	cursor *cursor
 	scan   scan
 	pacer  pacer
-	sizer  sizer
+	sizer  fetch.Sizer
 
 	iterator  string
 	lastReply time.Time // when its call was sent
@@ -42,17 +39,11 @@ type poller struct {
 func newPoller(c *client, config Config, at *cursor, spec source.ReadSpec) *poller {
 	p := &poller{
 		client: c, shardID: spec.ShardID, target: c.target("GetRecords", spec.ShardID), budget: spec.Budget, pause: spec.Pause,
-		cursor: at, pacer: newPacer(time.Now()),
+		cursor: at, pacer: newPacer(time.Now()), sizer: fetch.NewSizer(config, spec.Handlers),
 		scan: scan{
 			interval: config.Interval, maxInterval: config.MaxInterval, origin: config.GridOrigin,
 			rescan: config.Rescan, maxRecords: config.MaxRecords,
 		},
-	}
-	if spec.Handlers > 0 {
-		p.sizer.handlingTime, p.sizer.handlers = 2*time.Second, spec.Handlers
-		if !config.Rescan {
-			p.sizer.handlingTime = max(p.sizer.handlingTime, 2*config.Interval)
-		}
 	}
 	p.setBehind(true)
 	return p
@@ -61,16 +52,12 @@ func newPoller(c *client, config Config, at *cursor, spec source.ReadSpec) *poll
 func (p *poller) close() { p.setBehind(false) }
 
 func (p *poller) setBehind(behind bool) {
-	if behind && !p.scan.behind {
-		p.budget.AddBehind(1)
-	} else if !behind && p.scan.behind {
-		p.budget.AddBehind(-1)
-	}
+	fetch.NoteBacklog(p.budget, p.scan.behind, behind)
 	p.scan.behind = behind
 }
 
 func (p *poller) fetch(ctx context.Context, hints source.Hints) (*source.Page, error) {
-	p.sizer.perRecord = hints.PerRecord
+	p.sizer.SetPerRecord(hints.PerRecord)
 	for {
 		due := model.Later(p.scan.due, p.pacer.next(p.scan.urgent))
 		p.scan.urgent = false
@@ -99,12 +86,7 @@ func (p *poller) fetch(ctx context.Context, hints source.Hints) (*source.Page, e
 // reserve waits for room for a reply, and returns the Limit that suits the room.
 func (p *poller) reserve(ctx context.Context) (limit int, hold *budget.Hold, err error) {
 	worth := p.pacer.replyWorth(time.Now())
-	limit, least, most := p.sizer.fit(p.scan.maxRecords-p.scan.records, worth, p.budget.Budget, p.scan.behind)
-	hold, err = p.budget.ReserveUpTo(ctx, least, most)
-	if err != nil {
-		return 0, nil, err
-	}
-	return max(1, int(int64(limit)*hold.Size()/most)), hold, nil
+	return p.sizer.Reserve(ctx, p.budget, p.scan.maxRecords-p.scan.records, worth, p.scan.behind)
 }
 
 func (p *poller) poll(ctx context.Context, limit int, hold *budget.Hold) (*source.Page, error) {
@@ -119,12 +101,12 @@ func (p *poller) poll(ctx context.Context, limit int, hold *budget.Hold) (*sourc
 	}
 	sent := time.Now()
 	reserved := hold.Size()
-	body := &chargedBody{hold: hold}
+	body := &fetch.Body{Hold: hold}
 	r, err := p.getRecords(ctx, limit, body)
 	if err != nil {
 		return nil, p.failed(p.target.Failed(sent, err), sent, limit, body)
 	}
-	hold.Resize(body.read)
+	hold.Resize(body.Bytes)
 	maxBytes := int(hold.Settle(reserved))
 	page, cut, err := p.cursor.advance(r, arrival{
 		madeAfter: p.client.timeAt(sent), now: p.client.clock.Now(), maxBytes: maxBytes,
@@ -137,13 +119,13 @@ func (p *poller) poll(ctx context.Context, limit int, hold *budget.Hold) (*sourc
 	p.iterator = r.NextIterator
 	next := p.scan.after(began, len(r.Records), limit, page.Lag)
 	if cut { // as if the Limit had been lower
-		hold.Resize(min(body.read, sizeAfterCut(page, maxBytes)))
+		hold.Resize(min(body.Bytes, sizeAfterCut(page, maxBytes)))
 		p.iterator = ""
 		next = p.scan.after(began, page.Count, page.Count, page.Lag)
 	}
 	bytes := reply.QuotaBytes(r.Records)
-	p.sizer.replied(len(r.Records), body.read, bytes)
-	p.pacer.replied(sent, body.answered, bytes, next.behind)
+	p.sizer.Replied(len(r.Records), body.Bytes, bytes)
+	p.pacer.replied(sent, body.Answered, bytes, next.behind)
 	page.Recycle = recycler(r.Records, cut)
 	p.setBehind(next.behind)
 	p.scan = next
@@ -178,18 +160,18 @@ func (p *poller) open(ctx context.Context) (err error) {
 	return err
 }
 
-func (p *poller) getRecords(ctx context.Context, limit int, body *chargedBody) (reply.Reply, error) {
-	ctx, cancel := context.WithTimeout(ctx, transferLimit)
+func (p *poller) getRecords(ctx context.Context, limit int, body *fetch.Body) (reply.Reply, error) {
+	ctx, cancel := context.WithTimeout(ctx, fetch.TransferLimit)
 	defer cancel()
-	watch := newWatchdog(ctx, p.client.http, source.SilenceLimit, source.SilenceLimit, body.accept)
-	defer watch.stop()
+	watch := fetch.NewWatchdog(ctx, p.client.http, source.SilenceLimit, source.SilenceLimit, body.Accept)
+	defer watch.Stop()
 	in := &sdk.GetRecordsInput{ShardIterator: &p.iterator, StreamARN: p.client.arn, Limit: new(int32(limit))}
 	expected := limit
 	if !p.scan.behind { // like the last reply, with a margin
-		expected = min(limit, p.sizer.lastRecords+p.sizer.lastRecords/8)
+		expected = min(limit, p.sizer.LastRecords()+p.sizer.LastRecords()/8)
 	}
-	r, err := reply.Get(watch.ctx, p.client.sdk, lendingClient{watch, body.hold}, in, expected)
-	return r, watch.explain(err)
+	r, err := reply.Get(watch.Context(), p.client.sdk, lendingClient{watch, body.Hold}, in, expected)
+	return r, watch.Explain(err)
 }
 
 // lendingClient lends the decoder what the budget can spare. The hold gives it back once the reply is read.
@@ -201,16 +183,16 @@ type lendingClient struct {
 func (c lendingClient) Lend(bytes int64) bool { return c.hold.Grow(bytes) }
 
 // failed accounts for a failed GetRecords, and returns the error for the caller.
-func (p *poller) failed(err error, sent time.Time, limit int, body *chargedBody) error {
+func (p *poller) failed(err error, sent time.Time, limit int, body *fetch.Body) error {
 	kind := awscall.KindOf(err)
 	if kind == awscall.Throttled {
 		p.pacer.throttled(sent)
 		return err
-	} else if errors.Is(err, errNoRoom) {
-		p.sizer.dropped(limit, body.wanted)
+	} else if errors.Is(err, fetch.ErrNoRoom) {
+		p.sizer.Dropped(limit, body.Wanted)
 		p.setBehind(true)
 		// Kinesis has charged for it all the same: three bytes for every four of base64.
-		p.pacer.replied(sent, body.answered, int(max(body.read, body.length)/4*3), true)
+		p.pacer.replied(sent, body.Answered, int(max(body.Bytes, body.Length)/4*3), true)
 		return errRoutine
 	}
 	p.pacer.failed(sent, time.Now())
@@ -231,34 +213,4 @@ func (p *poller) failed(err error, sent time.Time, limit int, body *chargedBody)
 		return &source.RecheckError{Err: err}
 	}
 	return errRoutine
-}
-
-// chargedBody grows a reservation to the true size of its reply, or fails.
-type chargedBody struct {
-	io.ReadCloser
-	hold         *budget.Hold
-	answered     time.Time
-	length       int64 // as announced, if it was
-	read, wanted int64
-}
-
-func (b *chargedBody) accept(response *http.Response) error {
-	b.answered, b.ReadCloser, response.Body = time.Now(), response.Body, b
-	b.length, b.wanted = response.ContentLength, response.ContentLength
-	if b.wanted > b.hold.Size() && !b.hold.Resize(b.wanted) {
-		return errNoRoom
-	}
-	return nil
-}
-
-func (b *chargedBody) Read(p []byte) (int, error) {
-	if b.read > b.hold.Size() { // the SDK may read again after an error
-		return 0, errNoRoom
-	}
-	n, err := b.ReadCloser.Read(p)
-	if b.read += int64(n); b.read > b.hold.Size() && !b.hold.Resize(b.read) {
-		b.wanted = max(b.read, min(8*b.read, maxReplySize)) // its length is unknown
-		return 0, errNoRoom
-	}
-	return n, err
 }

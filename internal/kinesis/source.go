@@ -17,17 +17,7 @@ import (
 )
 
 // Config says how shards are read.
-type Config struct {
-	Interval    time.Duration // between scans
-	MaxInterval time.Duration // between scans of a shard that stays empty; 0 for Interval
-	// GridOrigin makes the scans of all shards that share it fall due together, which saves waking up for each.
-	GridOrigin time.Time
-	Rescan     bool   // do not wait while further behind than Interval
-	MaxRecords int    // in one scan
-	FanOut     string // a consumer's name or ARN; "" for polling
-	// SubscribeVia, if set, returns the HTTP client for subscriptions to so many shards.
-	SubscribeVia func(shards int) aws.HTTPClient
-}
+type Config = source.Config
 
 // Source implements [source.Source] for one Kinesis stream.
 type Source struct {
@@ -42,7 +32,7 @@ func New(api *sdk.Client, ref model.StreamRef, config Config) *Source {
 }
 
 // WithConfig returns a Source that reads the same stream in another way.
-func (s *Source) WithConfig(config Config) *Source {
+func (s *Source) WithConfig(config Config) source.Source {
 	other := *s
 	other.config = config
 	return &other
@@ -81,6 +71,23 @@ func (s *Source) Open(spec source.ReadSpec) source.Reader {
 
 // List returns every shard that has not expired.
 func (s *Source) List(ctx context.Context) ([]model.Shard, error) { return s.client.list(ctx, nil) }
+
+// Survey is List, since Kinesis's listings are cheap and their hash keys show whether they are whole.
+func (s *Source) Survey(ctx context.Context, _ []string) (source.Survey, error) {
+	shards, err := s.List(ctx)
+	return source.Survey{Shards: shards}, err
+}
+
+// Traits says that Kinesis lacks nothing.
+func (*Source) Traits() model.Traits { return model.Traits{} }
+
+// Follow does nothing, since only the latest stream of a name can be read.
+func (*Source) Follow(model.Stream) {}
+
+// Successor finds none, for the same reason.
+func (*Source) Successor(context.Context) (source.Description, bool, error) {
+	return source.Description{}, false, nil
+}
 
 // OpenAt returns the shards that were open at a time.
 func (s *Source) OpenAt(ctx context.Context, t time.Time) ([]model.Shard, error) {

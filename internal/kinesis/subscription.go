@@ -15,17 +15,18 @@ import (
 	sdk "github.com/aws/aws-sdk-go-v2/service/kinesis"
 
 	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/fetch"
 	"github.com/kinlease/kinlease/internal/kinesis/reply"
 )
 
 // maxMessageSize is far above any event: a larger length means that the stream is corrupt.
-const maxMessageSize = 2 * maxReplySize
+const maxMessageSize = 2 * fetch.MaxReplySize
 
 // subscription is one SubscribeToShard call. The SDK makes the call, and reads the initial
 // response and any exception. Events are read here, one at a time and only when asked
 // for, because the SDK reads ahead and keeps a buffer as large as the largest event.
 type subscription struct {
-	watch  *watchdog
+	watch  *fetch.Watchdog
 	body   io.ReadCloser
 	toSDK  *io.PipeWriter
 	events *sdk.SubscribeToShardEventStream
@@ -34,10 +35,10 @@ type subscription struct {
 
 func subscribe(ctx context.Context, c *consumer, in *sdk.SubscribeToShardInput, firstByte time.Duration) (*subscription, error) {
 	s := &subscription{}
-	s.watch = newWatchdog(ctx, c.http, firstByte, subscriptionSilence, s.accept)
-	out, err := c.client.sdk.SubscribeToShard(s.watch.ctx, in, awscall.Kinesis(s.watch), ownCodec)
+	s.watch = fetch.NewWatchdog(ctx, c.http, firstByte, subscriptionSilence, s.accept)
+	out, err := c.client.sdk.SubscribeToShard(s.watch.Context(), in, awscall.Kinesis(s.watch), ownCodec)
 	if err != nil {
-		err = s.watch.explain(err)
+		err = s.watch.Explain(err)
 		s.close()
 		return nil, err
 	}
@@ -71,7 +72,7 @@ func (s *subscription) accept(response *http.Response) error {
 // nextSize waits for the next message. It returns io.EOF when the subscription has ended in good order.
 func (s *subscription) nextSize() (int64, error) {
 	if _, err := io.ReadFull(s.body, s.prefix[:]); err != nil {
-		return 0, s.watch.explain(err)
+		return 0, s.watch.Explain(err)
 	}
 	size := int64(binary.BigEndian.Uint32(s.prefix[:]))
 	if size < int64(len(s.prefix)) || size > maxMessageSize {
@@ -89,7 +90,7 @@ func (s *subscription) read(size int64) (r reply.Reply, ok bool, err error) {
 	}
 	switch header := func(name string) string { return fmt.Sprint(message.Headers.Get(name)) }; {
 	case err != nil:
-		return r, false, s.watch.explain(err)
+		return r, false, s.watch.Explain(err)
 	case header(":message-type") != "event":
 		return r, false, s.exception(message)
 	case header(":event-type") != "SubscribeToShardEvent":
@@ -108,7 +109,7 @@ func (s *subscription) exception(message eventstream.Message) error {
 }
 
 func (s *subscription) close() {
-	s.watch.stop()
+	s.watch.Stop()
 	if s.toSDK != nil {
 		_ = s.toSDK.Close()
 		_ = s.body.Close()

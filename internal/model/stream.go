@@ -1,48 +1,19 @@
 package model
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
-	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
 )
 
-// StreamRef is a stream as the user named it.
-type StreamRef struct {
-	Name        string
-	ARN, Region string // empty if only the name was given
-}
-
-var refPattern = regexp.MustCompile(`^(arn:aws[a-z-]*:kinesis:([a-z0-9-]+):\d+:stream/)?([a-zA-Z0-9_.-]{1,128})$`)
-
-// ParseStreamRef accepts a stream's name or ARN.
-func ParseStreamRef(nameOrARN string) (StreamRef, error) {
-	parts := refPattern.FindStringSubmatch(nameOrARN)
-	switch {
-	case parts == nil:
-		return StreamRef{}, fmt.Errorf("%q is neither a stream name (1 to 128 of a-z A-Z 0-9 _ . -) "+
-			"nor a stream ARN (arn:aws:kinesis:REGION:ACCOUNT:stream/NAME)", nameOrARN)
-	case parts[1] == "":
-		return StreamRef{Name: nameOrARN}, nil
-	}
-	return StreamRef{Name: parts[3], ARN: nameOrARN, Region: parts[2]}, nil
-}
-
-// String returns what was parsed.
-func (r StreamRef) String() string { return cmp.Or(r.ARN, r.Name) }
-
-// StreamName returns the name in a stream's name or ARN.
-func StreamName(nameOrARN string) string { return nameOrARN[strings.LastIndexByte(nameOrARN, '/')+1:] }
-
 // Stream is a stream's identity, and where the application starts reading it.
 type Stream struct {
-	Name, ARN string
-	Created   time.Time
-	Retention time.Duration
+	// A table's stream has the table's ARN, and a Label that tells it from the table's other streams.
+	Name, ARN, Label string
+	Created          time.Time
+	Retention        time.Duration
 	// ExpiredBefore is how far an earlier, shorter retention may have trimmed the stream.
 	ExpiredBefore time.Time
 	// Mark is what [Shard.Mark] gave for the stream's first listed shard; empty if unknown.
@@ -74,17 +45,29 @@ func (s Stream) BegunAt(start, now time.Time) Stream {
 	return s
 }
 
+// FullARN is the ARN that AWS knows the stream by.
+func (s Stream) FullARN() string { return joinLabel(s.ARN, s.Label) }
+
 // ID tells a stream from an earlier one of the same name, which had the same ARN and shard ids.
-func (s Stream) ID() string { return s.ARN + "@" + strconv.FormatInt(s.Created.UnixMilli(), 10) }
+func (s Stream) ID() string { return s.FullARN() + "@" + strconv.FormatInt(s.Created.UnixMilli(), 10) }
 
 // Replaces reports whether streamID is the ID of an earlier stream of this name.
 func (s Stream) Replaces(streamID string) bool {
 	arn, millis, _ := strings.Cut(streamID, "@")
+	arn, _, _ = strings.Cut(arn, labelMark)
 	created, err := strconv.ParseInt(millis, 10, 64)
 	return err == nil && arn == s.ARN && created < s.Created.UnixMilli()
 }
 
-// Shard is a shard as Kinesis lists it.
+// IDPrefix is what the IDs of all the streams of this ARN begin with.
+func (s Stream) IDPrefix() string {
+	if s.Label != "" {
+		return s.ARN + labelMark
+	}
+	return s.ARN + "@"
+}
+
+// Shard is a shard as its source lists it.
 type Shard struct {
 	ID      string
 	Parents []string
@@ -93,10 +76,14 @@ type Shard struct {
 	// FirstSequence and LastSequence bound its sequence numbers. The last is
 	// empty while the shard is open.
 	FirstSequence, LastSequence string
+	// Keyless marks one that has been listed by a source without hash keys.
+	Keyless bool
+	// OpenedAfter, if set, is a time at which a listing showed the shard's parent open.
+	OpenedAfter time.Time
 }
 
 // Described reports whether more is known of the shard than its ID, which takes a listing that has it.
-func (s Shard) Described() bool { return s.FirstKey != "" }
+func (s Shard) Described() bool { return s.FirstKey != "" || s.Keyless }
 
 // Mark tells the shard from the one of the same ID in a stream that was deleted and
 // created again, since their sequence numbers differ. It is empty if that cannot be told.

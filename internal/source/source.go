@@ -1,4 +1,4 @@
-// Package source says what the library needs of a stream. Package kinesis implements it.
+// Package source says what the library needs of a stream. Packages kinesis and tablestream implement it.
 package source
 
 import (
@@ -16,15 +16,24 @@ import (
 
 // Source is one stream. It is safe for concurrent use.
 type Source interface {
-	// Ping makes the cheapest call that shows that the stream can be listed, and sets the
+	Traits() model.Traits
+	// Ping makes the cheapest call that shows that the stream is there, and sets the
 	// Clock. It returns the first listed shard's [model.Shard.Mark].
 	Ping(ctx context.Context) (mark string, err error)
+	// Describe is of the latest stream of the name, unless the user has named a particular one.
 	Describe(ctx context.Context) (Description, error)
+	// Follow says which stream of the name the calls below are about. It does no I/O.
+	Follow(model.Stream)
+	// Successor describes the stream that came after the one that is followed, if that one lingers.
+	Successor(ctx context.Context) (next Description, found bool, err error)
 	// Prepare is called once, after the first description and before Open or Probe.
 	Prepare(ctx context.Context, streamARN string, openShards int) error
 	// List returns every shard that has not expired.
 	List(ctx context.Context) ([]model.Shard, error)
-	// OpenAt returns the shards that were open at a time.
+	// Survey is List for the leader, who asks again and again, so it may answer partly from memory.
+	// ended names the shards that have been read to their ends and have no known child.
+	Survey(ctx context.Context, ended []string) (Survey, error)
+	// OpenAt returns the shards that were open at a time. A source without hash keys returns none.
 	OpenAt(ctx context.Context, t time.Time) ([]model.Shard, error)
 	// Exists asks about one shard, which a listing may have left out.
 	Exists(ctx context.Context, shardID string) (Existence, error)
@@ -32,16 +41,36 @@ type Source interface {
 	Probe(ctx context.Context, shardID string) error
 	Clock() *Clock
 	Open(ReadSpec) Reader
+	// WithConfig returns a Source that reads the same stream in another way.
+	WithConfig(Config) Source
 }
 
 // Description is what a source says of itself.
 type Description struct {
-	ARN        string
+	ARN, Label string // see [model.Stream]
 	Created    time.Time
 	Retention  time.Duration
 	OpenShards int
 	// Unordered means that records are spread over the shards without regard to their keys.
 	Unordered bool
+	// Closed means that the stream has been turned off.
+	Closed bool
+}
+
+// Stream returns the identity and the retention of the stream that is described.
+func (d Description) Stream(name string) model.Stream {
+	return model.Stream{Name: name, ARN: d.ARN, Label: d.Label, Created: d.Created, Retention: d.Retention}
+}
+
+// Survey is a listing, and what the source knows of its completeness.
+type Survey struct {
+	Shards []model.Shard
+	// Partial means that the source has answered and has more pages to go. Nothing else is set.
+	Partial bool
+	// Closed means that the stream has been turned off, and its last shards are listed.
+	Closed bool
+	// DoubtedFrom, if set, says that shards with records from this time on may not be listed yet.
+	DoubtedFrom time.Time
 }
 
 // Existence is what a source answers when it is asked about one shard.
@@ -58,9 +87,16 @@ const (
 // SilenceLimit is how long a source may send nothing during a call.
 const SilenceLimit = 5 * time.Second
 
+// SettleAfter is longer than a listing is expected to leave out a shard that has not expired.
+const SettleAfter = 15 * time.Second
+
 // ReadSpec says what a Reader reads. All times are by the source's clock.
 type ReadSpec struct {
+	// Stream is the shard's. If it is zero, the shard is of the stream that is followed.
+	Stream  model.Stream
 	ShardID string
+	// OpenedAfter is the shard's [model.Shard.OpenedAfter].
+	OpenedAfter time.Time
 	position.Account
 	FromSink bool      // the Checkpoint is the sink's, and not the lease's
 	Stop     time.Time // records from this time on are not read; zero for never
@@ -116,6 +152,8 @@ type GapError struct {
 	Since time.Time // zero if the checkpoint's age is unknown
 	// Retention is set if Since is beyond it. Otherwise a shorter one may have held for a while.
 	Retention time.Duration
+	// Trimmed means that the source has refused to read on, since records are gone.
+	Trimmed bool
 }
 
 // Error completes a sentence that begins with the shard's name.
@@ -124,6 +162,8 @@ func (e *GapError) Error() string {
 	switch {
 	case e.Since.IsZero():
 		return "no longer has the record of its checkpoint, so later ones may have expired too"
+	case e.Retention == 0 && e.Trimmed:
+		return fmt.Sprintf("is unread from %s on, and records of it have been trimmed", since)
 	case e.Retention == 0:
 		return fmt.Sprintf("is unread from %s on and has no record from before then, "+
 			"so later ones may have expired while its retention was shorter", since)
@@ -152,7 +192,8 @@ type Page struct {
 	Last  model.Checkpoint
 	// Ended marks the last page of a closed shard, and Stopped the last before the stop position.
 	Ended, Stopped bool
-	// CaughtUp marks an empty page from the tip. NoProgress says why one from elsewhere came no closer.
+	// CaughtUp marks an empty page from the tip or, if the source gives no lag, of an open shard.
+	// NoProgress says why one from elsewhere came no closer.
 	CaughtUp   bool
 	NoProgress error
 	NextDue    time.Time    // by the host's clock: when the next page will be asked for, if not at once

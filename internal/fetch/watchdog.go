@@ -1,4 +1,4 @@
-package kinesis
+package fetch
 
 import (
 	"context"
@@ -15,12 +15,12 @@ import (
 	"github.com/kinlease/kinlease/internal/awscall"
 )
 
-// transferLimit bounds a reply that keeps arriving slowly. It is an iterator's life.
-const transferLimit = 5 * time.Minute
+// TransferLimit bounds a reply that keeps arriving slowly. It is a Kinesis iterator's life.
+const TransferLimit = 5 * time.Minute
 
-// watchdog cancels a call that falls silent, but not one that is merely slow.
+// Watchdog cancels a call that falls silent, but not one that is merely slow.
 // It counts only while we wait on the network, so back-pressure is not silence.
-type watchdog struct {
+type Watchdog struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 	limit  time.Duration
@@ -34,9 +34,11 @@ type watchdog struct {
 	timer    *time.Timer
 }
 
-// newWatchdog allows first for the response to begin, and limit for each silence after that.
-func newWatchdog(ctx context.Context, next aws.HTTPClient, first, limit time.Duration, accept func(*http.Response) error) *watchdog {
-	w := &watchdog{next: next, limit: limit, accept: accept, began: time.Now()}
+// NewWatchdog allows first for the response to begin, and limit for each silence after that.
+func NewWatchdog(ctx context.Context, next aws.HTTPClient, first, limit time.Duration,
+	accept func(*http.Response) error,
+) *Watchdog {
+	w := &Watchdog{next: next, limit: limit, accept: accept, began: time.Now()}
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
 	w.deadline.Store(int64(first))
 	w.timer = time.AfterFunc(math.MaxInt64, w.check)
@@ -44,7 +46,7 @@ func newWatchdog(ctx context.Context, next aws.HTTPClient, first, limit time.Dur
 	return w
 }
 
-func (w *watchdog) check() {
+func (w *Watchdog) check() {
 	left := w.limit
 	if deadline := w.deadline.Load(); deadline != 0 {
 		left = min(left, time.Duration(deadline)-time.Since(w.began))
@@ -56,7 +58,11 @@ func (w *watchdog) check() {
 	}
 }
 
-func (w *watchdog) Do(request *http.Request) (*http.Response, error) {
+// Context is the one to make the call with.
+func (w *Watchdog) Context() context.Context { return w.ctx }
+
+// Do implements [aws.HTTPClient].
+func (w *Watchdog) Do(request *http.Request) (*http.Response, error) {
 	response, err := w.next.Do(request)
 	if err != nil {
 		return nil, err // the deadline stands, since the request may be sent again
@@ -72,8 +78,8 @@ func (w *watchdog) Do(request *http.Request) (*http.Response, error) {
 	return response, nil
 }
 
-// explain replaces a bare cancellation with its reason.
-func (w *watchdog) explain(err error) error {
+// Explain replaces a bare cancellation with its reason.
+func (w *Watchdog) Explain(err error) error {
 	if err == nil || w.ctx.Err() == nil {
 		return err
 	}
@@ -85,14 +91,15 @@ func (w *watchdog) explain(err error) error {
 	return cause
 }
 
-func (w *watchdog) stop() {
+// Stop ends the call.
+func (w *Watchdog) Stop() {
 	w.cancel(nil)
 	w.timer.Stop()
 }
 
 type watchedBody struct {
 	io.ReadCloser
-	watchdog *watchdog
+	watchdog *Watchdog
 }
 
 func (b watchedBody) Read(p []byte) (int, error) {
