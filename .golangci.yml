@@ -26,7 +26,7 @@ linters:
             - ${base-path}/internal/**
             - "!$test"
             - "!${base-path}/options.go"
-            - "!${base-path}/internal/{awscall,dynamo,kinesis,operate,fake,suites}/**"
+            - "!${base-path}/internal/{awscall,dynamo,fetch,kinesis,tablestream,operate,fake,suites}/**"
           deny:
             - pkg: github.com/aws
               desc: reach AWS through package source or a store interface

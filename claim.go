@@ -13,6 +13,7 @@ import (
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/position"
 	"github.com/kinlease/kinlease/internal/retry"
+	"github.com/kinlease/kinlease/internal/source"
 )
 
 // This file is a shard's way to its lease.
@@ -35,7 +36,7 @@ func (c *shardConsumer) describe(drainCtx context.Context, shard *shardRun) (mod
 		if err == nil || drainCtx.Err() != nil {
 			return listed, drainCtx.Err()
 		}
-		settled := time.Since(began) >= catalog.SettleAfter
+		settled := time.Since(began) >= source.SettleAfter
 		expired := shard.entry.HasExpired(shardID) || settled && shard.planned.Load().Closed[shardID]
 		if expired && errors.Is(err, catalog.ErrUnlisted) {
 			err = fmt.Errorf("the Acquired hook of %s gets no parents or hash keys: %w", shard, err)

@@ -18,6 +18,8 @@ import (
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/remedy"
 	"github.com/kinlease/kinlease/internal/sink"
+	"github.com/kinlease/kinlease/internal/source"
+	"github.com/kinlease/kinlease/internal/sources"
 )
 
 const (
@@ -34,7 +36,7 @@ type config struct {
 
 	streams     []model.StreamRef
 	start, stop Position // a stop at Oldest is no stop
-	reading     kinesis.Config
+	reading     source.Config
 	fanOut      bool
 	unpack      bool
 	maxBuffered int64
@@ -76,7 +78,7 @@ func newConfig(app, stream string, options []Option) (*config, error) {
 	c := &config{
 		app: app, createTables: true, unpack: true, maxBuffered: 256 << 20, commitEvery: 5 * time.Second,
 		fleet:   fleetConfig{maxAge: 10 * time.Second, checkEvery: time.Second},
-		reading: kinesis.Config{Interval: 250 * time.Millisecond, MaxRecords: maxRecords},
+		reading: source.Config{Interval: 250 * time.Millisecond, MaxRecords: maxRecords},
 		delivery: delivery.Config[*Record]{
 			KeyConcurrency: 1, DrainTimeout: 20 * time.Second, AckTimeout: 5 * time.Minute,
 		},
@@ -216,6 +218,10 @@ func (c *config) checkNames() {
 func (c *config) checkFanOut() {
 	if !c.fanOut {
 		return
+	}
+	for _, ref := range c.streams {
+		err := sources.CheckFanOut(ref)
+		c.require(err == nil, "WithEnhancedFanOut: %w", err)
 	}
 	streamARN, err := kinesis.ParseConsumer(c.reading.FanOut)
 	c.require(err == nil, "WithEnhancedFanOut: %w", err)

@@ -89,6 +89,7 @@ func (c *coordinator) loop(ctx context.Context) {
 	leaving := c.life.leaving.Done()
 	ended := c.shards.ended
 	var gapOver <-chan time.Time
+	var lastPass time.Time
 	tick := time.NewTimer(0)
 	defer tick.Stop()
 	for ctx.Err() == nil {
@@ -97,6 +98,9 @@ func (c *coordinator) loop(ctx context.Context) {
 			continue
 		case <-ended:
 			c.shards.follow(ctx, c.plan)
+			if c.awaitsChild() {
+				tick.Reset(time.Until(lastPass.Add(c.config.watchEvery())))
+			}
 			ended = nil
 			gapOver = time.After(min(time.Duration(c.shards.size())*followGapPerShard, longestFollowGap))
 			continue
@@ -113,12 +117,13 @@ func (c *coordinator) loop(ctx context.Context) {
 		case <-tick.C:
 		}
 		began := time.Now()
+		lastPass = began
 		nextEviction, err := c.pass(ctx)
 		if ctx.Err() == nil {
 			c.problems.Observe(health.Subject{}, health.Coordination, err)
 		}
 		period := c.config.checkEvery
-		if began.Before(eagerUntil) || len(c.shards.successors()) > 0 {
+		if began.Before(eagerUntil) || len(c.shards.successors()) > 0 || c.awaitsChild() {
 			period = c.config.watchEvery()
 		}
 		wait := period - time.Since(began)
@@ -128,6 +133,8 @@ func (c *coordinator) loop(ctx context.Context) {
 		tick.Reset(wait)
 	}
 }
+
+func (c *coordinator) awaitsChild() bool { return time.Since(c.shards.rolledAt) < c.config.eagerFor() }
 
 // pass is one tick's work.
 func (c *coordinator) pass(ctx context.Context) (nextEviction time.Time, err error) {

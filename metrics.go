@@ -18,7 +18,7 @@ func (c *Consumer) measureStreams() (streams []bridge.Stream) {
 			continue
 		}
 		stream := bridge.Stream{Name: entry.Ref.Name, Retention: entry.Stream().Retention}
-		watermark := c.board.watermarks.of(stream.Name)
+		watermark := c.board.watermarks.likely(stream.Name)
 		if !watermark.IsZero() {
 			stream.HasWatermark = true
 			stream.Behind = max(0, entry.Source.Clock().Now().Sub(watermark))

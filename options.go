@@ -89,10 +89,12 @@ func WithCommitFrequency(period time.Duration) Option {
 }
 
 // WithScanInterval sets the time from one scan of a shard to the next. The
-// default is 250 ms, and Kinesis's quota allows no less than 200 ms.
+// default is 250 ms, and Kinesis's quota allows no less than 200 ms. Each scan of a table's
+// stream is billed, so by default its idle shards are scanned once a second.
 func WithScanInterval(interval time.Duration) Option {
 	return option(func(c *config) {
 		c.reading.Interval = c.atLeast("WithScanInterval", interval, 200*time.Millisecond)
+		c.reading.IntervalChosen = true
 	})
 }
 

@@ -152,6 +152,9 @@ func (l *leader) replan(ctx context.Context, snapshot plan.Snapshot) (model.Plan
 	t.noRoom = len(decision.NoRoom)
 	l.reportFindings(decision.Cleanup) // before a client can read, and so cover up, what was found
 
+	for name, lister := range t.listers {
+		lister.NoteEnds(decision.Ends[name])
+	}
 	err = l.announce(ctx, stored, current, len(snapshot.Clients))
 	if err == nil {
 		err = l.cleanUp(ctx, decision.Cleanup)

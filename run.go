@@ -15,11 +15,11 @@ import (
 	"github.com/kinlease/kinlease/internal/delivery"
 	"github.com/kinlease/kinlease/internal/dynamo"
 	"github.com/kinlease/kinlease/internal/health"
-	"github.com/kinlease/kinlease/internal/kinesis"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/sink"
 	"github.com/kinlease/kinlease/internal/source"
+	"github.com/kinlease/kinlease/internal/sources"
 	"github.com/kinlease/kinlease/internal/syncx"
 )
 
@@ -103,7 +103,7 @@ func (c *client) start(clients *awscall.Clients, store *dynamo.Store, began time
 	reading.GridOrigin = began.Add(-retry.Jitter(reading.Interval))
 	reading.SubscribeVia = clients.ForSubscriptions
 	entries := c.streams.Connect(catalog.Services{
-		Open:  func(ref model.StreamRef) source.Source { return kinesis.New(clients.Kinesis, ref, reading) },
+		Open:  func(ref model.StreamRef) source.Source { return sources.Open(clients, ref, reading) },
 		Store: store, Problems: problems, Region: clients.Region(),
 		Check: func(ctx context.Context, e *catalog.Entry) error { return c.config.checkAddedStream(ctx, e, problems) },
 	})
@@ -143,10 +143,7 @@ func (c *client) stayInFleet(store *dynamo.Store) {
 		Name: c.name, MaxAge: config.fleet.maxAge, CheckEvery: config.fleet.checkEvery, MaxShards: config.maxShards,
 		DrainTimeout: c.deliver.DrainTimeout, BalanceByLoad: config.balanceByLoad, Sink: config.sink != nil,
 	}
-	entries := c.streams.Entries()
-	if len(entries) > 0 { // only a client without a stop position can have none
-		row.StopAt = entries[0].StopTime(c.life.leaving, config.stop.position)
-	}
+	row.StopAt = c.streams.StopTime(c.life.leaving, config.stop.position)
 	shardConfig := shardConfig{
 		fleet: config.fleet, commitEvery: config.commitEvery, balanceByLoad: config.balanceByLoad,
 		unpack: config.unpack, stopAt: row.StopAt, delivery: c.deliver, commands: config.commands(),
@@ -207,9 +204,10 @@ func (c *config) connect(ctx context.Context, region string) (*awscall.Clients, 
 }
 
 // firstCall shows that a stream can be listed. If the application will be told of shards' parents and
-// keys, it lists them all, so that no takeover has to wait for that.
+// keys, it lists them all, so that no takeover has to wait for that. If listings are scarce, the plan tells.
 func (c *config) firstCall(entry *catalog.Entry) func(context.Context) error {
-	if c.sink != nil || len(c.hooks.acquired) > 0 {
+	tellsOfShards := c.sink != nil || len(c.hooks.acquired) > 0
+	if tellsOfShards && !entry.Traits.ScarceListings {
 		return entry.ListShards
 	}
 	return entry.Ping

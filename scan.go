@@ -85,6 +85,7 @@ func (s *scanner) readSpec() source.ReadSpec {
 	state := s.checkpointer.current()
 	from := s.checkpointer.standing(state)
 	spec := source.ReadSpec{
+		Stream: s.shard.stream, OpenedAfter: s.shard.entry.KnownShard(s.shard.key.ShardID).OpenedAfter,
 		ShardID: s.shard.key.ShardID, Account: from, Stop: s.config.stopAt, Unpack: s.config.unpack,
 		FromSink: s.config.sink != nil && from.Checkpoint != state.stored.Checkpoint,
 		Budget:   s.shard.account, Pause: s.config.delivery.Pause,
@@ -195,6 +196,16 @@ func (f fetches) lagBehind(acked ledger.Progress, clock *source.Clock) time.Dura
 		return f.lag + time.Since(f.lastAt)
 	}
 	return f.lag
+}
+
+// estimate is [model.Watermark.Estimate]. It is zero before the first page.
+func (f fetches) estimate(acked ledger.Progress, clock *source.Clock) time.Time {
+	oldest := f.oldestWaiting(acked)
+	if !oldest.IsZero() || f.lastAt.IsZero() {
+		return oldest
+	}
+	fetched, _ := clock.At(f.lastAt)
+	return fetched.Add(-f.lag)
 }
 
 // confirmStream keeps a recreated stream's records from being delivered under the old stream's ID.

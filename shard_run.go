@@ -185,5 +185,9 @@ func (s *shardRun) consumed() model.Watermark {
 	if lease == nil {
 		return model.Watermark{}
 	}
-	return lease.checkpointer.consumed()
+	mark := lease.checkpointer.consumed()
+	if s.entry.Traits.NoLag {
+		mark.Estimate = lease.scanner.current().estimate(lease.delivery.Progress(), s.entry.Source.Clock())
+	}
+	return mark
 }

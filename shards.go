@@ -35,6 +35,8 @@ type shardSet struct {
 	changes int64            // how often the leader has been asked to read the leases
 	// askedVersion is the last lost plan that the leader has been asked to replace.
 	askedVersion int64
+	// rolledAt is when this client last finished a shard that rolls over, whose child it may be given.
+	rolledAt time.Time
 
 	// Other goroutines may use these. ended is notified when a shard's goroutine
 	// ends or a parked shard is due, and emptied when no goroutine is left.
@@ -313,6 +315,9 @@ func (s *shardSet) collect() {
 		}
 		delete(s.running, key)
 		s.resting[key] = restingShard{entry: shard.run.entry, consumed: result.Consumed, tolerance: result.Tolerance}
+		if result.End == outcome.ShardEnded && shard.run.entry.Traits.RollsOver {
+			s.rolledAt = now
+		}
 		rule := result.End.Rule()
 		if rule.Replan || shard.releaseAwaited || shard.run.asksForPlan.Load() {
 			s.changes++
@@ -372,9 +377,10 @@ func (s *shardSet) plannedToStop(p model.Plan) map[string][]model.LeaseKey {
 	for _, entry := range s.streams.Entries() {
 		planned := p.Streams[entry.Ref.Name]
 		id := planned.ID()
-		if id != entry.Stream().ID() || planned.ReadUntil.Before(s.row.StopAt) || len(planned.Shards) == 0 {
+		if id != entry.Stream().ID() || planned.ReadUntil.Before(s.row.StopAt) {
 			return nil
 		}
+		shards[planned.Name] = nil // a stream that has ended has none
 		for shardID := range planned.Shards {
 			shards[planned.Name] = append(shards[planned.Name], model.LeaseKey{StreamID: id, ShardID: shardID})
 		}

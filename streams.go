@@ -7,6 +7,7 @@ import (
 
 	"github.com/kinlease/kinlease/internal/catalog"
 	"github.com/kinlease/kinlease/internal/health"
+	"github.com/kinlease/kinlease/internal/sources"
 )
 
 // AddStream has this client read a further stream, given by name or ARN. It does nothing
@@ -17,9 +18,12 @@ import (
 // stop Run. Before Run, AddStream does no I/O and leaves those checks to Run.
 //
 // It is refused with a stop position, with a fan-out consumer given by ARN, for another
-// ARN of the same name, for another region, and beyond 500 streams.
+// ARN of the same name, for another region, for a table if there is fan-out, and beyond 500 streams.
 func (c *Consumer) AddStream(ctx context.Context, stream string) error {
 	ref, err := c.config.changeableStream(stream)
+	if err == nil && c.config.fanOut {
+		err = sources.CheckFanOut(ref)
+	}
 	if err == nil && c.config.consumerByARN() {
 		err = errors.New("a fan-out consumer's ARN belongs to one stream; give WithEnhancedFanOut a name instead")
 	}

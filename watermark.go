@@ -18,12 +18,15 @@ import (
 // At the defaults, a fleet that is caught up has a watermark at most 30 s old, of which 10 s allow for
 // records that show up late. A shard that is unowned, paused, parked or stalled holds it back. It
 // never moves back, except after a reset or a sink's restore. A crash may still repeat records from before it.
+//
+// On a table's stream an idle shard holds it back too, until the shard's next record or its end.
 func (c *Consumer) Watermark(stream string) time.Time {
 	name := model.StreamName(stream)
-	if !c.streams.Reads(name) {
+	entry := c.streams.Find(name)
+	if entry == nil || entry.Leaving() {
 		return time.Time{}
 	}
-	return c.board.watermarks.of(name)
+	return entry.Traits.RoundDown(c.board.watermarks.of(name))
 }
 
 // watermarks keeps what the leaders have said of one Consumer's streams. A leader
@@ -31,6 +34,8 @@ func (c *Consumer) Watermark(stream string) time.Time {
 type watermarks struct {
 	mu     sync.Mutex
 	latest map[string]time.Time // by stream name
+	// estimated has the latest [model.Watermark.Estimate] of the streams that have one.
+	estimated map[string]time.Time
 	// rewound has, by stream name, the version of the last reset that has been taken in.
 	rewound map[string]int64
 }
@@ -39,6 +44,13 @@ func (w *watermarks) of(stream string) time.Time {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.latest[stream]
+}
+
+// likely is the watermark or, where that stands still on an idle shard, an estimate.
+func (w *watermarks) likely(stream string) time.Time {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return model.Later(w.latest[stream], w.estimated[stream])
 }
 
 // rewind takes in the resets that a plan tells of.
@@ -70,13 +82,19 @@ func (w *watermarks) learn(said map[string]model.Watermark, reads map[string]boo
 	defer w.mu.Unlock()
 	if w.latest == nil {
 		w.latest = map[string]time.Time{}
+		w.estimated = map[string]time.Time{}
 	}
 	for name, mark := range said {
 		if mark.Rewound || mark.Time.After(w.latest[name]) {
 			w.latest[name] = mark.Time
 		}
+		if !mark.Estimate.IsZero() {
+			w.estimated[name] = mark.Estimate
+		}
 	}
-	maps.DeleteFunc(w.latest, func(name string, _ time.Time) bool { return !reads[name] })
+	unread := func(name string, _ time.Time) bool { return !reads[name] }
+	maps.DeleteFunc(w.latest, unread)
+	maps.DeleteFunc(w.estimated, unread)
 }
 
 // consumed returns the function that says how far the shards that a plan gives this client are
@@ -119,6 +137,7 @@ func lower(streams map[string]model.Watermark, name string, shard model.Watermar
 	least, found := streams[name]
 	if found {
 		shard.Time = model.Earlier(shard.Time, least.Time)
+		shard.Estimate = model.Earlier(shard.Estimate, least.Estimate)
 		shard.Rewound = shard.Rewound || least.Rewound
 	}
 	streams[name] = shard

@@ -50,7 +50,7 @@ func (s *session) openStreams(ctx context.Context, namesOrARNs []string) (stream
 		if err != nil {
 			return nil, err
 		}
-		streams = append(streams, operate.NewStream(clients.Kinesis, ref))
+		streams = append(streams, operate.NewStream(clients, ref))
 	}
 	return streams, nil
 }

@@ -96,6 +96,7 @@ func wasReplaced(streamID, currentID string, horizon time.Time) bool {
 // parseStreamID reads the form that docs/table-format.md gives.
 func parseStreamID(streamID string) (arn string, created time.Time, valid bool) {
 	arn, digits, _ := strings.Cut(streamID, "@")
+	arn, _, _ = strings.Cut(arn, "/stream/") // a table's streams differ in their labels
 	millis, err := strconv.ParseInt(digits, 10, 64)
 	return arn, time.UnixMilli(millis), err == nil
 }

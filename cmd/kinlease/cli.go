@@ -61,7 +61,7 @@ func (c *cli) run(ctx context.Context, args []string) int {
 	}
 	flags := root.PersistentFlags()
 	flags.StringVar(&c.app, "app", "", "the application's `NAME`")
-	flags.StringSliceVar(&c.streams, "stream", nil, "the stream's `NAME` or ARN")
+	flags.StringSliceVar(&c.streams, "stream", nil, "the stream's `NAME` or ARN, or dynamodb:TABLE")
 	flags.StringVar(&c.clientsTable, "clients-table", "", "the table's `NAME` or ARN (default APP-clients)")
 	flags.StringVar(&c.leaseTable, "leases-table", "", "the table's `NAME` or ARN (default APP-leases)")
 	flags.StringVar(&c.profile, "profile", "", "the AWS profile's `NAME`")
@@ -215,7 +215,7 @@ func (c *cli) openStreams(ctx context.Context, namesOrARNs []string) ([]*operate
 		if err != nil {
 			return nil, err
 		}
-		streams = append(streams, operate.NewStream(clients.Kinesis, ref))
+		streams = append(streams, operate.NewStream(clients, ref))
 	}
 	return streams, nil
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/operate"
 	"github.com/kinlease/kinlease/internal/operate/typed"
+	"github.com/kinlease/kinlease/internal/sources"
 )
 
 // This file has the values that several verbs take.
@@ -59,6 +60,12 @@ var errNoShard = usage("--shard is empty: name a shard, or leave the flag out")
 func checkFanOut(nameOrARN string, streams []model.StreamRef) error {
 	if nameOrARN == "" {
 		return nil
+	}
+	for _, ref := range streams {
+		err := sources.CheckFanOut(ref)
+		if err != nil {
+			return usage("--fan-out: %w", err)
+		}
 	}
 	streamARN, err := kinesis.ParseConsumer(nameOrARN)
 	if err != nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
 	"github.com/spf13/cobra"
 
+	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/operate/importer"
 	"github.com/kinlease/kinlease/internal/operate/typed"
 )
@@ -120,7 +121,8 @@ func (c *cli) checkPolicyFlags(f *policyFlags) error {
 		return err
 	}
 	if len(refs) == 0 || slices.ContainsFunc(c.streams, func(stream string) bool { return !arn.IsARN(stream) }) {
-		return usage("--stream must be given as an ARN: arn:aws:kinesis:REGION:ACCOUNT:stream/NAME")
+		return usage("--stream must be given as an ARN: arn:aws:kinesis:REGION:ACCOUNT:stream/NAME, " +
+			"or a table's or its stream's, arn:aws:dynamodb:REGION:ACCOUNT:table/TABLE")
 	}
 	if f.roles = typed.List([]string{strings.ToLower(strings.Join(f.roles, " "))}); len(f.roles) == 0 || slices.ContainsFunc(f.roles, func(role string) bool { return roles[role] == needs{} }) {
 		return usage("--for must be among %s", strings.Join(slices.Sorted(maps.Keys(roles)), ", "))
@@ -170,6 +172,10 @@ func distinct(values []string) []string { return slices.Compact(slices.Sorted(sl
 
 func (c *cli) makePolicy(f *policyFlags) (*policy, error) {
 	p := &policy{Version: "2012-10-17"}
+	refs, err := parseStreams(c.streams)
+	if err != nil {
+		return nil, err
+	}
 	tableARNs := func(tables ...string) []string {
 		home, _ := arn.Parse(c.streams[0])
 		home.Service, home.Region, home.AccountID = "dynamodb", cmp.Or(c.region, home.Region), cmp.Or(f.tableAccount, home.AccountID)
@@ -190,7 +196,7 @@ func (c *cli) makePolicy(f *policyFlags) (*policy, error) {
 			// The calls of polling stay, for what a subscription does not tell.
 			p.allowFanOut(f.fanOut, c.streams)
 		}
-		p.allow("ReadStreams", "kinesis", n.stream, c.streams...)
+		p.allowReading(n, refs)
 		if role == "tail" {
 			continue
 		}
@@ -217,6 +223,43 @@ func (c *cli) makePolicy(f *policyFlags) (*policy, error) {
 		}
 	}
 	return p, nil
+}
+
+// tableCalls has, for each call to Kinesis, those that take its place on a table's stream.
+var tableCalls = map[string]string{
+	"ListShards": "DescribeStream", "GetShardIterator": "GetShardIterator", "GetRecords": "GetRecords",
+}
+
+func (p *policy) allowReading(n needs, refs []model.StreamRef) {
+	var streams, tables, tableStreams []string
+	findsStreams := false
+	for _, ref := range refs {
+		_, isTable := ref.Table()
+		switch {
+		case !isTable:
+			streams = append(streams, ref.ARN)
+		case ref.Label != "":
+			tables = append(tables, ref.ARN)
+			tableStreams = append(tableStreams, ref.String())
+		default:
+			tables = append(tables, ref.ARN)
+			tableStreams = append(tableStreams, ref.ARN+"/stream/*")
+			findsStreams = true
+		}
+	}
+	if len(streams) > 0 {
+		p.allow("ReadStreams", "kinesis", n.stream, streams...)
+	}
+	if len(tables) == 0 || n.stream == "" {
+		return
+	}
+	p.allow("FindTableStreams", "dynamodb", "DescribeTable", tables...)
+	for operation := range strings.FieldsSeq(n.stream) {
+		p.allow("ReadTableStreams", "dynamodb", tableCalls[operation], tableStreams...)
+	}
+	if findsStreams {
+		p.allow("ReadTableStreams", "dynamodb", "ListStreams", tableStreams...)
+	}
 }
 
 func (p *policy) allowFanOut(nameOrARN string, streams []string) {

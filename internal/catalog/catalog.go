@@ -12,6 +12,7 @@ import (
 	"github.com/kinlease/kinlease/internal/health"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/source"
+	"github.com/kinlease/kinlease/internal/sources"
 	"github.com/kinlease/kinlease/internal/syncx"
 )
 
@@ -67,7 +68,9 @@ func New(config Config, refs []model.StreamRef) *Catalog {
 }
 
 func (c *Catalog) newEntry(ref model.StreamRef, asked time.Time) *Entry {
-	e := &Entry{Ref: ref, start: c.config.Start, asked: asked, removed: make(chan struct{})}
+	e := &Entry{
+		Ref: ref, Traits: sources.TraitsOf(ref), start: c.config.Start, asked: asked, removed: make(chan struct{}),
+	}
 	e.DrainCtx, e.Drain = context.WithCancel(context.Background())
 	return e
 }

@@ -59,7 +59,7 @@ func (c *Catalog) addPending(ref model.StreamRef) error {
 	if present == nil {
 		return c.admit(c.newEntry(ref, time.Now()))
 	}
-	err = checkARN(ref, present.knownARN())
+	err = present.checkSame(ref)
 	if err == nil && ref.ARN != "" {
 		present.alias = ref
 	}
@@ -89,7 +89,7 @@ func (c *Catalog) addReady(ctx context.Context, ref model.StreamRef) error {
 			err = c.checkAndAdmit(ctx, ref)
 			continue
 		}
-		err = checkARN(ref, present.knownARN())
+		err = present.checkSame(ref)
 		if err != nil || !present.Leaving() {
 			return err
 		}
@@ -192,6 +192,15 @@ func (c *Catalog) beginRemoval(ref model.StreamRef) (*Entry, error) {
 
 // knownARN is empty for a stream that was given by name, until it has been described.
 func (e *Entry) knownARN() string { return cmp.Or(e.Stream().ARN, e.Ref.ARN, e.alias.ARN) }
+
+// checkSame refuses to add a stream that shares only its name with the one that is read.
+func (e *Entry) checkSame(ref model.StreamRef) error {
+	err := checkARN(ref, e.knownARN())
+	if err == nil && ref.Label != "" && ref.Label != cmp.Or(e.Stream().Label, e.Ref.Label) {
+		return fmt.Errorf("%q is of the same table as %q, which this client reads: remove that first", ref, e.Ref)
+	}
+	return err
+}
 
 // checkARN refuses a second stream of a name. The ARN of the first may be empty, if it is not known.
 func checkARN(ref model.StreamRef, arn string) error {

@@ -15,8 +15,6 @@ import (
 const (
 	// Kinesis is asked about this many shards at once, and in one refresh.
 	parallelChecks, maxChecks = 16, 256
-	// SettleAfter is longer than a listing is expected to leave out a shard that has not expired.
-	SettleAfter = 15 * time.Second
 )
 
 // checkShards asks Kinesis about the shards that the listing leaves in doubt, and completes it.
@@ -37,7 +35,7 @@ func (l *Lister) checkShards(ctx context.Context, last model.Listing, next *mode
 	for id := range doubted {
 		_, listed := next.Shards[id]
 		unsureSince[id] = cmp.Or(l.unsureSince[id], time.Now())
-		settled := time.Since(unsureSince[id]) >= SettleAfter
+		settled := time.Since(unsureSince[id]) >= source.SettleAfter
 		answer := answers[id]
 		// What Kinesis answers for an expired shard is not documented.
 		switch {

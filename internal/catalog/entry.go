@@ -25,6 +25,7 @@ const describeEvery = time.Minute
 type Entry struct {
 	Ref    model.StreamRef
 	Source source.Source
+	Traits model.Traits // of the Source, and known before there is one
 	// DrainCtx ends when the shards of a stream that is leaving are to drain, successors or not. Drain ends it.
 	DrainCtx context.Context
 	Drain    context.CancelFunc
@@ -70,7 +71,7 @@ func (e *Entry) Prepare(ctx context.Context) error {
 	if awscall.KindOf(err) == awscall.Throttled {
 		// A fleet that starts together exceeds the account's quota, so use another client's answer.
 		stored, present, readErr := e.store.Stream(ctx, e.Ref.Name)
-		if readErr == nil && present && checkARN(e.Ref, stored.ARN) == nil {
+		if readErr == nil && present && checkARN(e.Ref, stored.ARN) == nil && e.Ref.Allows(stored) {
 			e.Learn(stored)
 			err = nil
 		}
@@ -108,8 +109,10 @@ func (e *Entry) Learn(theirs model.Stream) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	switch {
+	case !e.Ref.Allows(theirs):
 	case theirs.Created.After(e.stream.Created):
 		e.stream = theirs
+		e.Source.Follow(theirs)
 		e.confirmedAt = time.Time{}
 	case theirs.Created.Equal(e.stream.Created):
 		// Only the leader keeps describing, so a follower learns of a new retention from the plan.
@@ -170,6 +173,10 @@ func (e *Entry) describe(ctx context.Context) error {
 	}
 	e.refusal = nil
 	e.refusedAt = time.Time{}
+	description, err = e.orLingering(ctx, description)
+	if err != nil {
+		return err
+	}
 	return e.record(ctx, description, mark, asked)
 }
 
@@ -180,10 +187,11 @@ func (e *Entry) record(ctx context.Context, d source.Description, mark string, a
 	want.Mark = mark
 	subject := health.Subject{Stream: want.Name, StreamID: want.ID()}
 	stored, err := e.store.EnsureStream(ctx, want, now, func() {
-		e.problems.Emit(subject.Has(health.Recreation, fmt.Errorf(
-			"%w: stream %q was deleted and recreated; the new one is read from its oldest record",
-			model.ErrPossibleGap, e.Ref.Name)))
+		e.problems.Emit(subject.Has(health.Recreation, e.recreation()))
 	})
+	if err == nil && !e.Ref.Allows(stored) {
+		err = e.superseded(stored)
+	}
 	if err != nil {
 		return err
 	}
@@ -192,6 +200,7 @@ func (e *Entry) record(ctx context.Context, d source.Description, mark string, a
 		stored.Start = e.stream.Start
 	}
 	e.stream = stored
+	e.Source.Follow(stored)
 	e.openShards = d.OpenShards
 	e.describedAt = asked
 	e.confirmedAt = asked
@@ -207,7 +216,7 @@ func (e *Entry) record(ctx context.Context, d source.Description, mark string, a
 
 // wanted returns what the stream's row should hold if there is none.
 func (e *Entry) wanted(d source.Description, now time.Time) model.Stream {
-	stream := model.Stream{Name: e.Ref.Name, ARN: d.ARN, Created: d.Created, Retention: d.Retention}
+	stream := d.Stream(e.Ref.Name)
 	known := e.Stream()
 	if known.ID() == stream.ID() { // the row may have been lost
 		return position.WithRetention(known, d.Retention, now.Truncate(time.Millisecond))
@@ -216,5 +225,6 @@ func (e *Entry) wanted(d source.Description, now time.Time) model.Stream {
 		stream.AskedStart = e.start.Time
 	}
 	earliest, latest := e.Source.Clock().At(e.asked)
-	return stream.BegunAt(startTime(e.start, e.asked, earliest, latest), now)
+	start := startTime(e.start, e.asked, earliest, latest)
+	return stream.BegunAt(e.Traits.RoundDown(start), now)
 }

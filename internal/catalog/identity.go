@@ -6,6 +6,7 @@ import (
 
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/position"
+	"github.com/kinlease/kinlease/internal/source"
 )
 
 // This file tells a stream from a later one of the same name. A description would do, but its
@@ -25,10 +26,20 @@ func (e *Entry) Ping(ctx context.Context) error {
 
 func (e *Entry) list(ctx context.Context) ([]model.Shard, error) {
 	shards, err := e.Source.List(ctx)
+	e.noteListing(shards)
+	return shards, err
+}
+
+func (e *Entry) survey(ctx context.Context, ended []string) (source.Survey, error) {
+	survey, err := e.Source.Survey(ctx, ended)
+	e.noteListing(survey.Shards)
+	return survey, err
+}
+
+func (e *Entry) noteListing(shards []model.Shard) {
 	if len(shards) > 0 {
 		e.noteMark(shards[0].Mark())
 	}
-	return shards, err
 }
 
 func (e *Entry) noteMark(mark string) {

@@ -25,11 +25,15 @@ type Lister struct {
 	changed  syncx.Signal
 	stop     context.CancelFunc
 	stopped  syncx.Done
+	// wake asks for a listing before the next period.
+	wake syncx.Signal
 
 	// recreatedAt is set while listings may be of a new stream of the same name.
 	recreatedAt time.Time
 	// Descriptions from before recheckAt are too old.
 	recheckAt time.Time
+	// missingSince is set while the stream is not found.
+	missingSince time.Time
 	// unsureSince is when Kinesis first failed to deny each unlisted shard.
 	unsureSince map[string]time.Time
 
@@ -40,22 +44,31 @@ type Lister struct {
 	listing    model.Listing
 	answeredAt time.Time
 	doubted    []string // shards that the planner wants to know about
+	ends       model.Ends
 }
 
 // StartLister lists the stream in every period, and notifies changed of each new version.
 func StartLister(ctx context.Context, entry *Entry, period time.Duration, changed syncx.Signal) *Lister {
-	l := &Lister{entry: entry, problems: entry.problems, period: period, changed: changed, answeredAt: time.Now()}
+	l := &Lister{
+		entry: entry, problems: entry.problems, period: period, changed: changed, wake: syncx.NewSignal(),
+		answeredAt: time.Now(),
+	}
 	ctx, l.stop = context.WithCancel(ctx)
 	l.stopped = syncx.Go(func() {
 		ticker := time.NewTicker(period)
 		defer ticker.Stop()
 		for ctx.Err() == nil {
 			err := l.refresh(ctx)
+			if errors.Is(err, errListAgain) {
+				l.noteAnswer()
+				continue
+			}
 			if ctx.Err() == nil {
 				l.problems.Observe(l.subject(), health.Listing, err)
 			}
 			select {
 			case <-ticker.C:
+			case <-l.wake:
 			case <-ctx.Done():
 			}
 		}
@@ -67,7 +80,7 @@ func StartLister(ctx context.Context, entry *Entry, period time.Duration, change
 func (l *Lister) Close() {
 	l.stop()
 	<-l.stopped
-	l.problems.Clear(l.subject(), health.Listing, health.ShardChecks, health.Describing)
+	l.problems.Clear(l.subject(), health.Listing, health.ShardChecks, health.Describing, health.Ended)
 }
 
 // Entry returns the stream that is listed.
@@ -75,7 +88,7 @@ func (l *Lister) Entry() *Entry { return l.entry }
 
 // TryListing makes the calls that a Lister would need, and keeps no listing.
 func (e *Entry) TryListing(ctx context.Context) error {
-	_, err := e.list(ctx)
+	_, err := e.survey(ctx, nil)
 	if err == nil && e.Stream().ARN == "" {
 		_, err = e.Source.Describe(ctx)
 	}
@@ -88,6 +101,7 @@ func (l *Lister) Latest() (model.Listing, time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	listing := l.listing
+	listing.Traits = l.entry.Traits
 	if listing.Stream.ID() == stream.ID() && !listing.Stream.Start.Equal(stream.Start) { // it was made before a reset
 		listing.Stream.Start = stream.Start
 		listing.BeforeStart = nil
@@ -114,11 +128,40 @@ func (l *Lister) Check(shardIDs []string) {
 	l.doubted = shardIDs
 }
 
+// NoteEnds takes in what the planner has found of the stream's last shards.
+func (l *Lister) NoteEnds(ends model.Ends) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	isNew := func(shardID string) bool { return !slices.Contains(l.ends.Childless, shardID) }
+	if slices.ContainsFunc(ends.Childless, isNew) || ends.Drained != l.ends.Drained {
+		l.wake.Notify()
+	}
+	l.ends = ends
+}
+
+func (l *Lister) latestEnds() model.Ends {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.ends
+}
+
+// errListAgain means that the source has answered, and that a listing takes a further call.
+var errListAgain = errors.New("the listing is not complete")
+
+func (l *Lister) noteAnswer() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.answeredAt = time.Now()
+}
+
 func (l *Lister) subject() health.Subject { return health.Subject{Stream: l.entry.Ref.Name} }
 
 func (l *Lister) refresh(ctx context.Context) error {
 	last, _ := l.Latest()
 	next, err := l.list(ctx, last)
+	if l.entry.Traits.Lingers {
+		next.Ended, err = l.followEnd(ctx, next, err)
+	}
 	switch {
 	case awscall.KindOf(err) == awscall.Missing: // counts as an answer, since another leader would get the same
 		next = last
@@ -140,7 +183,12 @@ func samePlanInput(a, b model.Listing) bool {
 	return a.Stream.ID() == b.Stream.ID() && a.Stream.Retention == b.Stream.Retention &&
 		a.Stream.ExpiredBefore.Equal(b.Stream.ExpiredBefore) && maps.Equal(a.Missing, b.Missing) &&
 		maps.Equal(a.Present, b.Present) && maps.Equal(a.BeforeStart, b.BeforeStart) &&
-		maps.EqualFunc(a.Shards, b.Shards, func(a, b model.Shard) bool { return slices.Equal(a.Parents, b.Parents) })
+		a.DoubtedFrom.Equal(b.DoubtedFrom) && a.Closed == b.Closed && a.Ended == b.Ended &&
+		maps.EqualFunc(a.Shards, b.Shards, sameLineage)
+}
+
+func sameLineage(a, b model.Shard) bool {
+	return slices.Equal(a.Parents, b.Parents) && a.ClosedByListing() == b.ClosedByListing()
 }
 
 func (l *Lister) list(ctx context.Context, last model.Listing) (model.Listing, error) {
@@ -151,7 +199,11 @@ func (l *Lister) list(ctx context.Context, last model.Listing) (model.Listing, e
 		}
 	}
 	listedID := l.entry.Stream().ID()
-	shards, err := l.entry.list(ctx)
+	survey, err := l.entry.survey(ctx, l.latestEnds().Childless)
+	if survey.Partial {
+		return model.Listing{}, errListAgain
+	}
+	shards := survey.Shards
 	listedAt := l.entry.Source.Clock().Now()
 	if err == nil {
 		err = l.describeIfDue(ctx)
@@ -159,7 +211,9 @@ func (l *Lister) list(ctx context.Context, last model.Listing) (model.Listing, e
 	if err != nil {
 		return model.Listing{}, err
 	}
-	next := model.Listing{Stream: l.entry.Stream(), Version: last.Version}
+	next := model.Listing{
+		Stream: l.entry.Stream(), Version: last.Version, DoubtedFrom: survey.DoubtedFrom, Closed: survey.Closed,
+	}
 	if next.Stream.ID() != listedID { // the shards may be those of either stream
 		return l.list(ctx, last)
 	}
@@ -211,6 +265,9 @@ func mayBeOfAnotherStream(shards []model.Shard, last model.Listing) bool {
 // closedBeforeStart spares a start at a late time from reading its way through every
 // earlier generation of shards. It returns nil if it cannot tell yet.
 func (l *Lister) closedBeforeStart(ctx context.Context, listing model.Listing) (map[string]bool, error) {
+	if l.entry.Traits.NoHashKeys { // nothing could show that a listing of the shards of that time is whole
+		return map[string]bool{}, nil
+	}
 	start := listing.Stream.Start
 	if start.IsZero() || !lineage.HasHistory(listing.Shards) {
 		return nil, nil

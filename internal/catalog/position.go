@@ -40,8 +40,22 @@ func startTime(p Position, asked, earliest, latest time.Time) time.Time {
 	return p.Time
 }
 
-// StopTime turns a position into a time of Kinesis's, erring late. Oldest is no stop, and gives zero.
-func (e *Entry) StopTime(ctx context.Context, p Position) time.Time {
+// StopTime turns a position into a time of the streams' clock, erring late. Oldest is no stop, and gives zero.
+func (c *Catalog) StopTime(ctx context.Context, p Position) time.Time {
+	entries := c.Entries()
+	if len(entries) == 0 { // only a client without a stop position can have none
+		return time.Time{}
+	}
+	stop := entries[0].stopTime(ctx, p)
+	for _, e := range entries {
+		if p.Kind == Latest { // rounded down, it would leave out records from just before the run
+			stop = e.Traits.RoundUp(stop)
+		}
+	}
+	return stop
+}
+
+func (e *Entry) stopTime(ctx context.Context, p Position) time.Time {
 	switch p.Kind {
 	case Oldest:
 		return time.Time{}

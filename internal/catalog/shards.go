@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/model"
+	"github.com/kinlease/kinlease/internal/source"
 	"github.com/kinlease/kinlease/internal/syncx"
 )
 
@@ -67,7 +68,7 @@ func (e *Entry) HasExpired(shardID string) bool {
 	e.shards.mu.Lock()
 	defer e.shards.mu.Unlock()
 	since, unlisted := e.shards.unlistedSince[shardID]
-	return unlisted && time.Since(since) >= SettleAfter
+	return unlisted && time.Since(since) >= source.SettleAfter
 }
 
 func (c *shardCache) trim(planned map[string]string) {
@@ -104,6 +105,13 @@ func (e *Entry) LearnShards(planned model.StreamPlan) {
 		e.shards.trim(planned.Shards)
 		e.shards.add(planned.ID(), planned.Fresh)
 	}
+}
+
+// KnownShard makes no call. It returns only the ID of a shard that no plan or listing has described.
+func (e *Entry) KnownShard(id string) model.Shard {
+	shard, _ := e.shards.find(e.Stream().ID(), id)
+	shard.ID = id
+	return shard
 }
 
 // ListShards lists the stream, and keeps the shards for Shard.

@@ -46,18 +46,24 @@ func stateAttributes(r model.ClientState) item {
 
 // watermarkAttribute is kept short, since a client may have hundreds of streams and writes its row often.
 func watermarkAttribute(marks map[string]model.Watermark) types.AttributeValue {
-	times := item{}
+	times, estimates := item{}, item{}
 	var rewound []string
 	for name, mark := range marks {
 		if !mark.Time.IsZero() {
 			times[name] = number(mark.Time.UnixMilli())
 		}
+		if !mark.Estimate.IsZero() {
+			estimates[name] = number(mark.Estimate.UnixMilli())
+		}
 		if mark.Rewound {
 			rewound = append(rewound, name)
 		}
 	}
-	both := item{"until": nested(times), "rewound": optional(len(rewound) > 0, texts(rewound))}
-	return optional(len(times)+len(rewound) > 0, nested(both))
+	all := item{
+		"until": nested(times), "rewound": optional(len(rewound) > 0, texts(rewound)),
+		"estimated": optional(len(estimates) > 0, nested(estimates)),
+	}
+	return optional(len(times)+len(rewound)+len(estimates) > 0, nested(all))
 }
 
 func decodeWatermarks(f fields) map[string]model.Watermark {
@@ -68,6 +74,12 @@ func decodeWatermarks(f fields) map[string]model.Watermark {
 	}
 	for _, name := range f.texts("rewound") {
 		marks[name] = model.Watermark{Time: marks[name].Time, Rewound: true}
+	}
+	estimates := f.nested("estimated")
+	for name := range estimates.row {
+		mark := marks[name]
+		mark.Estimate = time.UnixMilli(estimates.number(name)).UTC()
+		marks[name] = mark
 	}
 	return marks
 }

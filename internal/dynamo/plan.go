@@ -68,7 +68,30 @@ func decodeStreamPlan(stream fields) model.StreamPlan {
 			})
 		}
 	}
+	for _, line := range stream.texts("described") {
+		planned.Fresh = append(planned.Fresh, decodeKeyless(line))
+	}
 	return planned
+}
+
+// keylessLine writes an id, when the shard opened in Unix seconds, a sequence number and any parent. 0 is unknown.
+func keylessLine(shard model.Shard) string {
+	opened := strconv.FormatInt(max(0, shard.OpenedAfter.Unix()), 10)
+	words := []string{shard.ID, opened, cmp.Or(shard.FirstSequence, "0")}
+	return strings.Join(append(words, shard.Parents...), " ")
+}
+
+func decodeKeyless(line string) model.Shard {
+	words := strings.Fields(line)
+	if len(words) < 3 {
+		return model.Shard{}
+	}
+	shard := model.Shard{ID: words[0], Keyless: true, FirstSequence: words[2], Parents: words[3:]}
+	seconds, err := strconv.ParseInt(words[1], 10, 64)
+	if err == nil && seconds > 0 {
+		shard.OpenedAfter = time.Unix(seconds, 0).UTC()
+	}
+	return shard
 }
 
 // streamPlanAttribute also returns about how many bytes the attribute takes.
@@ -82,8 +105,14 @@ func streamPlanAttribute(planned model.StreamPlan) (attribute types.AttributeVal
 	closed := shardList(slices.Sorted(maps.Keys(planned.Closed)))
 	paused := shardList(slices.Sorted(maps.Keys(planned.Paused)))
 	size = holdersSize + seatsSize + inheritedSize + len(closed) + len(paused)
-	var fresh []string
+	var fresh, described []string
 	for _, shard := range planned.Fresh {
+		if shard.Keyless {
+			line := keylessLine(shard)
+			described = append(described, line)
+			size += len(line) + 10
+			continue
+		}
 		words := []string{shard.ID, shard.FirstKey, shard.LastKey, shard.FirstSequence}
 		line := strings.Join(append(words, shard.Parents...), " ")
 		fresh = append(fresh, line)
@@ -96,6 +125,7 @@ func streamPlanAttribute(planned model.StreamPlan) (attribute types.AttributeVal
 		"closed": optional(closed != "", text(closed)), "fresh": optional(len(fresh) > 0, texts(fresh)),
 		"paused": optional(paused != "", text(paused)), "seats": optional(len(planned.Seats) > 0, seats),
 		"resetting": optional(planned.Resetting, flag(true)),
+		"described": optional(len(described) > 0, texts(described)),
 	})
 	attribute = nested(stream)
 	return attribute, size + len(planned.ARN) + bytesPerAttribute*len(stream)

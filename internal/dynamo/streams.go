@@ -113,7 +113,7 @@ func (s *Store) recoverStream(ctx context.Context, want model.Stream, now time.T
 		}
 		return recovered, nil
 	}
-	leases, err := s.leases.query(ctx, leasePrefix+want.ARN+"@")
+	leases, err := s.leases.query(ctx, leasePrefix+want.IDPrefix())
 	if len(leases) > 0 {
 		want.Start, want.FirstStart = time.Time{}, time.Time{}
 		want.Began, want.OldestAtBegin = time.Time{}, time.Time{}
@@ -128,6 +128,7 @@ func streamAttributes(s model.Stream) item {
 		"retention_ms": millis(s.Retention), "start": start(s.Start),
 		"began": momentIfKnown(s.Began), "expired_before": momentIfKnown(s.ExpiredBefore),
 		"asked_start": momentIfKnown(s.AskedStart), "mark": optional(s.Mark != "", text(s.Mark)),
+		"label":       optional(s.Label != "", text(s.Label)),
 		"first_start": optional(!s.FirstStartGuessed, start(s.FirstStart)),
 		"reset_to":    optional(s.WasReset, start(s.ResetTo)),
 	}
@@ -139,7 +140,8 @@ func streamAttributes(s model.Stream) item {
 
 func decodeStream(f fields) model.Stream {
 	s := model.Stream{
-		Name: f.text("name"), ARN: f.text("arn"), Created: f.moment("created"), Mark: f.text("mark"),
+		Name: f.text("name"), ARN: f.text("arn"), Label: f.text("label"),
+		Created: f.moment("created"), Mark: f.text("mark"),
 		Retention: f.millis("retention_ms"), ExpiredBefore: f.moment("expired_before"),
 		Start: f.moment("start"), FirstStart: f.moment("first_start"), FirstStartGuessed: !f.has("first_start"),
 		Began: f.moment("began"), OldestAtBegin: f.moment("oldest_at_begin"),

@@ -97,6 +97,9 @@ var (
 	EmptyReplies  = &topic{traits: blocker} // that come no closer to the tip or the end
 )
 
+// Ended is the state of a stream that has been turned off and read to its end.
+var Ended = &topic{headline: "the stream has ended", reason: Other, traits: urgent, repeatAfter: time.Hour}
+
 // The states of the client.
 var (
 	Unread          = &topic{headline: "shards are going unread", repeatAfter: RepeatAfter}

@@ -18,6 +18,8 @@ type Stream struct {
 	// Readable were found readable before, perhaps by an earlier leader. They
 	// stay so while a listing merely leaves them or their parents out.
 	Readable map[string]bool
+	// Keyless means that shards have no hash keys, and Closed that the stream's last shards get no children.
+	Keyless, Closed bool
 }
 
 // standing is how far a shard and all its ancestors are, worst last.
@@ -78,7 +80,8 @@ func Readable(s Stream) []string {
 }
 
 // Whole reports whether nothing can be missing from what is known: every parent
-// is accounted for, and the unfinished shards cover every hash key.
+// is accounted for, and the unfinished shards cover every hash key. Without
+// keys, all that shows is a finished shard that has no child.
 func Whole(s Stream) bool {
 	var unfinished []model.Shard
 	for id, shard := range s.Listed {
@@ -91,7 +94,27 @@ func Whole(s Stream) bool {
 			unfinished = append(unfinished, shard)
 		}
 	}
+	if s.Keyless {
+		return s.Closed || len(unfinished) > 0 && len(Childless(s)) == 0
+	}
 	return coverEveryKey(unfinished)
+}
+
+// Childless returns, sorted, the finished shards that have no listed child.
+func Childless(s Stream) (ids []string) {
+	hasChild := map[string]bool{}
+	for _, shard := range s.Listed {
+		for _, parent := range shard.Parents {
+			hasChild[parent] = true
+		}
+	}
+	for id := range s.Listed {
+		if s.Finished[id] && !s.Gone[id] && !hasChild[id] {
+			ids = append(ids, id)
+		}
+	}
+	slices.Sort(ids)
+	return ids
 }
 
 // HasHistory reports whether any of the shards is the child of another.

@@ -64,9 +64,15 @@ func (c Client) KnowsPauses() bool { return c.Revision >= 2 }
 // Watermark is a time before which every record is acknowledged, or reported as passed over.
 type Watermark struct {
 	Time time.Time // zero if unknown
+	// Estimate is set for a source without lag, whose Time stands still on an idle shard.
+	// It takes an empty reply for the tip, so it may be shown and never relied on.
+	Estimate time.Time
 	// Rewound means that a sink has lost records, so that later times which were given before no longer hold.
 	Rewound bool
 }
+
+// Likely returns how far reading has probably come.
+func (w Watermark) Likely() time.Time { return Later(w.Time, w.Estimate) }
 
 // ClientProgress is what a client says of the shards that it has been given. Its lists are cut short.
 type ClientProgress struct {

@@ -30,6 +30,7 @@ type StreamPlan struct {
 	// Closed has those of the Shards that are known to have children.
 	Closed map[string]bool
 	// Fresh describes some of the Shards that a reshard has just made, which saves each client a listing.
+	// If listings are scarce, it describes the other Shards too.
 	Fresh []Shard
 	// Inherited has, for those of the Shards whose ancestors say more than their own leases, the time
 	// from which they are owed records. It is nil in an earlier release's plan.

@@ -62,6 +62,15 @@ func (r StreamRef) Table() (name string, isTable bool) { return strings.CutPrefi
 // Allows reports whether the user may have meant a stream, which is one of this name.
 func (r StreamRef) Allows(stream Stream) bool { return r.Label == "" || r.Label == stream.Label }
 
+// Ended says that the stream has been turned off and read to its end, and what to do.
+func (r StreamRef) Ended() error {
+	remedy := "reading goes on once it is turned on again"
+	if r.Label != "" {
+		remedy = "to follow the table's later streams, name it as " + r.Name
+	}
+	return fmt.Errorf("stream %q has been turned off, and is read to its end; %s", r, remedy)
+}
+
 func joinLabel(arn, label string) string {
 	if label == "" {
 		return arn

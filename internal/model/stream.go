@@ -85,10 +85,14 @@ type Shard struct {
 // Described reports whether more is known of the shard than its ID, which takes a listing that has it.
 func (s Shard) Described() bool { return s.FirstKey != "" || s.Keyless }
 
+// ClosedByListing reports whether a shard without hash keys is listed as closed. Its
+// children may be listed late or, if its stream has been turned off, never.
+func (s Shard) ClosedByListing() bool { return s.Keyless && s.LastSequence != "" }
+
 // Mark tells the shard from the one of the same ID in a stream that was deleted and
 // created again, since their sequence numbers differ. It is empty if that cannot be told.
 func (s Shard) Mark() string {
-	if s.FirstSequence == "" {
+	if s.FirstSequence == "" || s.Keyless {
 		return ""
 	}
 	sum := sha256.Sum256([]byte(s.ID + " " + s.FirstSequence))

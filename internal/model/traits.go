@@ -11,6 +11,8 @@ type Traits struct {
 	NoFanOut bool
 	// ScarceListings means that the fleet can afford only the leader's. The plan describes shards for the others.
 	ScarceListings bool
+	// RollsOver means that shards are replaced every few hours, so the pause at each end counts.
+	RollsOver bool
 	// Lingers means that a stream can be read for a while after another has taken its name.
 	Lingers bool
 	// Precision, if set, is what arrival times are rounded down to.
@@ -23,4 +25,12 @@ func (traits Traits) RoundDown(t time.Time) time.Time {
 		return t
 	}
 	return t.Truncate(traits.Precision)
+}
+
+// RoundUp returns the first arrival time that is not before t.
+func (traits Traits) RoundUp(t time.Time) time.Time {
+	if traits.RoundDown(t).Equal(t) {
+		return t
+	}
+	return traits.RoundDown(t).Add(traits.Precision)
 }

@@ -122,7 +122,7 @@ func (s *Stream) openOldest(ctx context.Context, shardID string) (iterator *stri
 	out, err := try(ctx, s, s.target("GetShardIterator"), &sdk.GetShardIteratorInput{
 		StreamName: name, StreamARN: streamARN, ShardId: &shardID,
 		ShardIteratorType: types.ShardIteratorTypeTrimHorizon,
-	}, s.api.GetShardIterator)
+	}, s.clients.Kinesis.GetShardIterator)
 	if err != nil {
 		return nil, err
 	}
@@ -136,5 +136,5 @@ func (s *Stream) readOne(ctx context.Context, iterator *string) (*sdk.GetRecords
 	if iterator == nil {
 		in.ShardIterator = new("none")
 	}
-	return try(ctx, s, s.target("GetRecords"), in, s.api.GetRecords)
+	return try(ctx, s, s.target("GetRecords"), in, s.clients.Kinesis.GetRecords)
 }

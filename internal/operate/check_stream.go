@@ -18,6 +18,7 @@ import (
 	"github.com/kinlease/kinlease/internal/kinesis"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/source"
+	"github.com/kinlease/kinlease/internal/tablestream"
 )
 
 // noShard cannot be taken from a subscriber, even by a server that ignores DryRun.
@@ -29,7 +30,7 @@ func try[In, Out any](ctx context.Context, s *Stream, target awscall.Target, in 
 ) (out Out, err error) {
 	err = patiently(ctx, func() error {
 		out, err = awscall.Do(ctx, target, awscall.Effort{Attempts: 1, Timeout: source.SilenceLimit}, func(ctx context.Context) (Out, error) {
-			out, err := method(ctx, in, awscall.Kinesis(awscall.NonEmpty(s.api.Options().HTTPClient)))
+			out, err := method(ctx, in, awscall.Kinesis(awscall.NonEmpty(s.clients.Kinesis.Options().HTTPClient)))
 			if awscall.Code(err) == "DryRunOperationException" {
 				err = nil
 			}
@@ -54,6 +55,10 @@ func (s *Stream) address() (name, streamARN *string) {
 
 // check goes on after a failure, so that one run names every missing permission.
 func (s *Stream) check(ctx context.Context, fanOut string) (f findings) {
+	table, isTable := s.Source.(*tablestream.Source)
+	if isTable { // permissions are the one thing that differs by the kind of source
+		return s.checkTable(ctx, table)
+	}
 	summary := s.checkDescription(ctx, &f)
 	f.record(s.target("ListShards"), s.list(ctx))
 	s.checkReading(ctx, &f, summary, fanOut != "")
@@ -66,7 +71,7 @@ func (s *Stream) check(ctx context.Context, fanOut string) (f findings) {
 func (s *Stream) checkDescription(ctx context.Context, f *findings) types.StreamDescriptionSummary {
 	target := s.target("DescribeStreamSummary")
 	name, streamARN := s.address()
-	out, err := try(ctx, s, target, &sdk.DescribeStreamSummaryInput{StreamName: name, StreamARN: streamARN}, s.api.DescribeStreamSummary)
+	out, err := try(ctx, s, target, &sdk.DescribeStreamSummaryInput{StreamName: name, StreamARN: streamARN}, s.clients.Kinesis.DescribeStreamSummary)
 	if !f.record(target, err) || out.StreamDescriptionSummary == nil {
 		return types.StreamDescriptionSummary{}
 	}
@@ -100,11 +105,11 @@ func (s *Stream) checkFanOut(ctx context.Context, f *findings, nameOrARN string,
 	} else if !byARN {
 		in, consumerARN = &sdk.DescribeStreamConsumerInput{StreamARN: &streamARN, ConsumerName: &nameOrARN}, streamARN+"/consumer/"+nameOrARN+":0"
 	}
-	out, err := try(ctx, s, describe, in, s.api.DescribeStreamConsumer)
+	out, err := try(ctx, s, describe, in, s.clients.Kinesis.DescribeStreamConsumer)
 	if missing(err) && !byARN {
 		f.add(warning, describe, "it does not exist, so the first client registers it")
 		// No consumer can have this name.
-		_, err = try(ctx, s, register, &sdk.RegisterStreamConsumerInput{StreamARN: &streamARN, ConsumerName: new("no name")}, s.api.RegisterStreamConsumer)
+		_, err = try(ctx, s, register, &sdk.RegisterStreamConsumerInput{StreamARN: &streamARN, ConsumerName: new("no name")}, s.clients.Kinesis.RegisterStreamConsumer)
 		f.recordRefusal(register, err, "only registering the consumer would prove it")
 		if consumers >= kinesis.UsualConsumerLimit {
 			f.add(warning, register, "the stream has %d consumers and usually takes no more: deregister one, or poll", consumers)
@@ -119,7 +124,7 @@ func (s *Stream) checkFanOut(ctx context.Context, f *findings, nameOrARN string,
 	subscribed, err := try(ctx, s, subscribe, &sdk.SubscribeToShardInput{
 		ConsumerARN: &consumerARN, ShardId: new(noShard), DryRun: new(true),
 		StartingPosition: &types.StartingPosition{Type: types.ShardIteratorTypeLatest},
-	}, s.api.SubscribeToShard)
+	}, s.clients.Kinesis.SubscribeToShard)
 	if subscribed != nil {
 		_ = subscribed.GetStream().Close() // it has been cancelled already
 	}

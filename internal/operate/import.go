@@ -28,6 +28,10 @@ const overwriteFlag = " --overwrite"
 
 // PlanImport plans to take over an old application's positions.
 func (a *App) PlanImport(ctx context.Context, s *Stream, in *Import) (*Plan, error) {
+	if s.Traits().NoHashKeys {
+		return nil, fmt.Errorf("import takes over positions in Kinesis streams only, and %q is a table's: "+
+			"start the application at a time before the old one stopped, with WithStartPosition", s.Name)
+	}
 	p, err := a.newPlan(ctx, s, true)
 	if err != nil {
 		return nil, err

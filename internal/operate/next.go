@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/awscall"
-	"github.com/kinlease/kinlease/internal/kinesis"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/position"
 	"github.com/kinlease/kinlease/internal/source"
@@ -21,6 +20,8 @@ const (
 	maxRefusals = 3
 	// nearTipReplies is how many empty replies with a slight lag count as the tip, since Kinesis may never say 0.
 	nearTipReplies = 4
+	// quietReplies is how many empty replies in a row are taken for the tip of a source without lag. It is a guess.
+	quietReplies = 12
 )
 
 // lookout is a position to look ahead from.
@@ -62,11 +63,12 @@ func (s *Stream) look(ctx context.Context, from lookout, known outlook) (outlook
 		ShardID: from.shardID, Account: from.After(known.quiet),
 		Unpack: !from.whole, FromSink: from.fromSink, Budget: s.budget.Account(),
 	}
-	reader := s.WithConfig(kinesis.Config{Interval: peekInterval, MaxRecords: fewRecords}).Open(spec)
+	reader := s.WithConfig(peeking(fewRecords)).Open(spec)
 	defer reader.Close()
 	hints := source.Hints{Retention: from.retention, Closed: s.hasClosed(from.shardID)}
 
 	refusals, nearTip := 0, 0
+	quiet := s.newQuietRun()
 	progressed := time.Now()
 	for !found.settled {
 		page, gap, err := nextPageOrGap(ctx, reader, hints)
@@ -80,6 +82,9 @@ func (s *Stream) look(ctx context.Context, from lookout, known outlook) (outlook
 		}
 		found.take(page)
 		page.Done()
+		if s.Traits().NoLag { // there ReadUntil tells only when the shard opened
+			found.settled = page.Ended || page.Count > 0 || quiet.endsWith(page)
+		}
 		if page.CaughtUp && page.Lag > 0 {
 			nearTip++
 			found.settled = nearTip >= nearTipReplies
@@ -105,6 +110,34 @@ func (o *outlook) take(page *source.Page) {
 		o.quiet.NextArrival = first.Arrival
 		return
 	}
+}
+
+// quietRun counts the empty replies in a row of an open shard whose source gives no lag.
+type quietRun struct {
+	guessing bool
+	replies  int
+}
+
+func (s *Stream) newQuietRun() *quietRun { return &quietRun{guessing: s.Traits().NoLag} }
+
+// endsWith takes in a page, and reports whether the run has become long enough to be taken for the tip.
+func (q *quietRun) endsWith(page *source.Page) bool {
+	if page.CaughtUp {
+		q.replies++
+	} else {
+		q.replies = 0
+	}
+	return q.guessing && q.replies >= quietReplies
+}
+
+// isAtTip takes in a page, and reports whether that shows no lag or, without any, ends a long run.
+func (q *quietRun) isAtTip(page *source.Page) bool {
+	return q.endsWith(page) || !q.guessing && page.Lag == 0
+}
+
+// peeking is how single records are looked for.
+func peeking(records int) source.Config {
+	return source.Config{Interval: peekInterval, IntervalChosen: true, MaxRecords: records}
 }
 
 func (s *Stream) stuck(shardID string) error {

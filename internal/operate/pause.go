@@ -80,7 +80,7 @@ func (a *App) afterFailedPause(ctx context.Context, stream string, added map[str
 func (a *App) planPauses(ctx context.Context, s *Stream, shards []string) (pauses []model.Pause, err error) {
 	_, err = a.storedStream(ctx, s.StreamRef)
 	if err == nil {
-		err = s.refresh(ctx)
+		err = a.refresh(ctx, s)
 	}
 	if err != nil {
 		return nil, err

@@ -77,7 +77,7 @@ type Plan struct {
 
 // newPlan reads the stream and the tables.
 func (a *App) newPlan(ctx context.Context, s *Stream, mayCreateTables bool) (*Plan, error) {
-	if err := s.refresh(ctx); err != nil {
+	if err := a.refresh(ctx, s); err != nil {
 		return nil, err
 	}
 	r, err := a.read(ctx, s)

@@ -7,7 +7,6 @@ import (
 	"iter"
 	"time"
 
-	"github.com/kinlease/kinlease/internal/kinesis"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/position"
 	"github.com/kinlease/kinlease/internal/retry"
@@ -39,8 +38,9 @@ func atRecord(sequence string) position.Account {
 func (s *Stream) places(ctx context.Context, from source.ReadSpec, perCall int) iter.Seq2[model.Checkpoint, error] {
 	return func(yield func(model.Checkpoint, error) bool) {
 		from.Budget = s.budget.Account()
-		reader := s.WithConfig(kinesis.Config{Interval: peekInterval, MaxRecords: perCall}).Open(from)
+		reader := s.WithConfig(peeking(perCall)).Open(from)
 		defer reader.Close()
+		quiet := s.newQuietRun()
 		for progressed, more := time.Now(), true; more; {
 			page, err := nextPage(ctx, reader, source.Hints{})
 			if err != nil {
@@ -53,7 +53,8 @@ func (s *Stream) places(ctx context.Context, from source.ReadSpec, perCall int) 
 				}
 			}
 			page.Done()
-			more = more && !page.Ended && (page.Count > 0 || page.Lag > 0)
+			atTip := quiet.isAtTip(page) && page.Count == 0
+			more = more && !page.Ended && !atTip
 			if page.NoProgress == nil {
 				progressed = time.Now()
 			} else if more && time.Since(progressed) > stuckAfter {
@@ -215,18 +216,23 @@ const maxPeeks = 4
 // is reached, or maxPeeks calls are spent.
 func (s *Stream) peek(ctx context.Context, from source.ReadSpec, found func(*source.Page) bool) error {
 	from.Budget = s.budget.Account()
-	polling := kinesis.Config{Interval: peekInterval, MaxRecords: 1}
+	polling := peeking(1)
 	if from.Checkpoint.Partial {
 		polling.MaxRecords = 2 // the first is the checkpoint's own
 	}
 	reader := s.WithConfig(polling).Open(from)
 	defer reader.Close()
-	for range maxPeeks {
+	quiet := s.newQuietRun()
+	peeks := maxPeeks
+	if quiet.guessing {
+		peeks += quietReplies
+	}
+	for range peeks {
 		page, err := nextPage(ctx, reader, source.Hints{Closed: s.hasClosed(from.ShardID)})
 		if err != nil {
 			return err
 		}
-		settled := found(page) || page.Ended || page.Lag == 0
+		settled := found(page) || page.Ended || quiet.isAtTip(page)
 		page.Done()
 		if settled {
 			return nil

@@ -56,7 +56,7 @@ func (a *App) chooseResumed(ctx context.Context, s *Stream, stored model.StreamP
 	if len(names) == 0 {
 		return nil, nil
 	}
-	err := s.refresh(ctx)
+	err := a.refresh(ctx, s)
 	if err != nil {
 		return nil, err
 	}

@@ -42,7 +42,7 @@ type SkipPlan struct {
 
 // PlanSkip fails unless the record is the shard's next, or is behind its position.
 func (a *App) PlanSkip(ctx context.Context, s *Stream, skip Skip) (*SkipPlan, error) {
-	if err := s.refresh(ctx); err != nil {
+	if err := a.refresh(ctx, s); err != nil {
 		return nil, err
 	}
 	chosen, err := s.choose([]string{skip.Shard})

@@ -120,7 +120,7 @@ func (in *Inspector) Inspect(ctx context.Context) (*Status, error) {
 	var failures []error
 	tables, causes := map[*Stream]rows{}, map[*Stream]error{}
 	for _, s := range in.Streams {
-		err := s.refresh(ctx)
+		err := in.App.refresh(ctx, s)
 		if err == nil {
 			tables[s], err = in.App.read(ctx, s)
 		}
@@ -188,7 +188,7 @@ func (in *Inspector) addStream(ctx context.Context, status *Status, s *Stream, r
 	status.addStreamTrouble(s, r, pauses)
 	now := s.Clock().Now()
 	stream := StreamStatus{
-		Name: s.Name, ARN: s.identity.ARN, Time: now.UTC().Truncate(time.Second),
+		Name: s.Name, ARN: s.identity.FullARN(), Time: now.UTC().Truncate(time.Second),
 		Shards: make([]ShardStatus, len(s.shards)), Pauses: []PauseStatus{},
 	}
 	in.addPauses(status, &stream, s, pauses, now)
@@ -239,6 +239,9 @@ func (in *Inspector) addStream(ctx context.Context, status *Status, s *Stream, r
 		in.addFailure(status, s, shard, now)
 	}
 	in.addShardTrouble(status, s, r, open)
+	if s.closed && len(open) == 0 {
+		status.add(Problem{Code: streamEnded, Stream: s.Name}, "The %v.", s.Ended())
+	}
 	status.Streams = append(status.Streams, stream)
 	return err
 }

@@ -6,14 +6,13 @@ import (
 	"maps"
 	"slices"
 
-	sdk "github.com/aws/aws-sdk-go-v2/service/kinesis"
-
+	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/budget"
-	"github.com/kinlease/kinlease/internal/kinesis"
 	"github.com/kinlease/kinlease/internal/lineage"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/operate/typed"
 	"github.com/kinlease/kinlease/internal/source"
+	"github.com/kinlease/kinlease/internal/sources"
 )
 
 // readBudget bounds the replies that one command holds.
@@ -21,36 +20,68 @@ const readBudget = 128 << 20
 
 // Stream is a stream and its shards, as they were last listed.
 type Stream struct {
-	api *sdk.Client
-	*kinesis.Source
+	clients *awscall.Clients
+	source.Source
 	model.StreamRef
 	identity model.Stream // without a start position
+	closed   bool         // it has been turned off
 	shards   map[string]model.Shard
 	budget   *budget.Budget
 	crossed  *crossings
 }
 
 // NewStream returns a Stream. It does no I/O.
-func NewStream(client *sdk.Client, ref model.StreamRef) *Stream {
+func NewStream(clients *awscall.Clients, ref model.StreamRef) *Stream {
 	return &Stream{
-		api: client, Source: kinesis.New(client, ref, tailPolling), StreamRef: ref,
+		clients: clients, Source: sources.Open(clients, ref, tailPolling), StreamRef: ref,
 		budget: budget.New(readBudget), crossed: new(crossings),
 	}
 }
 
-// refresh describes and lists the stream.
-func (s *Stream) refresh(ctx context.Context) error {
-	err := patiently(ctx, func() error {
-		d, err := s.Describe(ctx)
-		if err == nil {
-			s.identity = model.Stream{Name: s.Name, ARN: d.ARN, Created: d.Created, Retention: d.Retention}
-		}
+// refresh describes and lists the stream that the application reads, which may be one that lingers.
+func (a *App) refresh(ctx context.Context, s *Stream) error {
+	if !s.Traits().Lingers {
+		return s.refresh(ctx, model.Stream{})
+	}
+	var stored model.Stream
+	err := patiently(ctx, func() (err error) {
+		stored, _, err = a.Store.Stream(ctx, s.Name)
 		return err
 	})
+	if err != nil && !missing(err) { // the tables may be yet to be made
+		return err
+	}
+	err = s.refresh(ctx, stored)
+	if missing(err) && s.identity.ID() == stored.ID() { // it has expired
+		err = s.refresh(ctx, model.Stream{})
+	}
+	if err == nil && stored.ARN == s.identity.ARN && stored.Created.After(s.identity.Created) {
+		return a.otherStream(stored.FullARN(), s.identity.FullARN())
+	}
+	return err
+}
+
+// refresh describes and lists the stream, or a known one that comes first.
+func (s *Stream) refresh(ctx context.Context, known model.Stream) error {
+	err := s.describe(ctx, known)
 	if err != nil {
 		return err
 	}
 	return s.list(ctx)
+}
+
+func (s *Stream) describe(ctx context.Context, known model.Stream) error {
+	return patiently(ctx, func() error {
+		d, err := s.Describe(ctx)
+		if err != nil {
+			return err
+		}
+		d = d.OrLingering(known, s.StreamRef, s.Traits())
+		s.identity = d.Stream(s.Name)
+		s.closed = d.Closed
+		s.Follow(s.identity)
+		return nil
+	})
 }
 
 func (s *Stream) list(ctx context.Context) error {
@@ -74,7 +105,10 @@ func (s *Stream) hasClosed(id string) bool {
 
 // lineage takes every parent that is not listed to have expired.
 func (s *Stream) lineage(finished func(model.Shard) bool) lineage.Stream {
-	known := lineage.Stream{Listed: s.shards, Finished: map[string]bool{}, Gone: map[string]bool{}}
+	known := lineage.Stream{
+		Listed: s.shards, Finished: map[string]bool{}, Gone: map[string]bool{},
+		Keyless: s.Traits().NoHashKeys, Closed: s.closed,
+	}
 	for id, shard := range s.shards {
 		known.Finished[id] = finished(shard)
 		for _, parent := range shard.Parents {

@@ -9,14 +9,13 @@ import (
 	"time"
 
 	"github.com/kinlease/kinlease/internal/awscall"
-	"github.com/kinlease/kinlease/internal/kinesis"
 	"github.com/kinlease/kinlease/internal/lineage"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/source"
 )
 
 // tailPolling takes one of a shard's five calls a second, once it has caught up.
-var tailPolling = kinesis.Config{Interval: time.Second, Rescan: true, MaxRecords: 10_000}
+var tailPolling = source.Config{Interval: time.Second, Rescan: true, MaxRecords: 10_000}
 
 // Tail says what Stream.Tail reads.
 type Tail struct {
@@ -36,7 +35,7 @@ type tailEvent struct {
 
 // Tail reads the stream without any table.
 func (s *Stream) Tail(ctx context.Context, t Tail) error {
-	if err := s.list(ctx); err != nil {
+	if err := s.relist(ctx); err != nil {
 		return err
 	}
 	chosen, err := s.choose(t.Shards)
@@ -58,6 +57,7 @@ func (s *Stream) Tail(ctx context.Context, t Tail) error {
 	}
 	if t.NoFollow {
 		_, from.Stop = s.Clock().At(time.Now())
+		from.Stop = s.Traits().RoundUp(from.Stop)
 	}
 
 	var readers sync.WaitGroup
@@ -76,7 +76,8 @@ func (s *Stream) Tail(ctx context.Context, t Tail) error {
 				shard := from
 				shard.ShardID, started[id] = id, true
 				running++
-				readers.Go(func() { s.tailShard(ctx, shard, events) })
+				hints := source.Hints{Closed: s.shards[id].ClosedByListing()}
+				readers.Go(func() { s.tailShard(ctx, shard, hints, events) })
 			}
 		}
 		return len(t.Shards) > 0 || lineage.Whole(known)
@@ -87,7 +88,7 @@ func (s *Stream) Tail(ctx context.Context, t Tail) error {
 			return ctx.Err()
 		case <-relist.C:
 			if !whole { // a shard has ended, and its children have not been listed
-				if err := s.list(ctx); err != nil {
+				if err := s.relist(ctx); err != nil {
 					return err
 				}
 				whole = startReadable()
@@ -107,15 +108,35 @@ func (s *Stream) Tail(ctx context.Context, t Tail) error {
 			}
 		}
 	}
+	if s.closed && !t.NoFollow && len(t.Shards) == 0 {
+		return fmt.Errorf("stream %q has been turned off, and is printed to its end", s.StreamRef)
+	}
 	return nil
 }
 
-func (s *Stream) tailShard(ctx context.Context, shard source.ReadSpec, events chan<- tailEvent) {
-	reader := s.Open(shard)
+// relist also finds out whether a stream that lingers has been turned off, since its last shards get no children.
+func (s *Stream) relist(ctx context.Context) error {
+	if s.Traits().Lingers {
+		return s.refresh(ctx, s.identity)
+	}
+	return s.list(ctx)
+}
+
+func (s *Stream) tailShard(ctx context.Context, shard source.ReadSpec, hints source.Hints, events chan<- tailEvent) {
+	polling := tailPolling
+	quiet := s.newQuietRun()
+	stopsWhenQuiet := quiet.guessing && !shard.Stop.IsZero() // an idle shard would never prove the stop
+	if stopsWhenQuiet {
+		polling = peeking(polling.MaxRecords)
+	}
+	reader := s.WithConfig(polling).Open(shard)
 	defer reader.Close()
 	for last := false; !last; {
 		e := tailEvent{shardID: shard.ShardID}
-		e.page, e.err = nextPage(ctx, reader, source.Hints{})
+		e.page, e.err = nextPage(ctx, reader, hints)
+		if e.err == nil && stopsWhenQuiet && quiet.endsWith(e.page) {
+			e.page.Stopped = true
+		}
 		if errors.Is(e.err, source.ErrGone) || awscall.KindOf(e.err) == awscall.Missing {
 			e.err = fmt.Errorf("%s has expired, or its stream was deleted: %w", shard.ShardID, e.err)
 		}

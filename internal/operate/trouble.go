@@ -36,6 +36,7 @@ const (
 	nearRetention Code = "near_retention"
 	lagUnknown    Code = "lag_unknown"
 	neverRead     Code = "never_read"
+	streamEnded   Code = "stream_ended"
 	interrupted   Code = "interrupted"
 	pauseIgnored  Code = "pause_ignored"
 )

@@ -89,7 +89,7 @@ func (w *When) resolve(s *Stream) (time.Time, error) {
 	if w.at.After(latest) {
 		return time.Time{}, fmt.Errorf("%s is in the future: Kinesis's clock reads %s", w.text, Stamp(earliest))
 	}
-	return w.at.Truncate(time.Millisecond), nil
+	return s.Traits().RoundDown(w.at.Truncate(time.Millisecond)), nil
 }
 
 // Stamp writes a time as the command prints it.

@@ -77,8 +77,8 @@ func (c *Coverage) Follow(s Snapshot, limits Limits, now time.Time) {
 		case holder == nil, holder.PlanSeen < shard.version, s.Silence[holder.ID] > holder.MaxAge/2:
 		case holder.Paused, now.Sub(shard.givenAt) >= limits.kept(*holder):
 			shard.wellAt = now
-		case holder.Consumed[shard.stream].Time.After(shard.consumed): // an idle shard's lease is seldom written
-			shard.consumed = holder.Consumed[shard.stream].Time
+		case holder.Consumed[shard.stream].Likely().After(shard.consumed): // an idle shard's lease is seldom written
+			shard.consumed = holder.Consumed[shard.stream].Likely()
 			shard.wellAt = now
 		}
 	}

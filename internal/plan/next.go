@@ -69,10 +69,12 @@ type Decision struct {
 	Incomplete map[string]error
 	// Stored has, by name, the streams of which no shard can be missing from the plan. It is for [Watermarks].
 	Stored map[string]Stored
+	Ends   map[string]model.Ends // by stream name
 	Cleanup
 
-	fresh int             // shards that the Plan describes
-	whole map[string]bool // by stream name: no shard can be missing
+	// fresh and described count the shards that the Plan describes, where listings are cheap and where they are scarce.
+	fresh, described int
+	whole            map[string]bool // by stream name: no shard can be missing
 }
 
 // Review moves the leader's timers on, and reports whether Next might change anything.
@@ -94,7 +96,7 @@ func Review(s Snapshot, state LeaderState, now time.Time) (due bool, next Leader
 func Next(s Snapshot, state LeaderState, now time.Time) (Decision, LeaderState) {
 	d := Decision{
 		Plan:       model.Plan{Streams: map[string]model.StreamPlan{}, PausesVersion: s.Pauses.Version},
-		Incomplete: map[string]error{}, Stored: map[string]Stored{},
+		Incomplete: map[string]error{}, Stored: map[string]Stored{}, Ends: map[string]model.Ends{},
 		Cleanup: Cleanup{Check: map[string][]string{}}, whole: map[string]bool{},
 	}
 	in := Input{
@@ -191,7 +193,7 @@ func fingerprint(s Snapshot, state LeaderState, now time.Time) string {
 		fmt.Fprintln(&b, c.ID, c.Leaving, c.CannotRead, c.Declined, c.Changes, c.CannotClaim, late)
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Listings)) {
-		fmt.Fprintln(&b, name, s.Listings[name].Version, state.evacuates(name, now))
+		fmt.Fprintln(&b, name, s.Listings[name].Version, state.evacuates(name, now), s.stopPassedByEnd(name).Unix())
 	}
 	fmt.Fprintln(&b, len(state.streams.changedAt), s.Pauses.Version)
 	return b.String()

@@ -43,17 +43,17 @@ func (s Snapshot) addReadable(name string, d *Decision) (shards []Candidate) {
 		}
 	}
 	for _, shardID := range lineage.Readable(known) {
-		client := cmp.Or(before.Shards[shardID], before.Seats[shardID])
+		client := cmp.Or(before.Shards[shardID], before.Seats[shardID], heir(listing, before, shardID))
 		shards = append(shards, Candidate{Lease: s.lease(id, shardID), Stream: name, Planned: client})
 		// Kinesis may answer for an expired shard without listing it. If others have all the keys, it is closed.
 		unlisted := listing.Present[shardID] && !listing.Shards[shardID].Described()
-		if hasChild[shardID] || before.Closed[shardID] || unlisted && whole {
+		shard := listing.Shards[shardID]
+		if hasChild[shardID] || before.Closed[shardID] || unlisted && whole && !known.Keyless || shard.ClosedByListing() {
 			planned.Closed[shardID] = true
 		}
-		shard := listing.Shards[shardID]
 		allDescribed = allDescribed && shard.Described()
 		describedChild := len(shard.Parents) > 0 && shard.Described() && shard.FirstSequence != ""
-		if describedChild && s.lease(id, shardID).Epoch == 0 && d.fresh < maxFresh {
+		if describedChild && !listing.Traits.ScarceListings && s.lease(id, shardID).Epoch == 0 && d.fresh < maxFresh {
 			planned.Fresh = append(planned.Fresh, shard)
 			d.fresh++
 		}
@@ -64,6 +64,12 @@ func (s Snapshot) addReadable(name string, d *Decision) (shards []Candidate) {
 	}
 	d.whole[name] = whole && len(assumed) == 0
 	planned.ReadUntil, planned.Awaited = s.stopProgress(name, shards, d.whole[name])
+	if listing.Traits.ScarceListings {
+		planned.Fresh = describeAll(listing, before, shards, d)
+	}
+	if known.Keyless {
+		s.addEnds(listing, known, len(shards), &planned, d)
+	}
 	d.Plan.Streams[name] = planned
 	return shards
 }
@@ -98,8 +104,10 @@ func (s Snapshot) addAccounts(name string, d *Decision) {
 		return
 	}
 	s.addCleanup(name, family, d)
-	if d.whole[name] && len(planned.Shards) > 0 {
-		d.Stored[name] = s.stored(planned, slices.Collect(maps.Values(listing.Shards)), family)
+	if d.whole[name] && (len(planned.Shards) > 0 || d.Ends[name].Drained != "") {
+		stored := s.stored(planned, slices.Collect(maps.Values(listing.Shards)), family)
+		stored.DoubtedFrom = listing.DoubtedFrom
+		d.Stored[name] = stored
 	}
 }
 
@@ -112,6 +120,9 @@ func whyIncomplete(known lineage.Stream) error {
 					id, parent)
 			}
 		}
+	}
+	if known.Keyless {
+		return whyChildless(lineage.Childless(known))
 	}
 	return errors.New("the unfinished shards that Kinesis has listed do not cover every partition key")
 }
@@ -134,6 +145,10 @@ func (s Snapshot) stopProgress(name string, shards []Candidate, certain bool) (r
 		reached := func(shard Candidate) time.Time { return position.ReachedUntil(position.Current(shard.Lease)) }
 		readUntil = reached(slices.MinFunc(shards, func(a, b Candidate) int { return reached(a).Compare(reached(b)) }))
 	}
+	doubtedFrom := s.Listings[name].DoubtedFrom
+	if !doubtedFrom.IsZero() {
+		readUntil = model.Earlier(readUntil, doubtedFrom)
+	}
 	next := slices.IndexFunc(stops, readUntil.Before)
 	if next >= 0 && len(stops) > 1 {
 		awaited = stops[next]
@@ -154,6 +169,7 @@ func (s Snapshot) lineageOf(listing model.Listing, before model.StreamPlan) (kno
 	id := listing.Stream.ID()
 	known = lineage.Stream{
 		Listed: listing.Shards, Finished: map[string]bool{}, Gone: map[string]bool{}, Readable: map[string]bool{},
+		Keyless: listing.Traits.NoHashKeys, Closed: listing.Closed,
 	}
 	for key, lease := range s.Leases {
 		if key.StreamID == id && lease.Finished {

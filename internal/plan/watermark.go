@@ -24,6 +24,8 @@ type Stored struct {
 	ByHolder map[string]time.Time
 	// Start is the earliest time at which an unfinished shard begins.
 	Start time.Time
+	// DoubtedFrom is that of the listing which the plan was made from.
+	DoubtedFrom time.Time
 }
 
 // Planned takes in a plan with its version, and the Stored of the Decision that it came from.
@@ -54,14 +56,20 @@ func (w *Watermarks) Compute(s Snapshot) map[string]model.Watermark {
 	marks := map[string]model.Watermark{}
 	for name, stored := range w.stored {
 		listing := s.Listings[name]
-		if listing.Stream.ID() != w.plan.Streams[name].ID() {
+		if listing.Stream.ID() != w.plan.Streams[name].ID() || len(stored.ByHolder) == 0 && !listing.Ended {
 			continue
 		}
-		// A reshard or a new stream since the last listing could have records that no holder knows of.
-		mark := model.Watermark{Time: listing.At.Add(-position.LateMargin)}
+		mark := model.Watermark{Time: settledUntil(listing)}
+		if !stored.DoubtedFrom.IsZero() {
+			mark.Time = model.Earlier(mark.Time, stored.DoubtedFrom)
+		}
+		if listing.Traits.NoLag {
+			mark.Estimate = listing.At
+		}
 		for holder, until := range stored.ByHolder {
 			said := w.saidBy(beating[holder], name)
 			mark.Time = model.Earlier(mark.Time, model.Later(model.Later(until, said.Time), stored.Start))
+			mark.Estimate = model.Earlier(mark.Estimate, said.Estimate)
 			mark.Rewound = mark.Rewound || said.Rewound
 		}
 		planned := w.plan.Streams[name]
@@ -72,6 +80,10 @@ func (w *Watermarks) Compute(s Snapshot) map[string]model.Watermark {
 	}
 	return marks
 }
+
+// settledUntil bounds what a plan can prove. A reshard or a new stream
+// since the listing could have records that no holder knows of.
+func settledUntil(listing model.Listing) time.Time { return listing.At.Add(-position.LateMargin) }
 
 // saidBy is zero unless what the client says covers every shard that the plan gives it.
 func (w *Watermarks) saidBy(client model.Client, stream string) model.Watermark {

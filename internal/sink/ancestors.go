@@ -150,6 +150,10 @@ func (s *ancestorSearch) hasLostItsLease(lease model.Lease, shard model.Shard) b
 }
 
 func (s *ancestorSearch) askAbout(ctx context.Context, lease model.Lease) (position.SinkAnswer, error) {
+	// Every rollover asks about a parent, and what the lease says of a finished one will do.
+	if s.Entry.Traits.ScarceListings && position.AsAncestor(s.Stream, lease) == position.Finished {
+		return s.ask(lease, s.Entry.KnownShard(lease.ShardID))
+	}
 	shard, err := s.describe(ctx, lease.ShardID)
 	if err != nil {
 		return position.SinkAnswer{}, err

@@ -173,4 +173,4 @@ func (r *Resolver) expired(ctx context.Context, shardID string) (bool, error) {
 }
 
 // settled reports whether Kinesis's odd answers about a shard have lasted long enough to be believed.
-func (r *Resolver) settled() bool { return time.Since(r.began) >= catalog.SettleAfter }
+func (r *Resolver) settled() bool { return time.Since(r.began) >= source.SettleAfter }

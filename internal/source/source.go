@@ -62,6 +62,18 @@ func (d Description) Stream(name string) model.Stream {
 	return model.Stream{Name: name, ARN: d.ARN, Label: d.Label, Created: d.Created, Retention: d.Retention}
 }
 
+// OrLingering returns the stream that an application is to read, which knows of another of
+// the name. That one comes first if it is earlier and may still be read, unless the user has named d.
+func (d Description) OrLingering(known model.Stream, ref model.StreamRef, traits model.Traits) Description {
+	if !traits.Lingers || known.ARN != d.ARN || !known.Created.Before(d.Created) || !ref.Allows(known) {
+		return d
+	}
+	d.Label = known.Label
+	d.Created = known.Created
+	d.Closed = true
+	return d
+}
+
 // Survey is a listing, and what the source knows of its completeness.
 type Survey struct {
 	Shards []model.Shard

@@ -2,6 +2,8 @@
 package sources
 
 import (
+	"fmt"
+
 	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/kinesis"
 	"github.com/kinlease/kinlease/internal/model"
@@ -25,4 +27,13 @@ func TraitsOf(ref model.StreamRef) model.Traits {
 		return tablestream.Traits()
 	}
 	return model.Traits{}
+}
+
+// CheckFanOut refuses a stream that can only be polled.
+func CheckFanOut(ref model.StreamRef) error {
+	if TraitsOf(ref).NoFanOut {
+		return fmt.Errorf("%q has no enhanced fan-out, which only Kinesis offers: read it without, "+
+			"in a Consumer of its own if other streams need fan-out", ref)
+	}
+	return nil
 }

@@ -3,12 +3,9 @@ package tablestream
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/awscall"
-	"github.com/kinlease/kinlease/internal/budget"
-	"github.com/kinlease/kinlease/internal/fetch"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/source"
 )
@@ -19,7 +16,8 @@ const retention = 24 * time.Hour
 // Traits says what DynamoDB Streams lacks.
 func Traits() model.Traits {
 	return model.Traits{
-		NoHashKeys: true, NoLag: true, NoFanOut: true, ScarceListings: true, Lingers: true, Precision: time.Second,
+		NoHashKeys: true, NoLag: true, NoFanOut: true, ScarceListings: true, RollsOver: true, Lingers: true,
+		Precision: time.Second,
 	}
 }
 
@@ -117,24 +115,6 @@ func (s *Source) Exists(ctx context.Context, shardID string) (source.Existence, 
 		return source.Unanswered, err
 	}
 	return s.client.exists(ctx, stream, shardID)
-}
-
-// Probe reads a shard's oldest record, to learn whether this client could.
-func (s *Source) Probe(ctx context.Context, shardID string) error {
-	stream, err := s.followed(ctx)
-	if err != nil {
-		return err
-	}
-	iterator, err := s.client.iterator(ctx, stream, shardID, place{})
-	if err != nil {
-		return err
-	}
-	body := &fetch.Body{Hold: budget.New(fetch.MaxReplySize).Account().Empty()}
-	_, err = s.client.getRecords(ctx, stream, shardID, iterator, 1, body)
-	if isTrimmed(err) || errors.Is(err, fetch.ErrNoRoom) {
-		return nil
-	}
-	return err
 }
 
 // Open returns a reader of one shard. It does no I/O, and is for a Source that has described or follows a stream.

@@ -106,7 +106,7 @@ func (f File) Document() Document {
 
 func (s Stream) document() streamDocument {
 	d := streamDocument{
-		Name: s.Name, ARN: s.ARN, Created: moment(s.Created), Start: start(s.Start), Began: moment(s.Began),
+		Name: s.Name, ARN: s.FullARN(), Created: moment(s.Created), Start: start(s.Start), Began: moment(s.Began),
 		OldestAtBegin: moment(s.OldestAtBegin), RetentionMS: s.Retention.Milliseconds(),
 		ExpiredBefore: moment(s.ExpiredBefore), AskedStart: moment(s.AskedStart), Shards: []shardDocument{},
 	}

@@ -120,7 +120,8 @@ func (d streamDocument) stream() (Stream, error) {
 	}
 	var t times
 	s := Stream{Stream: model.Stream{
-		Name: ref.Name, ARN: ref.ARN, Created: t.read("created", d.Created), Start: t.read("start", d.Start),
+		Name: ref.Name, ARN: ref.ARN, Label: ref.Label,
+		Created: t.read("created", d.Created), Start: t.read("start", d.Start),
 		FirstStart: t.read("first_start", d.FirstStart), FirstStartGuessed: typed.Clean(d.FirstStart) == "",
 		Began: t.read("began", d.Began), OldestAtBegin: t.read("oldest_at_begin", d.OldestAtBegin),
 		Retention:     time.Duration(d.RetentionMS) * time.Millisecond,

@@ -25,6 +25,7 @@ var floors = map[string]string{
 	sdk + "/config":                   "v1.34.0", // refreshes credentials before they expire
 	sdk + "/credentials":              "v1.22.0", // as config requires
 	sdk + "/service/dynamodb":         "v1.74.1", // rejects a reply with a wrong checksum
+	sdk + "/service/dynamodbstreams":  "v1.50.0", // has AT_TIMESTAMP, and is the last that raises no other floor
 	sdk + "/service/kinesis":          "v1.56.5", // has RecordDistributionStrategy, and reads a null in a list
 	sdk + "/service/sts":              "v1.57.0", // as config requires
 	"github.com/aws/smithy-go":        "v1.31.2", // a request body closed after a quick reply is no write error
