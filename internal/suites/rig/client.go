@@ -30,7 +30,7 @@ type Client struct {
 // New makes a client with Figures, which options may override.
 func (r *Rig) New(name string, options ...kinlease.Option) *Client {
 	r.T.Helper()
-	return r.newClient(App, Stream, name, slices.Concat(Figures(), r.Options, options))
+	return r.newClient(App, r.Source, name, slices.Concat(Figures(), r.Options, options))
 }
 
 // NewOf makes a client of any application and stream, with the library's default settings.

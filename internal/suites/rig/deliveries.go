@@ -18,7 +18,7 @@ type Delivery struct {
 
 // ID returns the number of a record that Put wrote, or -1.
 func ID(r *kinlease.Record) int {
-	id, err := strconv.Atoi(string(r.Data))
+	id, err := strconv.Atoi(string(Payload(r)))
 	if err != nil {
 		return -1
 	}

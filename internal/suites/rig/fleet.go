@@ -44,7 +44,7 @@ func (r *Rig) StartBusyFleet(n, shards int, options ...kinlease.Option) (fleet [
 // for the last owner's subscription to end.
 func (r *Rig) RunSuccessor(options ...kinlease.Option) []int {
 	r.T.Helper()
-	next := r.newClient(App, Stream, "successor", slices.Concat(Figures(), options)).Go(nil)
+	next := r.newClient(App, r.Source, "successor", slices.Concat(Figures(), options)).Go(nil)
 	r.Until(30*time.Second, "the successor holds a shard", func() bool { return next.Holds() > 0 })
 	time.Sleep(time.Second)
 	require.NoError(r.T, next.Stop())

@@ -39,19 +39,19 @@ func (o *Operator) Context() context.Context {
 func (o *Operator) MustPause(shards ...string) time.Duration {
 	o.rig.T.Helper()
 	began := time.Now()
-	require.NoError(o.rig.T, o.Pause(o.Context(), Stream, shards...))
+	require.NoError(o.rig.T, o.Pause(o.Context(), o.rig.Source, shards...))
 	return time.Since(began)
 }
 
 // MustResume resumes shards of the Rig's stream.
 func (o *Operator) MustResume(shards ...string) {
 	o.rig.T.Helper()
-	require.NoError(o.rig.T, o.Resume(o.Context(), Stream, shards...))
+	require.NoError(o.rig.T, o.Resume(o.Context(), o.rig.Source, shards...))
 }
 
 // Reset plans and applies a reset of the Rig's stream.
 func (o *Operator) Reset(ctx context.Context, to kinlease.Position, shards ...string) error {
-	plan, err := o.PlanReset(ctx, Stream, to, shards...)
+	plan, err := o.PlanReset(ctx, o.rig.Source, to, shards...)
 	if err != nil {
 		return err
 	}
@@ -69,7 +69,7 @@ func (o *Operator) MustReset(to kinlease.Position, shards ...string) time.Durati
 // MustStatus returns the status of the Rig's stream.
 func (o *Operator) MustStatus() *admin.Status {
 	o.rig.T.Helper()
-	status, err := o.Status(o.Context(), Stream)
+	status, err := o.Status(o.Context(), o.rig.Source)
 	require.NoError(o.rig.T, err)
 	return status
 }

@@ -38,6 +38,8 @@ type Rig struct {
 	Options []kinlease.Option
 	// WithoutAcquired spares the clients made from now on the wait for a listing, which that hook needs.
 	WithoutAcquired bool
+	// Source is what clients read and Put writes to: Stream, or in a TableScenario TableStream.
+	Source string
 
 	ctx        context.Context // ends with the test
 	background sync.WaitGroup
@@ -65,7 +67,7 @@ func Run(t *testing.T, shards int, test func(*testing.T, *Rig), tweaks ...func(*
 		ctx, cancel := context.WithCancel(context.Background())
 		r := &Rig{
 			Server: fake.New(options), T: t, Logger: slog.New(slog.DiscardHandler),
-			ctx: ctx, rows: map[string]dynamo.Item{},
+			Source: Stream, ctx: ctx, rows: map[string]dynamo.Item{},
 		}
 		defer r.Close()
 		defer r.background.Wait()

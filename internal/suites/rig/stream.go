@@ -4,11 +4,14 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/kinlease/kinlease/internal/fake/kinesis"
+	"github.com/kinlease/kinlease/internal/fake/streams"
 	"github.com/kinlease/kinlease/testutil"
 )
 
@@ -26,7 +29,7 @@ const FixedKey = "fixed"
 func (r *Rig) Put(n int) {
 	for range n {
 		id := r.nextID()
-		r.PutKeyed(Stream, fmt.Sprintf("key-%d", id%1000), id)
+		r.PutKeyed(r.Source, fmt.Sprintf("key-%d", id%1000), id)
 	}
 }
 
@@ -56,6 +59,12 @@ func (r *Rig) Produce(n int, period time.Duration) (stop func()) {
 
 // PutKeyed writes one numbered record to the shard that its key hashes to.
 func (r *Rig) PutKeyed(stream, key string, id int) {
+	table, isTable := strings.CutPrefix(stream, streams.NamePrefix)
+	if isTable {
+		_, _, err := r.Streams.Append(table, Change(key, id, 0))
+		assert.NoError(r.T, err)
+		return
+	}
 	if _, _, err := r.Kinesis.Put(stream, key, []byte(strconv.Itoa(id))); err != nil {
 		r.T.Errorf("put: %v", err)
 	}
