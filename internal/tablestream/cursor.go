@@ -14,8 +14,12 @@ import (
 	"github.com/kinlease/kinlease/internal/source"
 )
 
-// recentMargin keeps a start that is yet to come from being asked for as a time in the service's future.
-const recentMargin = 3 * time.Second
+const (
+	// recentMargin keeps a start that is yet to come from being asked for as a time in the service's future.
+	recentMargin = 3 * time.Second
+	// stalestListing is how long a closed shard is taken to be listed as open and childless, if nothing else tells.
+	stalestListing = time.Minute
+)
 
 // cursor is a reader's position in its shard, which outlives iterators.
 // It does no I/O, and all its times are by the service's clock.
@@ -153,8 +157,9 @@ func (c *cursor) noteQuiet(page *source.Page, now time.Time) {
 	if c.begun {
 		return
 	}
-	// One listing may be stale. So the shard's id must agree with it or, failing that, the parent's reader.
-	opened := model.Earlier(c.spec.OpenedAfter, cmp.Or(made, c.spec.Floor))
+	// A listing may be stale. So the shard's id must agree with it or, failing that, the parent's reader.
+	agreed := cmp.Or(made, model.Later(c.spec.Floor, c.spec.OpenedAfter.Add(-stalestListing)))
+	opened := model.Earlier(c.spec.OpenedAfter, agreed)
 	opened = Traits().RoundDown(model.Later(opened, c.spec.Stream.Created))
 	page.ReadUntil = opened.Add(-position.LateMargin)
 	if !c.stop.IsZero() && !opened.Before(c.stop) && !page.Ended {

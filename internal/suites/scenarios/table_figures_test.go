@@ -1,0 +1,128 @@
+package scenarios
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/kinlease/kinlease"
+	"github.com/kinlease/kinlease/internal/fake"
+	"github.com/kinlease/kinlease/internal/suites/rig"
+)
+
+func TestTableFigureRollover(t *testing.T) {
+	rig.TableScenario(t, 6, func(t *testing.T, r *rig.Rig) {
+		for _, name := range []string{"a", "b", "c"} {
+			atDefaults(r, name)
+			time.Sleep(370 * time.Millisecond)
+		}
+		r.Settle(6)
+		var slowest time.Duration
+		for range 24 {
+			time.Sleep(3137 * time.Millisecond)
+			child := r.Roll(r.OpenTableShards()[0])
+			r.Put(60)
+			took := r.Until(time.Minute, "the child delivers", func() bool { return len(r.DeliveredFrom(child)) > 0 })
+			slowest = max(slowest, took)
+		}
+		t.Logf("the slowest child delivered %s after its parent closed", slowest)
+		assert.Less(t, slowest, 3*time.Second)
+	})
+}
+
+func TestTableFigureIdleScans(t *testing.T) {
+	rig.TableScenario(t, 4, func(t *testing.T, r *rig.Rig) {
+		c := atDefaults(r, "a")
+		time.Sleep(10 * time.Second)
+		scans := r.CallsMatching(rig.Calling("GetRecords"))
+		time.Sleep(100 * time.Second)
+		t.Logf("%d scans of 4 shards in 100 s", len(scans()))
+		assert.InDelta(t, 396, len(scans()), 4)
+		assert.Empty(t, r.Events("Error"))
+		assert.Empty(t, c.Status().Trouble)
+	})
+}
+
+func TestTableFigureListings(t *testing.T) {
+	rig.SkipUnderRaceDetector(t)
+	const partitions = 1000
+	rig.TableScenario(t, partitions, func(t *testing.T, r *rig.Rig) {
+		// The shards of a day are listed, and the application has read them. Only listings are counted.
+		for range *tableGenerations {
+			time.Sleep(time.Hour)
+			r.RollAll()
+		}
+		listings := r.CallsMatching(rig.Calling("DescribeStream"))
+		for i := range 4 {
+			atDefaults(r, fmt.Sprint("c", i), kinlease.WithScanInterval(time.Minute))
+		}
+		r.Until(10*time.Minute, "the open shards are held", func() bool {
+			time.Sleep(time.Second)
+			return len(r.Events("Acquired")) >= (*tableGenerations+1)*partitions
+		})
+		r.Clients()[0].MustShutdown()
+		for range 5 {
+			r.Roll(r.OpenTableShards()[0])
+			time.Sleep(10 * time.Second)
+		}
+
+		calls := listings()
+		busiest := 0
+		for i, first := range calls {
+			later := slices.IndexFunc(calls[i:], func(c fake.Result) bool { return c.Time.Sub(first.Time) > time.Second })
+			busiest = max(busiest, later)
+		}
+		t.Logf("%d calls in %s, and at most %d in a second", len(calls), time.Since(calls[0].Time), busiest)
+		assert.Less(t, busiest, 5)
+		assert.Empty(t, r.Events("Error"))
+	})
+}
+
+var (
+	tableGenerations = flag.Int("table-generations", 1, "closed shards for each open one in TestTableFigureListings")
+	tablePartitions  = flag.Int("table-partitions", 4, "in TestTableFigureWeek")
+)
+
+func TestTableFigureWeek(t *testing.T) {
+	rig.SkipUnderRaceDetector(t)
+	rig.Run(t, 1, func(t *testing.T, r *rig.Rig) { // not in parallel, since it measures the heap
+		r.UseTable(*tablePartitions)
+		var requests, delivered, reports atomic.Int64
+		r.Observe(func(fake.Result) { requests.Add(1) })
+		c, err := kinlease.New(rig.App, rig.TableStream, append(rig.SlowTimers(10*time.Minute),
+			kinlease.WithAWSConfig(r.Config("a")), kinlease.WithLogger(r.Logger),
+			kinlease.WithHooks(kinlease.Hooks{Error: func(context.Context, kinlease.Event) { reports.Add(1) }}))...)
+		require.NoError(t, err)
+		r.Background(func(ctx context.Context) {
+			_ = c.Run(ctx, func(context.Context, *kinlease.Record) error { delivered.Add(1); return nil })
+		})
+
+		var rows, daily []int64
+		for day := range 7 {
+			for range 6 {
+				r.RollAll()
+				r.Put(*tablePartitions)
+				time.Sleep(4 * time.Hour)
+			}
+			runtime.GC()
+			var memory runtime.MemStats
+			runtime.ReadMemStats(&memory)
+			rows = append(rows, int64(len(r.Rows("lease"))))
+			daily = append(daily, requests.Swap(0))
+			t.Logf("day %d: %d leases, %d requests, a heap of %d KiB with the server's",
+				day+1, rows[day], daily[day], memory.HeapAlloc>>10)
+		}
+		assert.Equal(t, rows[1], rows[6])
+		assert.InEpsilon(t, daily[2], daily[6], 0.05)
+		assert.EqualValues(t, 42**tablePartitions, delivered.Load())
+		assert.Zero(t, reports.Load())
+	})
+}
