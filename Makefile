@@ -18,14 +18,14 @@ in-each-module = @failed=; for module in $(MODULES); do \
 		echo "$$module: $(1)"; (cd "$$module" && $(1)) || failed="$$failed $$module"; \
 	done; test -z "$$failed" || { echo "failed in:$$failed" >&2; exit 1; }
 
-.PHONY: test test-localstack alerts lint lint-tools tidy simulate simulate-stalls mutate soak bench
+.PHONY: test test-localstack alerts lint lint-tools tidy simulate simulate-stalls simulate-tables mutate soak bench
 
 # The first line runs every test that needs no outside server. The next two run those with goroutines
 # of ours again, under the race detector, which is too slow for every variant and seed. Go 1.26's can
 # crash when two threads fire timers of one synctest bubble, so the packages with bubbles get one thread.
 test: alerts
 	$(call in-each-module,go test -tags slow ./...)
-	go test -race -cpu 1 -timeout 20m -skip 'TestFigure|TestAtScale|TestBalanceByLoad|Watermark' ./internal/suites/scenarios ./internal/suites/simulation \
+	go test -race -cpu 1 -timeout 20m -skip 'TestFigure|TestTableFigure|TestAtScale|TestBalanceByLoad|Watermark' ./internal/suites/scenarios ./internal/suites/simulation \
 		. ./cmd/... ./internal/budget ./internal/fake ./internal/guard ./internal/ledger ./testutil \
 		./internal/catalog ./internal/delivery ./internal/health ./internal/syncx
 	go -C internal/suites/metrics test -race -cpu 1 .
@@ -56,6 +56,9 @@ simulate:
 simulate-stalls:
 	go test ./internal/suites/simulation -run TestStalls -v -timeout 0 -stall-seeds $(SEEDS) -first $(FIRST)
 
+simulate-tables:
+	go test ./internal/suites/simulation -run TestTables -v -timeout 0 -table-seeds $(SEEDS) -first $(FIRST)
+
 mutate:
 	go test ./internal/suites/simulation -run TestMutationsAreCaught -v -timeout 0 -mutate
 
@@ -65,6 +68,7 @@ soak:
 
 bench:
 	go test ./internal/suites/scenarios -count 1 -v -run TestFigure
+	go test ./internal/suites/scenarios -count 1 -v -timeout 0 -run TestTableFigure -table-shards 1000 -table-generations 6 -table-partitions 100
 	go test ./internal/suites/bench -count 1 -v -timeout 0 -full
 	go test ./internal/suites/bench -run '^$$' -timeout 0 -bench CPU -benchtime 5x
 	go test ./internal/suites/bench -run '^$$' -timeout 0 -bench 'Memory|Allocations' -benchtime 1x

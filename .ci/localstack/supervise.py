@@ -31,7 +31,7 @@ IFF_UP = 1
 INTERFACE_REQUEST = struct.Struct("16sH22x")
 
 SETTINGS = {
-    "SERVICES": "kinesis,dynamodb",
+    "SERVICES": "kinesis,dynamodb,dynamodbstreams",
     "EAGER_SERVICE_LOADING": "1",
     "GATEWAY_LISTEN": GATEWAY,
     "DYNAMODB_LOCAL_PORT": str(DYNALITE_PORT),

@@ -17,8 +17,9 @@ import (
 // ErrUnlisted completes a sentence that begins with a shard's name.
 var ErrUnlisted = errors.New("is not in Kinesis's listing")
 
-// spareShards is how many shards that are not being read the cache may keep.
-const spareShards = 4096
+// spareShards is how many shards that are not being read the cache may keep. Of a
+// stream whose shards roll over, it keeps spareGenerations of them, which is over a day's.
+const spareShards, spareGenerations = 4096, 8
 
 // shardCache keeps what listings and plans have said of shards, since their parents and keys never change.
 type shardCache struct {
@@ -71,10 +72,10 @@ func (e *Entry) HasExpired(shardID string) bool {
 	return unlisted && time.Since(since) >= source.SettleAfter
 }
 
-func (c *shardCache) trim(planned map[string]string) {
+func (c *shardCache) trim(planned map[string]string, spare int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.shards) > len(planned)+spareShards {
+	if len(c.shards) > len(planned)+spare {
 		maps.DeleteFunc(c.shards, func(id string, _ model.Shard) bool {
 			_, readable := planned[id]
 			return !readable
@@ -101,10 +102,15 @@ func (c *shardCache) find(streamID, shardID string) (model.Shard, bool) {
 
 // LearnShards takes in the shards that a plan describes.
 func (e *Entry) LearnShards(planned model.StreamPlan) {
-	if len(planned.Fresh) > 0 && planned.ID() == e.Stream().ID() {
-		e.shards.trim(planned.Shards)
-		e.shards.add(planned.ID(), planned.Fresh)
+	if len(planned.Fresh) == 0 || planned.ID() != e.Stream().ID() {
+		return
 	}
+	spare := spareShards
+	if e.Traits.RollsOver {
+		spare = spareGenerations * max(len(planned.Shards), spareGenerations)
+	}
+	e.shards.trim(planned.Shards, spare)
+	e.shards.add(planned.ID(), planned.Fresh)
 }
 
 // KnownShard makes no call. It returns only the ID of a shard that no plan or listing has described.

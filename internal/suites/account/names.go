@@ -38,7 +38,7 @@ func runOf(id string) Run {
 	return Run{
 		ID:           id,
 		SuiteStreams: names("stream", 16), SuiteTables: names("table", 20), SuiteApps: names("app", 8),
-		QuestionStreams: names("question-stream", 10), QuestionTables: names("question-table", 4),
+		QuestionStreams: names("question-stream", 10), QuestionTables: names("question-table", 7),
 	}
 }
 

@@ -132,13 +132,18 @@ func (f *fleet) start(v version, stream string) *client {
 // leave shuts a client down, and waits until any others have taken over.
 func (f *fleet) leave(c *client) {
 	f.t.Helper()
+	f.stop(c)
+	if len(f.clients) > 0 {
+		f.awaitWork(c.name + " left")
+	}
+}
+
+func (f *fleet) stop(c *client) {
+	f.t.Helper()
 	f.clients = slices.DeleteFunc(f.clients, func(other *client) bool { return other == c })
 	require.NoError(f.t, c.stdin.Close())
 	f.until(c.name+" exits", c.hasExited)
 	require.True(f.t, c.cmd.ProcessState.Success(), "%s: %s", c.name, c.cmd.ProcessState)
-	if len(f.clients) > 0 {
-		f.awaitWork(c.name + " left")
-	}
 }
 
 // awaitWork waits until every open shard has delivered a record that was produced

@@ -40,6 +40,10 @@ func runMixedFleets(t *testing.T, releasedTree, currentTree release.Tree) {
 		t.Parallel()
 		changeStreams(newFleet(t), released, current)
 	})
+	t.Run("the release's leader leaves a table's rows alone", func(t *testing.T) {
+		t.Parallel()
+		leadBesideATable(newFleet(t), released, current)
+	})
 	t.Run("the watermark waits for the release", func(t *testing.T) {
 		t.Parallel()
 		holdUpTheWatermark(t, released, current)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -53,9 +54,8 @@ func TestTableFigureIdleScans(t *testing.T) {
 
 func TestTableFigureListings(t *testing.T) {
 	rig.SkipUnderRaceDetector(t)
-	const partitions = 1000
+	partitions := *tableShards
 	rig.TableScenario(t, partitions, func(t *testing.T, r *rig.Rig) {
-		// The shards of a day are listed, and the application has read them. Only listings are counted.
 		for range *tableGenerations {
 			time.Sleep(time.Hour)
 			r.RollAll()
@@ -87,12 +87,15 @@ func TestTableFigureListings(t *testing.T) {
 }
 
 var (
+	tableShards      = flag.Int("table-shards", 200, "open ones in TestTableFigureListings")
 	tableGenerations = flag.Int("table-generations", 1, "closed shards for each open one in TestTableFigureListings")
 	tablePartitions  = flag.Int("table-partitions", 4, "in TestTableFigureWeek")
 )
 
 func TestTableFigureWeek(t *testing.T) {
 	rig.SkipUnderRaceDetector(t)
+	defer func(rate int) { runtime.MemProfileRate = rate }(runtime.MemProfileRate)
+	runtime.MemProfileRate = heapSampleBytes
 	rig.Run(t, 1, func(t *testing.T, r *rig.Rig) { // not in parallel, since it measures the heap
 		r.UseTable(*tablePartitions)
 		var requests, delivered, reports atomic.Int64
@@ -105,24 +108,43 @@ func TestTableFigureWeek(t *testing.T) {
 			_ = c.Run(ctx, func(context.Context, *kinlease.Record) error { delivered.Add(1); return nil })
 		})
 
-		var rows, daily []int64
+		var rows, daily, heaps []int64
 		for day := range 7 {
 			for range 6 {
 				r.RollAll()
 				r.Put(*tablePartitions)
 				time.Sleep(4 * time.Hour)
 			}
-			runtime.GC()
-			var memory runtime.MemStats
-			runtime.ReadMemStats(&memory)
+			heaps = append(heaps, heapOfTheLibrary())
 			rows = append(rows, int64(len(r.Rows("lease"))))
 			daily = append(daily, requests.Swap(0))
-			t.Logf("day %d: %d leases, %d requests, a heap of %d KiB with the server's",
-				day+1, rows[day], daily[day], memory.HeapAlloc>>10)
+			t.Logf("day %d: %d leases, %d requests, a heap of %d KiB", day+1, rows[day], daily[day], heaps[day]>>10)
 		}
 		assert.Equal(t, rows[1], rows[6])
+		assert.Less(t, heaps[6], max(heaps[1], heaps[2])*3/2+256<<10)
 		assert.InEpsilon(t, daily[2], daily[6], 0.05)
 		assert.EqualValues(t, 42**tablePartitions, delivered.Load())
 		assert.Zero(t, reports.Load())
 	})
+}
+
+const heapSampleBytes = 2 << 10
+
+// heapOfTheLibrary estimates the bytes in use, less those that the server and the Rig have allocated.
+func heapOfTheLibrary() (bytes int64) {
+	runtime.GC()
+	runtime.GC() // a profile is as of the collection before the last
+	count, _ := runtime.MemProfile(nil, false)
+	samples := make([]runtime.MemProfileRecord, count+100)
+	count, _ = runtime.MemProfile(samples, false)
+	isOurs := func(pc uintptr) bool {
+		name := runtime.FuncForPC(pc).Name()
+		return strings.Contains(name, "/internal/fake") || strings.Contains(name, "rig.(*Rig).Put")
+	}
+	for _, sample := range samples[:count] {
+		if !slices.ContainsFunc(sample.Stack(), isOurs) {
+			bytes += max(sample.InUseBytes(), sample.InUseObjects()*heapSampleBytes)
+		}
+	}
+	return bytes
 }

@@ -136,7 +136,9 @@ func TestTrimmedChangesAreAPossibleGap(t *testing.T) {
 			r.AwaitDeliveries(4, time.Minute)
 			assert.Equal(t, []int{4, 5}, r.DeliveredTo("b"))
 			assert.NotEmpty(t, r.Gaps())
-			assert.Len(t, r.Events("Error"), len(r.Gaps()))
+			for _, e := range r.Events("Error") { // the last plan may name a shard that has expired
+				assert.Contains(t, []kinlease.Reason{kinlease.ReasonPossibleGap, kinlease.ReasonMissing}, e.Reason, e.Err)
+			}
 		})
 	})
 }

@@ -26,6 +26,9 @@ var Unasked = []string{
 	"What does a read after an expired sequence number return? That takes a day too.",
 	"Does a ListShards token work for another account's stream? That needs a second account.",
 	"Is permission checked before a shard's existence? That needs a second identity, without the permission.",
+	"How late is a table's shard listed as closed, and its children listed? A rollover takes about four hours.",
+	"What does a read of a table's trimmed record or expired shard return? That takes a day.",
+	"Is DescribeStream's limit a stream's or an account's? Trying would throttle the account's other readers.",
 }
 
 type question struct {
@@ -48,6 +51,9 @@ var questions = []question{
 	{"Does DryRun look for the shard?", (*inquiry).dryRun},
 	{"For how long is one partition key throttled above 1,000 write units a second?", (*inquiry).hotWrites},
 	{"For how long is one partition key throttled above 3,000 read units a second?", (*inquiry).hotReads},
+	{"What are a table's sequence numbers and shard ids like, and how many empty pages precede a record?", (*inquiry).tableRecords},
+	{"How many reads a second does a table's shard allow?", (*inquiry).tableReads},
+	{"What does a table's stream answer once it is turned off, and to AT_TIMESTAMP?", (*inquiry).tableTurnedOff},
 }
 
 // Answer is what was seen for one question. With Err, the findings are incomplete.

@@ -16,11 +16,16 @@ import (
 	"github.com/kinlease/kinlease/internal/fake"
 	"github.com/kinlease/kinlease/internal/fake/dynamo"
 	"github.com/kinlease/kinlease/internal/fake/kinesis"
+	"github.com/kinlease/kinlease/internal/fake/streams"
 	"github.com/kinlease/kinlease/internal/suites/account"
 )
 
 func answering(answers kinesis.Answers) fake.Options {
 	return fake.Options{Kinesis: kinesis.Options{Answers: answers}}
+}
+
+func tableAnswering(answers streams.Answers) fake.Options {
+	return fake.Options{Streams: streams.Options{Answers: answers}}
 }
 
 // briefly is for a question that makes many calls.
@@ -90,6 +95,19 @@ func TestQuestionsReportWhatTheServerDoes(t *testing.T) {
 		"DryRun is ignored":  {(*inquiry).dryRun, fake.Options{}, `^GetRecords: accepted`},
 		"DryRun looks":       {(*inquiry).dryRun, answering(kinesis.Answers{DryRun: kinesis.DryRunLooksUp}), `SubscribeToShard: DryRunOperationException\n.*missing shard: ResourceNotFoundException`},
 		"DryRun never looks": {(*inquiry).dryRun, answering(kinesis.Answers{DryRun: kinesis.DryRunPermissionOnly}), `^(.*: DryRunOperationException\n?){5}$`},
+
+		"plain changes": {(*inquiry).tableRecords, fake.Options{}, `(?s)label.*: true.*holds.*: true.*zero: false.*starting.*: true.*: 0$`},
+		"odd changes": {
+			(*inquiry).tableRecords, tableAnswering(streams.Answers{OpaqueIDs: true, SequenceWidth: 21, EmptyPages: 7}),
+			`(?s)holds.*: false.*zero: true.*: 7$`,
+		},
+		"ten reads a second":   {(*inquiry).tableReads, fake.Options{}, `^at 5 a second, 0 of.*\nat 20 a second, [45]\d of`},
+		"few reads a second":   {(*inquiry).tableReads, tableAnswering(streams.Answers{ReadsPerSecond: 2}), `^at 5 a second, 1\d of`},
+		"a stream that is off": {(*inquiry).tableTurnedOff, fake.Options{}, `(?s)open shard: accepted.*names it: true.*end: accepted`},
+		"a stream that is forgotten": {
+			(*inquiry).tableTurnedOff, tableAnswering(streams.Answers{ForgetsStream: true, Timestamps: streams.PastEndInvalid}),
+			`(?s)open shard: accepted.*names it: false.*end: ValidationException`,
+		},
 
 		"writes are unlimited": {(*inquiry).hotWrites, fake.Options{}, `to 4m0s at 1800 units a second: 0% of calls throttled$`},
 		"writes are limited":   {(*inquiry).hotWrites, limited, `to 4m0s at 1800 units a second: 4\d% of calls throttled$`},

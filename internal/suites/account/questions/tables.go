@@ -28,13 +28,17 @@ func withoutDynamoRetries(o *dynamodb.Options) { o.Retryer = aws.NopRetryer{} }
 
 // createTable returns as soon as the table is ACTIVE.
 func (in *inquiry) createTable(ctx context.Context) (*table, error) {
+	return in.createTableWith(ctx, nil)
+}
+
+func (in *inquiry) createTableWith(ctx context.Context, stream *types.StreamSpecification) (*table, error) {
 	name, err := in.run.QuestionTables.Next()
 	if err != nil {
 		return nil, err
 	}
 	t := &table{dynamodb.NewFromConfig(in.config), &name}
 	if _, err := t.CreateTable(ctx, &dynamodb.CreateTableInput{
-		TableName: t.name, BillingMode: types.BillingModePayPerRequest,
+		TableName: t.name, BillingMode: types.BillingModePayPerRequest, StreamSpecification: stream,
 		KeySchema: []types.KeySchemaElement{
 			{AttributeName: new("pk"), KeyType: types.KeyTypeHash}, {AttributeName: new("sk"), KeyType: types.KeyTypeRange},
 		},
