@@ -43,6 +43,8 @@ func asRequest(t *testing.T, c fake.Call) request {
 	}](t, string(c.Body))
 	r := request{action: strings.ToLower(string(c.Service)) + ":" + c.Operation, resource: kinesis.StreamARN(c.Stream)}
 	switch {
+	case c.Service == fake.DynamoDBStreams:
+		r = request{action: "dynamodb:" + c.Operation, resource: tablePrefix + c.Table + "/stream/label"}
 	case c.Operation == "Query":
 		r.resource, r.leadingKey = tablePrefix+c.Table, body.ExpressionAttributeValues[":v0"].S
 	case c.Service == fake.DynamoDB:

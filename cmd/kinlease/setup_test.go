@@ -59,7 +59,7 @@ func offline(args ...string) result { return execute(context.Background(), aws.C
 func (w *world) run(args ...string) result { return w.runUntil(w.T.Context(), args...) }
 
 func (w *world) runUntil(ctx context.Context, args ...string) result {
-	return execute(ctx, w.Config(operator), append(args, "--app", rig.App, "--stream", rig.Stream)...)
+	return execute(ctx, w.Config(operator), append(args, "--app", rig.App, "--stream", w.Source)...)
 }
 
 // runOnAll runs a verb on the rig's application, and names no stream.

@@ -88,7 +88,7 @@ func insertInto(table string) applyFunc {
 		var values []string
 		var fault error
 		for _, r := range records {
-			id, err := strconv.Atoi(string(r.Data))
+			id, err := strconv.Atoi(string(rig.Payload(r)))
 			if err != nil {
 				fault = fmt.Errorf("parse: %w", &kinlease.RecordError{Record: r, Err: errBadRecord})
 				break
@@ -114,7 +114,7 @@ func (w *world) owe() int {
 	return w.next - 1
 }
 
-func (w *world) put(n int) { w.putTo(rig.Stream, n) }
+func (w *world) put(n int) { w.putTo(w.Source, n) }
 
 func (w *world) putTo(stream string, n int) {
 	for range n {
@@ -229,7 +229,7 @@ func (w *world) newClient(app, name string, options ...kinlease.Option) *client 
 		kinlease.WithLogger(w.Logger), kinlease.WithHooks(hooks),
 	}
 	var err error
-	c.Sink, err = sqlsink.New(c.pool, w.db.dialect, app, rig.Stream, slices.Concat(own, w.Options, options)...)
+	c.Sink, err = sqlsink.New(c.pool, w.db.dialect, app, w.Source, slices.Concat(own, w.Options, options)...)
 	require.NoError(w.T, err)
 	return c
 }
