@@ -38,7 +38,7 @@ type HashKeyRange struct{ Start, End string }
 
 // Contains reports whether Kinesis puts records with this partition key in the range. It is
 // wrong for records put with an explicit hash key, and for a stream that ignores keys.
-// The zero range contains none.
+// The zero range, which a table's shard has, contains none.
 func (r HashKeyRange) Contains(partitionKey string) bool {
 	sum := md5.Sum([]byte(partitionKey))
 	key := new(big.Int).SetBytes(sum[:])

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/kinlease/kinlease/internal/awscall"
@@ -128,7 +129,10 @@ func (c *client) start(clients *awscall.Clients, store *dynamo.Store, began time
 			return err
 		}
 	}
-	problems.Observe(health.Subject{}, health.Listing, nil) // each first call was a listing
+	unlisted := slices.ContainsFunc(entries, func(e *catalog.Entry) bool { return e.Traits.ScarceListings })
+	if !unlisted { // each first call was a listing
+		problems.Observe(health.Subject{}, health.Listing, nil)
+	}
 	return c.streams.Started()
 }
 

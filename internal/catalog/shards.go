@@ -24,6 +24,8 @@ const spareShards, spareGenerations = 4096, 8
 // shardCache keeps what listings and plans have said of shards, since their parents and keys never change.
 type shardCache struct {
 	listing syncx.Shared
+	// listedAt is when Shard last listed the stream. listing guards it.
+	listedAt time.Time
 
 	mu     sync.Mutex
 	shards map[string]model.Shard
@@ -144,9 +146,16 @@ func (e *Entry) Shard(ctx context.Context, id string) (model.Shard, error) {
 	}
 	listed := func() bool {
 		_, found := e.shards.find(streamID, id)
-		return found
+		return found || e.Traits.ScarceListings && time.Since(e.shards.listedAt) < source.SettleAfter
 	}
-	err := e.shards.listing.Do(ctx, listed, func() error { return e.ListShards(ctx) })
+	list := func() error {
+		err := e.ListShards(ctx)
+		if err == nil {
+			e.shards.listedAt = time.Now()
+		}
+		return err
+	}
+	err := e.shards.listing.Do(ctx, listed, list)
 	shard, found = e.shards.find(streamID, id)
 	if found {
 		return shard, nil

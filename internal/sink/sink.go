@@ -153,6 +153,12 @@ func (r *Resolver) ask(lease model.Lease, shard model.Shard) (position.SinkAnswe
 
 // describe returns only the ID of a shard that has expired, or has been unlisted for so long that it must have.
 func (r *Resolver) describe(ctx context.Context, shardID string) (model.Shard, error) {
+	if r.Entry.Traits.ScarceListings && !r.Entry.KnownShard(shardID).Described() {
+		answer, _ := r.Entry.Source.Exists(ctx, shardID) // each of the oldest shards has a parent that has expired
+		if answer == source.Absent {
+			return model.Shard{ID: shardID}, nil
+		}
+	}
 	shard, err := r.Entry.Shard(ctx, shardID)
 	if !errors.Is(err, catalog.ErrUnlisted) {
 		return shard, err

@@ -26,6 +26,9 @@ var (
 	errUnidentified = errors.New("the reply does not identify the stream")
 )
 
+// undated stands for the creation of a stream that has no time in its label or its description, as on LocalStack.
+var undated = time.UnixMilli(1).UTC()
+
 func (c *client) describe(ctx context.Context) (source.Description, error) {
 	latest, isOn, err := c.latestStream(ctx)
 	if c.ref.Label != "" {
@@ -112,9 +115,9 @@ func (c *client) describeARN(ctx context.Context, arn string, isOn bool) (source
 	if err != nil {
 		return source.Description{}, err
 	}
-	d.Created = cmp.Or(d.Created, aws.ToTime(page.CreationRequestDateTime).Truncate(time.Millisecond))
+	d.Created = cmp.Or(d.Created, aws.ToTime(page.CreationRequestDateTime).Truncate(time.Millisecond), undated)
 	d.Closed = page.StreamStatus == types.StreamStatusDisabled
-	if d.Label == "" || d.Created.IsZero() {
+	if d.Label == "" {
 		return source.Description{}, c.target("DescribeStream", "").Failed(began, errUnidentified)
 	}
 	return d, nil
@@ -143,7 +146,7 @@ func (c *client) successor(ctx context.Context, of model.Stream) (next source.De
 	return next, err == nil, err
 }
 
-// retainedStreams describes each as closed. It returns none if the client may not ask, or the server cannot answer.
+// retainedStreams returns none if the client may not ask, or the server cannot answer.
 func (c *client) retainedStreams(ctx context.Context) (streams []source.Description, err error) {
 	name, _ := c.ref.Table()
 	in := &sdk.ListStreamsInput{TableName: &name}
@@ -157,9 +160,11 @@ func (c *client) retainedStreams(ctx context.Context) (streams []source.Descript
 			return nil, err
 		}
 		for _, listed := range out.Streams {
-			d := fromARN(aws.ToString(listed.StreamArn))
-			d.Closed = true
-			if !d.Created.IsZero() && (c.ref.ARN == "" || c.ref.ARN == d.ARN) {
+			d, err := c.describeARN(ctx, aws.ToString(listed.StreamArn), false)
+			if err != nil && awscall.KindOf(err) != awscall.Missing {
+				return nil, err
+			}
+			if err == nil && (c.ref.ARN == "" || c.ref.ARN == d.ARN) {
 				streams = append(streams, d)
 			}
 		}

@@ -31,7 +31,7 @@ func TestAnIdleTableIsNotBehindAndAStuckOneIs(t *testing.T) {
 
 		p.Put(1)
 		time.Sleep(2 * time.Minute)
-		requireBehind(120, 120+caughtUp)
+		requireBehind(119, 120+caughtUp) // the server's clock is known to the second
 		unblock()
 		time.Sleep(10 * time.Second)
 		requireBehind(0, caughtUp)

@@ -290,3 +290,34 @@ func TestATableIsPausedResetAndSkippedWhileItsFleetRuns(t *testing.T) {
 		assert.Equal(t, rig.Span(0, 5), r.IDs()[before:before+5])
 	})
 }
+
+func TestAFleetWithASinkLeavesListingAnOldTableToItsLeader(t *testing.T) {
+	rig.TableScenario(t, 6, func(t *testing.T, r *rig.Rig) {
+		for range 8 {
+			time.Sleep(4 * time.Hour)
+			r.RollAll()
+		}
+		r.Put(50)
+		listings := r.CallsMatching(rig.Calling("DescribeStream"))
+		followsTable := func(_ context.Context, e kinlease.Event) (kinlease.Checkpoint, error) { return e.Checkpoint, nil }
+		r.StartFleet(3, 6, nil, kinlease.WithSinkCheckpoints(followsTable))
+		r.AwaitExactlyOnce(time.Minute)
+		for _, call := range listings() {
+			require.Equal(t, "a", call.Caller)
+		}
+		assert.Empty(t, r.Events("Error"))
+	})
+}
+
+func TestAPermissionThatATableNeverHadEndsTheRun(t *testing.T) {
+	operations := map[string]string{}
+	for _, operation := range []string{"DescribeTable", "DescribeStream", "GetShardIterator", "GetRecords"} {
+		operations[operation] = operation
+	}
+	rig.Each(t, operations, func(t *testing.T, operation string) {
+		rig.TableScenario(t, 1, func(t *testing.T, r *rig.Rig) {
+			r.Break(rig.Denied, func(c fake.Call) bool { return c.Table == rig.Table && c.Operation == operation })
+			assert.ErrorContains(t, r.Start("a").Wait(time.Minute), "grant the IAM permission dynamodb:"+operation)
+		})
+	})
+}
