@@ -108,8 +108,9 @@ func Childless(s Stream) (ids []string) {
 			hasChild[parent] = true
 		}
 	}
-	for id := range s.Listed {
-		if s.Finished[id] && !s.Gone[id] && !hasChild[id] {
+	for id, shard := range s.Listed {
+		// A shard that no listing describes has expired, and so may its children have.
+		if shard.Described() && s.Finished[id] && !s.Gone[id] && !hasChild[id] {
 			ids = append(ids, id)
 		}
 	}

@@ -126,3 +126,14 @@ func TestACycleInACorruptListingHoldsUpNoOtherShard(t *testing.T) {
 		Finished: map[string]bool{"a": true, "b": true},
 	}))
 }
+
+func TestWithoutKeysOnlyAListedShardMustHaveAChild(t *testing.T) {
+	s := Stream{
+		Keyless:  true,
+		Listed:   map[string]model.Shard{"ended": {ID: "ended", Keyless: true}, "open": {ID: "open", Keyless: true}},
+		Finished: map[string]bool{"ended": true},
+	}
+	require.False(t, Whole(s))
+	s.Listed["ended"] = model.Shard{ID: "ended"}
+	require.True(t, Whole(s))
+}

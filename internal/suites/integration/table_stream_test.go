@@ -57,13 +57,19 @@ func TestATablesStreamHasEachChangeOnceAndResumesAfterOne(t *testing.T) {
 		table := rig.CreateTable(t, b.config, uniqueName(t, b.tables), tabletypes.StreamViewTypeNewAndOldImages)
 		described, err := table.DescribeTable(t.Context(), &dynamodb.DescribeTableInput{TableName: &table.Name})
 		require.NoError(t, err)
-		streamARN := described.Table.LatestStreamArn
-		assert.Equal(t, *described.Table.TableArn+"/stream/"+*described.Table.LatestStreamLabel, *streamARN)
+		api := dynamodbstreams.NewFromConfig(b.config)
+		listed, err := api.ListStreams(t.Context(), &dynamodbstreams.ListStreamsInput{TableName: &table.Name})
+		require.NoError(t, err)
+		require.Len(t, listed.Streams, 1)
+		streamARN := listed.Streams[0].StreamArn
+		assert.Equal(t, *described.Table.TableArn+"/stream/"+*listed.Streams[0].StreamLabel, *streamARN)
+		if b.name != localStack { // dynalite does not know of the stream
+			assert.Equal(t, streamARN, described.Table.LatestStreamArn)
+		}
 		table.WriteNumber("a", "1")
 		table.WriteNumber("a", "2")
 		table.Remove("a")
 
-		api := dynamodbstreams.NewFromConfig(b.config)
 		from := dynamodbstreams.GetShardIteratorInput{StreamArn: streamARN, ShardIteratorType: "TRIM_HORIZON"}
 		records, shardID := changesFrom(t, api, from, 3)
 		require.Len(t, records, 3)
