@@ -20,7 +20,8 @@ const (
 
 func isThrottle(err error) bool {
 	code := awscall.Code(err)
-	return code == "ProvisionedThroughputExceededException" || code == "ThrottlingException"
+	return code == "ProvisionedThroughputExceededException" || code == "ThrottlingException" ||
+		code == "LimitExceededException"
 }
 
 // tally counts the calls that were made and those that were throttled.
