@@ -79,7 +79,7 @@ func (c *cursor) refused(trimmed bool, now time.Time) {
 }
 
 // advance moves the cursor over a reply, which the service made after the given time.
-func (c *cursor) advance(r reply, madeAfter time.Time) (*source.Page, error) {
+func (c *cursor) advance(r reply, madeAfter time.Time, closed bool) (*source.Page, error) {
 	page := &source.Page{Ended: r.nextIterator == ""}
 	c.gaps.passed(r, c.last, madeAfter)
 	records, err := c.afterLast(r.records, page)
@@ -97,7 +97,7 @@ func (c *cursor) advance(r reply, madeAfter time.Time) (*source.Page, error) {
 	}
 	records = c.fromStart(records)
 	if len(records) == 0 {
-		c.noteQuiet(page, madeAfter)
+		c.noteQuiet(page, madeAfter, closed || page.Ended)
 	}
 	fill(page, c.beforeStop(records, page))
 	return page, nil
@@ -148,12 +148,15 @@ func (c *cursor) fromStart(records []source.Record) []source.Record {
 }
 
 // noteQuiet is for a page without records. That proves nothing, but the shard has none from before it opened.
-func (c *cursor) noteQuiet(page *source.Page, now time.Time) {
+func (c *cursor) noteQuiet(page *source.Page, now time.Time, closed bool) {
 	made := timeInID(c.spec.ShardID, c.spec.Stream, now)
 	if !c.gaps.wantsWitness() && !c.gaps.owedSince.IsZero() {
 		c.gaps.owedSince = model.Later(c.gaps.owedSince, made)
 	}
 	page.Scanned = c.gaps.scanned()
+	if closed { // the guess may pass the shard's end, and would then hide a gap in its children
+		page.Scanned = model.Earlier(page.Scanned, made)
+	}
 	if c.begun {
 		return
 	}

@@ -1,6 +1,8 @@
 package scenarios
 
 import (
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -8,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kinlease/kinlease"
+	"github.com/kinlease/kinlease/internal/fake"
 	"github.com/kinlease/kinlease/internal/fake/streams"
 	"github.com/kinlease/kinlease/internal/suites/rig"
 )
@@ -141,6 +144,28 @@ func TestTrimmedChangesAreAPossibleGap(t *testing.T) {
 			}
 		})
 	})
+}
+
+func TestAnExpiredParentThatEndsAtOnceHidesNoGapInItsChild(t *testing.T) {
+	endsAtOnce := func(o *fake.Options) {
+		o.Streams.ExpiredShard = streams.ExpiredEndsAtOnce
+		o.Streams.ListedAfterExpiry = 2 * time.Hour
+	}
+	rig.TableScenario(t, 1, func(t *testing.T, r *rig.Rig) {
+		c := r.Start("a")
+		r.Put(2)
+		r.AwaitAll(5 * time.Second)
+		require.NoError(t, c.Stop())
+		child := r.Roll(r.OpenTableShards()[0])
+		r.Put(2)
+		time.Sleep(25 * time.Hour)
+		r.Put(2)
+
+		r.Start("b")
+		r.AwaitDeliveries(4, time.Minute)
+		namesChild := func(gap string) bool { return strings.Contains(gap, child) }
+		assert.True(t, slices.ContainsFunc(r.Gaps(), namesChild), r.Gaps())
+	}, endsAtOnce)
 }
 
 func TestATableThatIsIdleForDaysReportsNothing(t *testing.T) {
