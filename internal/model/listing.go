@@ -21,6 +21,11 @@ type Listing struct {
 	At      time.Time // by Kinesis's clock
 }
 
+// DoubtsOldShards reports whether even a shard that has long been open may not be listed yet.
+func (l Listing) DoubtsOldShards() bool {
+	return !l.DoubtedFrom.IsZero() && !l.DoubtedFrom.After(l.Stream.Created)
+}
+
 // Ends is what the planner finds of the last shards of a stream without hash keys.
 type Ends struct {
 	// Childless has the finished shards that should have a child, and have none that is listed.

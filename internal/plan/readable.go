@@ -46,9 +46,9 @@ func (s Snapshot) addReadable(name string, d *Decision) (shards []Candidate) {
 		client := cmp.Or(before.Shards[shardID], before.Seats[shardID], heir(listing, before, shardID))
 		shards = append(shards, Candidate{Lease: s.lease(id, shardID), Stream: name, Planned: client})
 		// Kinesis may answer for an expired shard without listing it. If others have all the keys, it is closed.
-		unlisted := listing.Present[shardID] && !listing.Shards[shardID].Described()
 		shard := listing.Shards[shardID]
-		if hasChild[shardID] || before.Closed[shardID] || unlisted && whole && !known.Keyless || shard.ClosedByListing() {
+		unlisted := listing.Present[shardID] && !shard.Described() && !listing.DoubtsOldShards()
+		if hasChild[shardID] || before.Closed[shardID] || unlisted && whole || shard.ClosedByListing() {
 			planned.Closed[shardID] = true
 		}
 		allDescribed = allDescribed && shard.Described()

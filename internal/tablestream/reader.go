@@ -123,7 +123,7 @@ func (r *reader) poll(ctx context.Context, limit int, hold *budget.Hold, closed 
 		got.nextIterator = r.iterator
 	}
 	madeAfter, _ := r.client.clock.At(sent)
-	page, err := r.cursor.advance(got, madeAfter, closed)
+	page, err := r.cursor.advance(got, madeAfter, closed || r.endClaimed)
 	if err != nil {
 		r.iterator = ""
 		r.pace.due = time.Now().Add(foreignWait)

@@ -168,6 +168,29 @@ func TestAnExpiredParentThatEndsAtOnceHidesNoGapInItsChild(t *testing.T) {
 	}, endsAtOnce)
 }
 
+func TestExpiredGenerationsThatStillAnswerHoldUpNoHook(t *testing.T) {
+	endsAtOnce := func(o *fake.Options) { o.Streams.ExpiredShard = streams.ExpiredEndsAtOnce }
+	rig.TableScenario(t, 1, func(t *testing.T, r *rig.Rig) {
+		c := r.Start("a")
+		r.Put(2)
+		r.AwaitAll(5 * time.Second)
+		require.NoError(t, c.Stop())
+		for range 3 {
+			r.RollAll()
+		}
+		time.Sleep(25 * time.Hour)
+		r.Put(2)
+
+		r.Start("b")
+		r.AwaitDeliveries(4, 3*time.Minute)
+		time.Sleep(3 * time.Minute)
+		assert.Empty(t, r.ErrorsContaining("stalled"))
+		isFinished := func(e rig.Event) bool { return e.Reason == kinlease.ReasonShardEnded }
+		finished := slices.DeleteFunc(r.Events("Released"), func(e rig.Event) bool { return !isFinished(e) })
+		assert.Len(t, finished, 2, "the one with a lease, and the parent of the open one")
+	}, endsAtOnce)
+}
+
 func TestATableThatIsIdleForDaysReportsNothing(t *testing.T) {
 	rig.Each(t, map[string]bool{"one shard": false, "rollovers": true}, func(t *testing.T, rolls bool) {
 		rig.TableScenario(t, 1, func(t *testing.T, r *rig.Rig) {
