@@ -41,6 +41,10 @@ func (s *surveyor) refresh(ctx context.Context, stream model.Stream, ended []str
 	r := s.roster
 	if time.Since(r.answeredAt) > staleAfter {
 		r.restart()
+		err := s.client.listings.wait(ctx, leaderSpacing) // the last leader may have just had this turn
+		if err != nil {
+			return source.Survey{}, err
+		}
 	}
 	wasSwept := r.swept
 	err := s.sweep(ctx)

@@ -75,13 +75,20 @@ func TestTableFigureListings(t *testing.T) {
 		}
 
 		calls := listings()
-		busiest := 0
+		var busiest []string // the callers
 		for i, first := range calls {
-			later := slices.IndexFunc(calls[i:], func(c fake.Result) bool { return c.Time.Sub(first.Time) > time.Second })
-			busiest = max(busiest, later)
+			var callers []string
+			for _, call := range calls[i:] {
+				if call.Time.Sub(first.Time) <= time.Second {
+					callers = append(callers, call.Caller)
+				}
+			}
+			if len(callers) > len(busiest) {
+				busiest = callers
+			}
 		}
-		t.Logf("%d calls in %s, and at most %d in a second", len(calls), time.Since(calls[0].Time), busiest)
-		assert.Less(t, busiest, 5)
+		t.Logf("%d calls in %s, and at most %d in a second", len(calls), time.Since(calls[0].Time), len(busiest))
+		assert.Less(t, len(busiest), 5, busiest)
 		assert.Empty(t, r.Events("Error"))
 	})
 }
