@@ -36,6 +36,9 @@ type Consumer struct {
 // New returns a Consumer of a stream, given by name or ARN. Consumers with the
 // same app share the stream's shards and checkpoints. New does no I/O; its
 // error lists every bad option.
+//
+// "dynamodb:TABLE" or a table's ARN means that table's latest stream, and each
+// that follows it. The ARN of a table's stream means that one alone.
 func New(app, stream string, opts ...Option) (*Consumer, error) {
 	config, err := newConfig(app, stream, opts)
 	if err != nil {

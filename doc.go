@@ -13,6 +13,8 @@
 //
 // [Consumer.RunBatch] delivers batches, and [Consumer.Start] lets the application pull.
 //
+// To read a DynamoDB table's changes, name the stream "dynamodb:TABLE".
+//
 // # How it works
 //
 // Each running Consumer is a client. The clients with one application name are a

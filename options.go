@@ -131,7 +131,8 @@ func WithStartPosition(p Position) Option {
 
 // WithStopPosition makes Run return nil once the fleet has acknowledged every
 // record before p, on every shard. Later records are not delivered. A run that
-// ends sooner returns [ErrIncomplete].
+// ends sooner returns [ErrIncomplete]. On a table's stream, an idle shard reaches p only at
+// its next record or its end.
 //
 // An application name serves one backfill. Run refuses an [AtTime] start
 // other than the first run's, unless `kinlease reset` has moved the stream there.
@@ -357,6 +358,8 @@ func WithStreams(more ...string) Option {
 // application's own, instead of being polled. A consumer given by name is
 // registered if need be, and never deregistered. An ARN works only with a single
 // stream. The scan options then have no effect; checkpoints are the same either way.
+//
+// New and AddStream refuse it for a table's stream.
 func WithEnhancedFanOut(consumerNameOrARN string) Option {
 	return option(func(c *config) { c.fanOut, c.reading.FanOut = true, consumerNameOrARN })
 }

@@ -18,6 +18,7 @@ func Oldest() Position { return Position{} }
 func Latest() Position { return Position{catalog.Position{Kind: catalog.Latest}} }
 
 // AtTime is just before the first record that arrived at t or later.
+// On a table's stream, t is rounded down to the second.
 func AtTime(t time.Time) Position {
 	return Position{catalog.Position{Kind: catalog.AtTime, Time: t.Round(0)}}
 }

@@ -30,11 +30,11 @@ type BatchHandler func(ctx context.Context, records []*Record) error
 
 // Record is one Kinesis record, or one user record of a KPL aggregate.
 type Record struct {
-	// Data is the caller's to keep.
+	// Data is the caller's to keep. For a table's stream it is the change as JSON, as Lambda is given it.
 	Data []byte
-	// PartitionKey may be empty.
+	// PartitionKey may be empty. For a table's stream it is a text of the item's whole key.
 	PartitionKey string
-	// Stream is the stream's name, even if it was given by ARN.
+	// Stream is the stream's name, even if it was given by ARN. A table's is "dynamodb:TABLE".
 	Stream string
 	// StreamID differs for a stream that was recreated under the same name.
 	StreamID string
@@ -43,9 +43,10 @@ type Record struct {
 	SequenceNumber string
 	// SubSequenceNumber is the record's index inside a KPL aggregate.
 	SubSequenceNumber int
-	// ArrivalTime is by Kinesis's clock, and zero if Kinesis gave none.
+	// ArrivalTime is by Kinesis's clock, and zero if Kinesis gave none. A table's is in whole seconds.
 	ArrivalTime time.Time
 	// MillisBehindLatest is how far the reply that held this record was from the shard's tip.
+	// For a table's stream it is the age of that reply's newest record.
 	MillisBehindLatest int64
 	// LeaseEpoch rises each time the shard is claimed, which makes it a fencing token. It may
 	// jump, and needs 64 bits. Epochs and positions compare only within one StreamID and ShardID.
