@@ -123,7 +123,9 @@ func TestCheckNamesEachPermissionThatATableLacks(t *testing.T) {
 	onTable(t, func(t *testing.T, w *world) {
 		assert.NotContains(t, w.ok("check"), "FAIL")
 		for _, operation := range []string{"DescribeTable", "DescribeStream", "GetShardIterator", "GetRecords"} {
-			heal := w.Break(rig.Denied, func(c fake.Call) bool { return c.Table == rig.Table && c.Operation == operation })
+			heal := w.Break(rig.Denied, func(c fake.Call) bool {
+				return c.Table == rig.Table && c.Operation == operation
+			})
 			res := w.run("check")
 			assert.Regexp(t, "FAIL .*grant the IAM permission dynamodb:"+operation, res.stdout)
 			assert.Equal(t, 1, strings.Count(res.stdout, "FAIL"), res.stdout)

@@ -87,5 +87,6 @@ func (e *Entry) recreation() error {
 
 func (e *Entry) superseded(by model.Stream) error {
 	return fmt.Errorf("%w: the application has gone on to %s, so it cannot read the earlier %s: "+
-		"name the later stream or the table, or use another application name", model.ErrIncompatible, by.FullARN(), e.Ref)
+		"name the later stream or the table, or use another application name",
+		model.ErrIncompatible, by.FullARN(), e.Ref)
 }

@@ -163,7 +163,8 @@ func (a *App) checkRows(ctx context.Context, streams []*Stream) (f findings) {
 		case stored[i].Created.After(s.identity.Created) && !s.Allows(stored[i]):
 			say(Failed, "they are those of the later %s: name that stream, or the table", stored[i].FullARN())
 		case stored[i].ID() != s.identity.ID() && s.Traits().Lingers && s.Allows(stored[i]):
-			say(warning, "they are those of an earlier stream, which a client reads to its end before it reports a possible gap")
+			say(warning, "they are those of an earlier stream, which a client reads to its end "+
+				"before it reports a possible gap")
 		case stored[i].ID() != s.identity.ID():
 			say(warning, "the stream has been recreated, so a client reads it from its oldest record")
 		case slices.Contains(changed, s.Name):

@@ -71,7 +71,8 @@ func (s *Stream) check(ctx context.Context, fanOut string) (f findings) {
 func (s *Stream) checkDescription(ctx context.Context, f *findings) types.StreamDescriptionSummary {
 	target := s.target("DescribeStreamSummary")
 	name, streamARN := s.address()
-	out, err := try(ctx, s, target, &sdk.DescribeStreamSummaryInput{StreamName: name, StreamARN: streamARN}, s.clients.Kinesis.DescribeStreamSummary)
+	in := &sdk.DescribeStreamSummaryInput{StreamName: name, StreamARN: streamARN}
+	out, err := try(ctx, s, target, in, s.clients.Kinesis.DescribeStreamSummary)
 	if !f.record(target, err) || out.StreamDescriptionSummary == nil {
 		return types.StreamDescriptionSummary{}
 	}
@@ -109,7 +110,8 @@ func (s *Stream) checkFanOut(ctx context.Context, f *findings, nameOrARN string,
 	if missing(err) && !byARN {
 		f.add(warning, describe, "it does not exist, so the first client registers it")
 		// No consumer can have this name.
-		_, err = try(ctx, s, register, &sdk.RegisterStreamConsumerInput{StreamARN: &streamARN, ConsumerName: new("no name")}, s.clients.Kinesis.RegisterStreamConsumer)
+		in := &sdk.RegisterStreamConsumerInput{StreamARN: &streamARN, ConsumerName: new("no name")}
+		_, err = try(ctx, s, register, in, s.clients.Kinesis.RegisterStreamConsumer)
 		f.recordRefusal(register, err, "only registering the consumer would prove it")
 		if consumers >= kinesis.UsualConsumerLimit {
 			f.add(warning, register, "the stream has %d consumers and usually takes no more: deregister one, or poll", consumers)

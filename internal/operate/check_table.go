@@ -22,7 +22,8 @@ func (s *Stream) checkTable(ctx context.Context, table *tablestream.Source) (f f
 		return f
 	}
 	if s.closed {
-		f = append(f, Finding{warning, fmt.Sprintf("stream %q: it is turned off, so it gets no more changes", s.StreamRef)})
+		text := fmt.Sprintf("stream %q: it is turned off, so it gets no more changes", s.StreamRef)
+		f = append(f, Finding{warning, text})
 	}
 	f.record(table.Target("DescribeStream"), s.list(ctx))
 	s.checkTableReading(ctx, &f, table)
@@ -31,7 +32,8 @@ func (s *Stream) checkTable(ctx context.Context, table *tablestream.Source) (f f
 	}
 	err := patiently(ctx, func() error { return table.TryListStreams(ctx) })
 	if awscall.KindOf(err) == awscall.Denied {
-		f = append(f, Finding{warning, err.Error() + "; without it, a stream that is on only briefly may be passed over"})
+		text := err.Error() + "; without it, a stream that is on only briefly may be passed over"
+		f = append(f, Finding{warning, text})
 	} else {
 		f.record(table.Target("ListStreams"), err)
 	}

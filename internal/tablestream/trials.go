@@ -38,7 +38,8 @@ func (s *Source) TryIterator(ctx context.Context, shardID string) (string, error
 	return s.client.iterator(ctx, stream, shardID, place{})
 }
 
-// TryRecords asks for one record. It does so without an iterator too, since a missing permission is still refused as such.
+// TryRecords asks for one record. It does so without an iterator too,
+// since a missing permission is still refused as such.
 func (s *Source) TryRecords(ctx context.Context, shardID, iterator string) error {
 	stream, err := s.followed(ctx)
 	if err != nil {

@@ -40,7 +40,9 @@ func TestEveryAttributeTypeIsDecoded(t *testing.T) {
 			"NS": &types.AttributeValueMemberNS{Value: []string{number, "1"}},
 			"BS": &types.AttributeValueMemberBS{Value: [][]byte{binary}},
 			"L": &types.AttributeValueMemberL{Value: []types.AttributeValue{
-				&types.AttributeValueMemberM{Value: rig.Attributes{"Type": &types.AttributeValueMemberB{Value: binary}}},
+				&types.AttributeValueMemberM{
+					Value: rig.Attributes{"Type": &types.AttributeValueMemberB{Value: binary}},
+				},
 			}},
 			"empty L": &types.AttributeValueMemberL{Value: []types.AttributeValue{}},
 			"empty M": &types.AttributeValueMemberM{Value: rig.Attributes{}},
@@ -73,7 +75,8 @@ func TestEveryAttributeTypeIsDecoded(t *testing.T) {
 func TestEachViewTypeHasItsImages(t *testing.T) {
 	type images struct{ old, new bool }
 	views := map[types.StreamViewType]images{
-		"KEYS_ONLY": {}, "NEW_IMAGE": {new: true}, "OLD_IMAGE": {old: true}, "NEW_AND_OLD_IMAGES": {old: true, new: true},
+		"KEYS_ONLY": {}, "NEW_IMAGE": {new: true}, "OLD_IMAGE": {old: true},
+		"NEW_AND_OLD_IMAGES": {old: true, new: true},
 	}
 	for view, has := range views {
 		t.Run(string(view), func(t *testing.T) {

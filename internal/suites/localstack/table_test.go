@@ -57,5 +57,6 @@ func TestATableIsReadFromATime(t *testing.T) {
 	start := time.Now().Add(time.Second).Truncate(time.Second).Add(time.Second)
 	a.until("the start has come", func() bool { return time.Now().After(start) })
 	table.WriteNumber("late", "2")
-	assert.Equal(t, []string{`INSERT {"id":{"S":"late"}}`}, readTable(a, 1, kinlease.WithStartPosition(kinlease.AtTime(start))))
+	changes := readTable(a, 1, kinlease.WithStartPosition(kinlease.AtTime(start)))
+	assert.Equal(t, []string{`INSERT {"id":{"S":"late"}}`}, changes)
 }

@@ -41,7 +41,8 @@ const payloadMark = `"number":{"N":"`
 // Change returns the insertion of an item that holds a number, and so many bytes beside it.
 func Change(key string, number, padding int) streams.Change {
 	keyField := fmt.Sprintf(`"id":{"S":%q}`, key)
-	item := fmt.Appendf(nil, `{%s,%s%d"},"padding":{"S":%q}}`, keyField, payloadMark, number, strings.Repeat("x", padding))
+	filler := strings.Repeat("x", padding)
+	item := fmt.Appendf(nil, `{%s,%s%d"},"padding":{"S":%q}}`, keyField, payloadMark, number, filler)
 	return streams.Change{Partition: key, Keys: []byte("{" + keyField + "}"), New: item, Size: len(item)}
 }
 

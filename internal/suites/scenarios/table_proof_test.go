@@ -140,7 +140,8 @@ func TestTrimmedChangesAreAPossibleGap(t *testing.T) {
 			assert.Equal(t, []int{4, 5}, r.DeliveredTo("b"))
 			assert.NotEmpty(t, r.Gaps())
 			for _, e := range r.Events("Error") { // the last plan may name a shard that has expired
-				assert.Contains(t, []kinlease.Reason{kinlease.ReasonPossibleGap, kinlease.ReasonMissing}, e.Reason, e.Err)
+				expected := []kinlease.Reason{kinlease.ReasonPossibleGap, kinlease.ReasonMissing}
+				assert.Contains(t, expected, e.Reason, e.Err)
 			}
 		})
 	})

@@ -220,7 +220,8 @@ func TestOneReplyWithoutAnIteratorDoesNotFinishAnOpenShard(t *testing.T) {
 func TestATablesSinkIsGivenWhatItLostBeforeRollovers(t *testing.T) {
 	rig.TableScenario(t, 1, func(t *testing.T, r *rig.Rig) {
 		kept := 3 // the sink has only the records before this one
-		locate := kinlease.WithSinkCheckpoints(func(_ context.Context, e kinlease.Event) (at kinlease.Checkpoint, _ error) {
+		locate := kinlease.WithSinkCheckpoints(func(_ context.Context, e kinlease.Event,
+		) (at kinlease.Checkpoint, _ error) {
 			for _, d := range r.DeliveredFrom(e.ShardID) {
 				if d.Client == "b" || r.Clients()[0].Running() || rig.ID(d.Record) < kept {
 					at = d.Checkpoint()
@@ -299,7 +300,9 @@ func TestAFleetWithASinkLeavesListingAnOldTableToItsLeader(t *testing.T) {
 		}
 		r.Put(50)
 		listings := r.CallsMatching(rig.Calling("DescribeStream"))
-		followsTable := func(_ context.Context, e kinlease.Event) (kinlease.Checkpoint, error) { return e.Checkpoint, nil }
+		followsTable := func(_ context.Context, e kinlease.Event) (kinlease.Checkpoint, error) {
+			return e.Checkpoint, nil
+		}
 		r.StartFleet(3, 6, nil, kinlease.WithSinkCheckpoints(followsTable))
 		r.AwaitExactlyOnce(time.Minute)
 		for _, call := range listings() {

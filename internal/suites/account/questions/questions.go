@@ -51,7 +51,10 @@ var questions = []question{
 	{"Does DryRun look for the shard?", (*inquiry).dryRun},
 	{"For how long is one partition key throttled above 1,000 write units a second?", (*inquiry).hotWrites},
 	{"For how long is one partition key throttled above 3,000 read units a second?", (*inquiry).hotReads},
-	{"What are a table's sequence numbers and shard ids like, and how many empty pages precede a record?", (*inquiry).tableRecords},
+	{
+		"What are a table's sequence numbers and shard ids like, and how many empty pages precede a record?",
+		(*inquiry).tableRecords,
+	},
 	{"How many reads a second does a table's shard allow?", (*inquiry).tableReads},
 	{"What does a table's stream answer once it is turned off, and to AT_TIMESTAMP?", (*inquiry).tableTurnedOff},
 }

@@ -96,16 +96,25 @@ func TestQuestionsReportWhatTheServerDoes(t *testing.T) {
 		"DryRun looks":       {(*inquiry).dryRun, answering(kinesis.Answers{DryRun: kinesis.DryRunLooksUp}), `SubscribeToShard: DryRunOperationException\n.*missing shard: ResourceNotFoundException`},
 		"DryRun never looks": {(*inquiry).dryRun, answering(kinesis.Answers{DryRun: kinesis.DryRunPermissionOnly}), `^(.*: DryRunOperationException\n?){5}$`},
 
-		"plain changes": {(*inquiry).tableRecords, fake.Options{}, `(?s)label.*: true.*holds.*: true.*zero: false.*starting.*: true.*: 0$`},
+		"plain changes": {
+			(*inquiry).tableRecords, fake.Options{}, `(?s)label.*: true.*holds.*: true.*zero: false.*starting.*: true.*: 0$`,
+		},
 		"odd changes": {
 			(*inquiry).tableRecords, tableAnswering(streams.Answers{OpaqueIDs: true, SequenceWidth: 21, EmptyPages: 7}),
 			`(?s)holds.*: false.*zero: true.*: 7$`,
 		},
-		"ten reads a second":   {(*inquiry).tableReads, fake.Options{}, `^at 5 a second, 0 of.*\nat 20 a second, [45]\d of`},
-		"few reads a second":   {(*inquiry).tableReads, tableAnswering(streams.Answers{ReadsPerSecond: 2}), `^at 5 a second, 1\d of`},
-		"a stream that is off": {(*inquiry).tableTurnedOff, fake.Options{}, `(?s)open shard: accepted.*names it: true.*end: accepted`},
+		"ten reads a second": {
+			(*inquiry).tableReads, fake.Options{}, `^at 5 a second, 0 of.*\nat 20 a second, [45]\d of`,
+		},
+		"few reads a second": {
+			(*inquiry).tableReads, tableAnswering(streams.Answers{ReadsPerSecond: 2}), `^at 5 a second, 1\d of`,
+		},
+		"a stream that is off": {
+			(*inquiry).tableTurnedOff, fake.Options{}, `(?s)open shard: accepted.*names it: true.*end: accepted`,
+		},
 		"a stream that is forgotten": {
-			(*inquiry).tableTurnedOff, tableAnswering(streams.Answers{ForgetsStream: true, Timestamps: streams.PastEndInvalid}),
+			(*inquiry).tableTurnedOff,
+			tableAnswering(streams.Answers{ForgetsStream: true, Timestamps: streams.PastEndInvalid}),
 			`(?s)open shard: accepted.*names it: false.*end: ValidationException`,
 		},
 

@@ -36,7 +36,8 @@ func main() {
 	if way != "kinlease" {
 		readBare(ctx, streamARN, way == "sdk+json", handle)
 	}
-	c, err := kinlease.New(fmt.Sprint("app-", os.Getpid()), streamARN, kinlease.WithLogger(slog.New(slog.DiscardHandler)))
+	quiet := kinlease.WithLogger(slog.New(slog.DiscardHandler))
+	c, err := kinlease.New(fmt.Sprint("app-", os.Getpid()), streamARN, quiet)
 	check(err)
 	check(c.Run(ctx, func(context.Context, *kinlease.Record) error {
 		handle()
