@@ -97,7 +97,8 @@ func TestQuestionsReportWhatTheServerDoes(t *testing.T) {
 		"DryRun never looks": {(*inquiry).dryRun, answering(kinesis.Answers{DryRun: kinesis.DryRunPermissionOnly}), `^(.*: DryRunOperationException\n?){5}$`},
 
 		"plain changes": {
-			(*inquiry).tableRecords, fake.Options{}, `(?s)label.*: true.*holds.*: true.*zero: false.*starting.*: true.*: 0$`,
+			(*inquiry).tableRecords, fake.Options{},
+			`(?s)label.*: true.*holds.*: true.*zero: false.*starting.*: true.*: 0$`,
 		},
 		"odd changes": {
 			(*inquiry).tableRecords, tableAnswering(streams.Answers{OpaqueIDs: true, SequenceWidth: 21, EmptyPages: 7}),
