@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 
 	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/fetch"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/source"
 )
@@ -130,14 +131,8 @@ func (s *Source) Exists(ctx context.Context, shardID string) (source.Existence, 
 }
 
 // Probe reads a shard's oldest record, to learn whether this client could.
-func (s *Source) Probe(ctx context.Context, shardID string) (err error) {
-	// Probes are far apart, so the first attempt of each may meet an idle connection that was dropped.
-	for range 3 {
-		if err = s.probeOnce(ctx, shardID); err == nil || awscall.KindOf(err) != awscall.Transient || ctx.Err() != nil {
-			break
-		}
-	}
-	return err
+func (s *Source) Probe(ctx context.Context, shardID string) error {
+	return fetch.Probe(ctx, shardID, s.probeOnce)
 }
 
 func (s *Source) probeOnce(ctx context.Context, shardID string) error {

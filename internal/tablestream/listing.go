@@ -21,8 +21,9 @@ import (
 // leaves a command, or a client that needs a shard which the plan does not describe, within half too.
 const leaderSpacing, othersSpacing = 260 * time.Millisecond, 400 * time.Millisecond
 
-// pageAttempts lets a long listing get through.
-const pageAttempts = 4
+// The leader's second attempt at a page is for an idle connection that was dropped, which it could meet in every
+// survey. The others' attempts let a long listing get through.
+const leaderAttempts, othersAttempts = 2, 4
 
 // listingPace spaces one process's calls of DescribeStream. It is safe for concurrent use.
 type listingPace struct {
@@ -116,21 +117,29 @@ func (c *client) fromListing(listed types.Shard) model.Shard {
 // highestSequence bounds a shard that must be closed, since it has children, but is listed as open.
 var highestSequence = strings.Repeat("9", 40)
 
+// tryPage asks again after a failure that may pass.
+func (c *client) tryPage(ctx context.Context, stream model.Stream, q query, spacing time.Duration,
+	attempts int,
+) (shardPage, error) {
+	for attempt := 1; ; attempt++ {
+		page, err := c.listPage(ctx, stream, q, spacing)
+		kind := awscall.KindOf(err)
+		mayPass := kind == awscall.Transient || kind == awscall.Throttled
+		if err == nil || !mayPass || attempt == attempts {
+			return page, err
+		}
+	}
+}
+
 // list goes through every page.
 func (c *client) list(ctx context.Context, stream model.Stream) ([]model.Shard, error) {
 	var shards []model.Shard
 	var q query
-	for failures := 0; ; {
-		page, err := c.listPage(ctx, stream, q, othersSpacing)
+	for {
+		page, err := c.tryPage(ctx, stream, q, othersSpacing, othersAttempts)
 		if err != nil {
-			failures++
-			kind := awscall.KindOf(err)
-			if failures == pageAttempts || kind != awscall.Transient && kind != awscall.Throttled {
-				return nil, err
-			}
-			continue
+			return nil, err
 		}
-		failures = 0
 		shards = append(shards, page.shards...)
 		if page.next == "" {
 			return closeParents(shards), nil

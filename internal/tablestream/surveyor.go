@@ -105,7 +105,7 @@ func (s *surveyor) askForNewest(ctx context.Context) error {
 }
 
 func (s *surveyor) ask(ctx context.Context, q query) (shardPage, error) {
-	page, err := s.client.listPage(ctx, s.roster.stream, q, leaderSpacing)
+	page, err := s.client.tryPage(ctx, s.roster.stream, q, leaderSpacing, leaderAttempts)
 	if err == nil {
 		s.roster.add(page, time.Now())
 	}

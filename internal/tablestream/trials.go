@@ -22,6 +22,10 @@ func (s *Source) Target(operation string) awscall.Target { return s.client.targe
 
 // Probe reads a shard's oldest record, to learn whether this client could.
 func (s *Source) Probe(ctx context.Context, shardID string) error {
+	return fetch.Probe(ctx, shardID, s.probeOnce)
+}
+
+func (s *Source) probeOnce(ctx context.Context, shardID string) error {
 	iterator, err := s.TryIterator(ctx, shardID)
 	if err != nil {
 		return err
