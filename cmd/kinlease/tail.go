@@ -36,8 +36,9 @@ Control characters are escaped; --json has the exact bytes.
 It uses no tables. It shares each shard's read quota with your applications: one
 call a second at the tip, and up to all of it while it catches up.
 
-A table's stream never says that a shard has no more. So there --no-follow leaves
-an open shard after 12 empty replies in a row, and may miss later records.
+A table's stream never says that a shard has no more. So there --no-follow
+leaves an open shard after 12 empty replies in a row, and may miss later
+records.
 
 --decompress unpacks records that are gzip, as those of CloudWatch Logs are.
 One that is damaged or holds over 32 MiB is printed as it is, with a warning.
