@@ -53,8 +53,13 @@ var actions = []action{
 		w.inject(lasts, func(fake.Call) fake.Fault { return fake.Fault{Stale: true} })
 	}},
 	{"expiring iterators", benign, func(w *world, _ *client, lasts time.Duration) {
-		w.server.Kinesis.SetIteratorLife(w.plot.between(100*ms, time.Second))
-		w.after(lasts, func() { w.server.Kinesis.SetIteratorLife(5 * time.Minute) })
+		life := w.plot.between(100*ms, time.Second)
+		w.server.Kinesis.SetIteratorLife(life)
+		w.server.Streams.SetIteratorLife(life)
+		w.after(lasts, func() {
+			w.server.Kinesis.SetIteratorLife(5 * time.Minute)
+			w.server.Streams.SetIteratorLife(15 * time.Minute)
+		})
 	}},
 	{"clock jump", benign, func(w *world, _ *client, lasts time.Duration) {
 		w.clockOffset += lasts.Truncate(w.tick)
@@ -109,13 +114,23 @@ func (w *world) openShards() (stream string, open []kinesis.Shard) {
 func split(w *world, _ *client, _ time.Duration) {
 	stream, open := w.openShards()
 	w.reshard(stream, func() error {
-		_, err := w.server.Kinesis.Split(stream, pick(w.plot, open...).ID)
+		split := w.server.Kinesis.Split
+		name, isTable := tableOf(stream)
+		if isTable {
+			split = w.server.Streams.Split
+		}
+		_, err := split(name, pick(w.plot, open...).ID)
 		return err
 	})
 }
 
 func merge(w *world, c *client, lasts time.Duration) {
 	stream, open := w.openShards()
+	table, isTable := tableOf(stream)
+	if isTable { // its shards never merge
+		w.roll(table, pick(w.plot, open...).ID)
+		return
+	}
 	if len(open) < 2 {
 		split(w, c, lasts)
 		return
@@ -128,6 +143,10 @@ func merge(w *world, c *client, lasts time.Duration) {
 }
 
 func (w *world) listing(stream string) []kinesis.Shard {
+	table, isTable := tableOf(stream)
+	if isTable {
+		return w.tableListing(table)
+	}
 	shards, err := w.server.Kinesis.Shards(stream)
 	require.NoError(w.t, err)
 	return shards
@@ -154,6 +173,9 @@ func oddListings(w *world, _ *client, lasts time.Duration) {
 		return odd
 	})
 	w.after(lasts, func() { w.server.Kinesis.AlterListings(nil) })
+	if w.hasTables {
+		w.oddTableListings(lasts)
+	}
 }
 
 func (w *world) inject(lasts time.Duration, decide func(fake.Call) fake.Fault) {
@@ -240,7 +262,7 @@ func (w *world) cut(c *client, from fake.Service, lasts time.Duration) {
 	}
 	how := pick(w.plot, fake.Reset, fake.Silence, fake.ReplyReset, fake.ReplySilence)
 	w.inject(lasts, func(call fake.Call) fake.Fault {
-		if call.Caller == c.name && call.Service == from {
+		if call.Caller == c.name && serviceOf(call) == from {
 			return fake.Fault{Break: how}
 		}
 		return fake.Fault{}

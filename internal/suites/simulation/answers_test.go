@@ -84,6 +84,6 @@ func (s *scenario) rules() rules {
 	return rules{
 		climate: s.climate, bounded: s.stopAfter > 0, hasSink: s.hasSink,
 		retentions: []retention{{0, k.Retention}},
-		delays:     k.LateBy + k.FirstByteDelay + k.ConsumerCreation + s.aws.Dynamo.ItemDelay,
+		delays:     k.LateBy + k.FirstByteDelay + k.ConsumerCreation + s.aws.Dynamo.ItemDelay + s.tableDelays(),
 	}
 }

@@ -90,6 +90,7 @@ type shardState struct {
 	closedAt     time.Duration
 	closed       bool
 	deletedAt    time.Duration // with its stream; zero if it was not
+	turnedOff    bool          // with its stream, which can still be read
 	records      []*fate
 	unanswered   map[delivery]time.Duration // since when
 	lease        leaseRow
@@ -199,6 +200,10 @@ func (c *checker) apply(e *event) {
 			if name.incarnation() == e.stream {
 				s.deletedAt = e.at
 			}
+		}
+	case turnedOff:
+		for name, s := range c.shards {
+			s.turnedOff = s.turnedOff || name.incarnation() == e.stream
 		}
 	case put:
 		s := c.shards[e.record.shard]

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kinlease/kinlease"
+	"github.com/kinlease/kinlease/internal/suites/rig"
 )
 
 var (
@@ -241,7 +242,7 @@ func (c *client) inspect(records []*kinlease.Record) {
 
 // idOf returns -1 for data that the producer did not write.
 func idOf(r *kinlease.Record) int {
-	id, err := strconv.Atoi(string(bytes.TrimRight(r.Data, " ")))
+	id, err := strconv.Atoi(string(bytes.TrimRight(rig.Payload(r), " ")))
 	if err != nil {
 		return -1
 	}

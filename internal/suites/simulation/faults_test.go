@@ -16,7 +16,9 @@ var partialFaults = []action{
 	{"cannot subscribe", hostile, disable(func(call fake.Call) bool {
 		return call.Operation == "SubscribeToShard" || call.Operation == fake.SubscriptionEvent
 	})},
-	{"cannot read", hostile, disable(func(call fake.Call) bool { return call.Service == fake.Kinesis && call.Shard != "" })},
+	{"cannot read", hostile, disable(func(call fake.Call) bool {
+		return serviceOf(call) == fake.Kinesis && call.Shard != ""
+	})},
 	{"handlers hand records back", hostile, func(w *world, _ *client, lasts time.Duration) {
 		w.hinder(lasts)
 		w.refusesUntil.Store(max(w.refusesUntil.Load(), int64(w.now()+lasts)))
@@ -132,6 +134,11 @@ func restore(w *world, _ *client, lasts time.Duration) {
 
 func recreate(w *world, _ *client, _ time.Duration) {
 	stream, shards := pick(w.plot, w.streams...), 1+w.plot.below(3)
+	table, isTable := tableOf(stream)
+	if isTable {
+		w.turnOffAndOn(table)
+		return
+	}
 	old := w.incarnation(stream)
 	synctest.Wait() // so that no call finds the stream missing
 	w.add(event{kind: deleted, stream: old})

@@ -83,6 +83,7 @@ const (
 	lingered  kind = "still in Status.Trouble"
 	dropped   kind = "lease deleted"
 	deleted   kind = "stream deleted"
+	turnedOff kind = "stream turned off"
 	tampered  kind = "leases or client rows changed from outside"
 	mislaid   kind = "other row deleted from outside"
 	isolated  kind = "kept from Kinesis"

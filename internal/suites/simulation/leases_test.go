@@ -89,6 +89,9 @@ func (c *checker) checkEpoch(s *shardState, claim leaseRow) {
 
 func (c *checker) checkDrop(e *event) {
 	s := c.shards[e.shard]
+	if s.turnedOff && s.lease.finished { // the fleet has gone on to the next stream
+		return
+	}
 	if !c.tampered && !c.isShardGone(s) {
 		c.blame("checkpoint backwards", e.shard, "its lease was deleted while Kinesis has the shard")
 	}

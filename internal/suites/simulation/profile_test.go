@@ -71,6 +71,7 @@ func (s *scenario) newProfile(n int) *profile {
 	if s.long {
 		p.lengthen(d)
 	}
+	p.fanOut = p.fanOut && !s.hasTables
 	p.parks, p.hasSink = s.parks, s.hasSink
 	p.drawFlow(d)
 	return p

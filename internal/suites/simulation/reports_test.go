@@ -95,7 +95,8 @@ func (c *checker) checkGapReport(e *event) {
 	for _, s := range shards {
 		cover(s)
 	}
-	if !c.tampered && !slices.ContainsFunc(shards, func(s *shardState) bool { return c.mayHaveGap(s, e.epoch) }) {
+	mayHaveGap := func(s *shardState) bool { return c.mayHaveGap(s, e.epoch) || s.turnedOff && e.shard == "" }
+	if !c.tampered && !slices.ContainsFunc(shards, mayHaveGap) {
 		c.blame("false report", e.shard, "%s reported a gap where no record can have gone: %v", e.client.name, e.err)
 	}
 }

@@ -140,7 +140,11 @@ func (w *world) apply(ctx context.Context, caller string, order resetOrder) erro
 	}
 	defer clients.Close()
 	target := operate.NewApp(remedy.App{Name: app}, clients)
-	stream := operate.NewStream(clients.Kinesis, model.StreamRef{Name: order.stream})
+	ref, err := model.ParseStreamRef(order.stream)
+	if err != nil {
+		return err
+	}
+	stream := operate.NewStream(clients, ref)
 	reset := operate.Reset{To: order.to, Shards: strings.Fields(order.shard), TableOnly: w.hasSink}
 	plan, err := target.PlanReset(ctx, stream, &reset)
 	isChosen := func(shard kinesis.Shard) bool { return order.shard == "" || shard.ID == order.shard }

@@ -63,6 +63,7 @@ type scenario struct {
 	climate      climate
 	damage       damage
 	aimsAtStalls bool
+	hasTables    bool
 	// long scenarios last minutes, so that stalls come due. Their periods are about
 	// ten times as long, which keeps their cost that of the others.
 	long    bool

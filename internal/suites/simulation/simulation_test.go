@@ -19,8 +19,10 @@ import (
 )
 
 var (
-	seeds       = flag.Uint64("seeds", map[bool]uint64{false: 100, true: 25}[rig.RaceDetector()], "how many seeds to simulate")
-	stallSeeds  = flag.Uint64("stall-seeds", map[bool]uint64{false: defaultStallSeeds, true: 4}[rig.RaceDetector()], "the same for TestStalls")
+	seeds      = flag.Uint64("seeds", map[bool]uint64{false: 100, true: 25}[rig.RaceDetector()], "how many seeds to simulate")
+	stallSeeds = flag.Uint64("stall-seeds", map[bool]uint64{false: defaultStallSeeds, true: 4}[rig.RaceDetector()], "the same for TestStalls")
+	tableSeeds = flag.Uint64("table-seeds", map[bool]uint64{false: 40, true: 8}[rig.RaceDetector()],
+		"the same for TestTables")
 	firstSeed   = flag.Uint64("first", 1, "the first seed")
 	maxFailures = flag.Int64("failures", 5, "stop after this many seeds have failed")
 	verdicts    = flag.String("verdicts", "", "count only these verdicts, separated by |")
@@ -41,6 +43,8 @@ var traits = map[string]func(scenario) bool{
 }
 
 func TestSimulation(t *testing.T) { simulateSeeds(t, *seeds, newScenario) }
+
+func TestTables(t *testing.T) { simulateSeeds(t, *tableSeeds, newTableScenario) }
 
 func TestStalls(t *testing.T) {
 	ran, totals := simulateSeeds(t, *stallSeeds, newStallScenario)
@@ -122,6 +126,9 @@ func (w *world) report() string {
 	test := "TestSimulation -seeds"
 	if w.aimsAtStalls {
 		test = "TestStalls -stall-seeds"
+	}
+	if w.hasTables {
+		test = "TestTables -table-seeds"
 	}
 	fmt.Fprintf(&b, "rerun: go test ./internal/suites/simulation -run %s 1 -first %d -count 20\n", test, w.seed)
 	fmt.Fprintln(&b, &w.scenario)

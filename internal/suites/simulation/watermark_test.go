@@ -28,7 +28,10 @@ func (w *world) awaitWatermarks(calmAt time.Time) {
 	w.await(func() bool {
 		w.ensureRoom()
 		behind, stream = w.checker.firstBehind(calmAt)
-		return behind == nil
+		if behind != nil {
+			w.rollIfDue()
+		}
+		return behind == nil && (!w.hasTables || w.checker.caughtUp())
 	})
 	if behind != nil {
 		w.checker.blame("watermark behind", "", "that of %s for stream %s is %s, long after the faults ended at %s",

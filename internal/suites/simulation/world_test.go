@@ -1,8 +1,10 @@
 package simulation
 
 import (
+	"errors"
 	"fmt"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -46,6 +48,7 @@ type world struct {
 	resetting  bool
 	retention  time.Duration
 	produced   int
+	rolledAt   time.Duration // by rollIfDue
 	counts     map[string]int
 	dead       sync.Map     // of client names
 	busy       atomic.Int64 // goroutines of the applications
@@ -89,12 +92,14 @@ func (w *world) play(t *testing.T) {
 	}
 	w.calm()
 	calmAt := w.server.Now()
+	w.rolledAt = w.now()
 
 	done := w.await(func() bool {
 		w.ensureRoom()
 		if w.stopAt.IsZero() {
 			return w.checker.caughtUp()
 		}
+		w.rollIfDue()
 		return w.backfillIsOver()
 	})
 	if done {
@@ -130,6 +135,13 @@ func (w *world) followAgenda() {
 
 // patience is how long a fleet gets to catch up, or to stop, once faults are over.
 func (w *world) patience() time.Duration {
+	if w.hasTables { // see rollIfDue
+		return 3 * w.usualPatience()
+	}
+	return w.usualPatience()
+}
+
+func (w *world) usualPatience() time.Duration {
 	if w.long { // ten records, or one empty stretch, a minute is the slowest that a profile reads
 		var stretches time.Duration
 		if k := w.aws.Kinesis; k.EmptySpan > 0 {
@@ -212,21 +224,32 @@ func (w *world) arrange() {
 }
 
 func (w *world) createStream(stream, incarnation string, shards int) error {
+	table, isTable := tableOf(stream)
+	if isTable {
+		return errors.Join(w.server.CreateStreamedTable(table, shards), w.nameTableStream(table, incarnation))
+	}
 	if err := w.server.Kinesis.CreateStream(stream, shards); err != nil {
 		return err
 	}
 	created, err := w.server.Kinesis.Created(stream)
-	w.incarnations.Store(fmt.Sprint(stream, "@", created.UnixMilli()), incarnation)
-	w.incarnations.Store(stream, incarnation)
+	w.name(stream, created, incarnation)
 	if err == nil && w.ignoresKeys {
 		err = w.server.Kinesis.SetDistribution(stream, "AUTO")
 	}
 	return err
 }
 
+func (w *world) name(stream string, created time.Time, incarnation string) {
+	w.incarnations.Store(fmt.Sprint(stream, "@", created.UnixMilli()), incarnation)
+	w.incarnations.Store(stream, incarnation)
+}
+
+// tableStreamID matches the table and the creation time.
+var tableStreamID = regexp.MustCompile(`^arn:.*:table/(\w+)/stream/.*(@\d+)$`)
+
 // incarnation takes a stream id, or a name for the stream that has it now.
 func (w *world) incarnation(stream string) string {
-	known, _ := w.incarnations.Load(path.Base(stream))
+	known, _ := w.incarnations.Load(path.Base(tableStreamID.ReplaceAllString(stream, "dynamodb:$1$2")))
 	incarnation, _ := known.(string)
 	return incarnation
 }
@@ -348,6 +371,11 @@ func (w *world) keys() int { return max(leastKeys, 3*w.shards[0]) }
 func (w *world) produce() {
 	for range w.recordsPerTick {
 		stream, key := pick(w.plot, w.streams...), fmt.Sprint("key-", w.plot.below(w.keys()))
+		table, isTable := tableOf(stream)
+		if isTable {
+			w.produceChange(table, key)
+			continue
+		}
 		users := make([]testutil.UserRecord, 1)
 		aggregate := w.aggregates && w.plot.percent(40)
 		if aggregate {
@@ -463,8 +491,11 @@ func timeOf(row dynamo.Item, attribute string) time.Time {
 // observeReply keeps an upper bound on the size of a reply on the wire, with the
 // room that is reserved around it, and notes the reads that met no fault.
 func (w *world) observeReply(r fake.Result) {
-	if r.Service != fake.Kinesis {
+	if r.Service == fake.DynamoDB {
 		return
+	}
+	if r.Behind { // the checker knows what a table's reply does not say
+		r.Lag = ms
 	}
 	if isRead := r.Operation == "GetRecords" || r.Operation == fake.SubscriptionEvent; isRead && !r.Ending && r.Applied && r.Code == "" && r.Fault == (fake.Fault{}) {
 		w.add(event{kind: answered, shard: w.nameOf(r.Stream, r.Shard), text: r.Caller, lag: r.Lag, empty: r.Records == 0})
