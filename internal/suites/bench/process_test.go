@@ -20,6 +20,7 @@ import (
 
 	"github.com/kinlease/kinlease/internal/fake"
 	"github.com/kinlease/kinlease/internal/fake/kinesis"
+	"github.com/kinlease/kinlease/internal/fake/streams"
 	"github.com/kinlease/kinlease/internal/suites/release"
 	"github.com/kinlease/kinlease/internal/suites/rig"
 )
@@ -65,7 +66,9 @@ type server struct {
 
 // serve starts a server without quotas, with the workload's backlog, an hour old.
 func serve(b *testing.B, w workload, size int, tls bool) server {
-	s := server{Server: fake.New(fake.Options{Kinesis: kinesis.Options{NoQuotas: true}})}
+	s := server{Server: fake.New(fake.Options{
+		Kinesis: kinesis.Options{NoQuotas: true}, Streams: streams.Options{NoQuotas: true},
+	})}
 	s.SetClockOffset(-time.Hour)
 	require.NoError(b, s.Kinesis.CreateStream(rig.Stream, w.Shards))
 	require.NoError(b, fill(s.Kinesis, w.Shards, w.Records, size))
