@@ -13,6 +13,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 
 	"github.com/kinlease/kinlease/internal/awscall"
+	"github.com/kinlease/kinlease/internal/source"
 )
 
 // TransferLimit bounds a reply that keeps arriving slowly. It is a Kinesis iterator's life.
@@ -32,6 +33,7 @@ type Watchdog struct {
 	began    time.Time
 	deadline atomic.Int64 // after began; 0 while nothing is awaited
 	timer    *time.Timer
+	hurried  atomic.Bool
 }
 
 // NewWatchdog allows first for the response to begin, and limit for each silence after that.
@@ -42,12 +44,12 @@ func NewWatchdog(ctx context.Context, next aws.HTTPClient, first, limit time.Dur
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
 	w.deadline.Store(int64(first))
 	w.timer = time.AfterFunc(math.MaxInt64, w.check)
-	w.timer.Reset(first) // only now, since check uses w.timer
+	w.timer.Reset(min(first, source.SilenceLimit)) // only now, since check uses w.timer
 	return w
 }
 
 func (w *Watchdog) check() {
-	left := w.limit
+	left := min(w.limit, source.SilenceLimit) // the call may be hurried at any time
 	if deadline := w.deadline.Load(); deadline != 0 {
 		left = min(left, time.Duration(deadline)-time.Since(w.began))
 	}
@@ -56,6 +58,12 @@ func (w *Watchdog) check() {
 	} else if w.ctx.Err() == nil {
 		w.timer.Reset(left)
 	}
+}
+
+// Hurry allows no silence beyond [source.SilenceLimit] until relax is called.
+func (w *Watchdog) Hurry() (relax func()) {
+	w.hurried.Store(true)
+	return func() { w.hurried.Store(false) }
 }
 
 // Context is the one to make the call with.
@@ -104,7 +112,11 @@ type watchedBody struct {
 
 func (b watchedBody) Read(p []byte) (int, error) {
 	w := b.watchdog
-	w.deadline.Store(int64(time.Since(w.began) + w.limit))
+	limit := w.limit
+	if w.hurried.Load() {
+		limit = min(limit, source.SilenceLimit)
+	}
+	w.deadline.Store(int64(time.Since(w.began) + limit))
 	defer w.deadline.Store(0)
 	return b.ReadCloser.Read(p)
 }

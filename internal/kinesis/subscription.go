@@ -83,6 +83,8 @@ func (s *subscription) nextSize() (int64, error) {
 
 // read takes in the message that nextSize announced. ok is false for an event of another kind.
 func (s *subscription) read(size int64) (r reply.Reply, ok bool, err error) {
+	relax := s.watch.Hurry() // other shards may be waiting for the bytes that are reserved for the message
+	defer relax()
 	message, err := eventstream.NewDecoder().Decode(
 		io.MultiReader(bytes.NewReader(s.prefix[:]), s.body), make([]byte, 0, size+bytes.MinRead))
 	if errors.Is(err, io.EOF) {

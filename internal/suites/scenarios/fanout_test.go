@@ -2,6 +2,7 @@ package scenarios
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -211,5 +212,31 @@ func TestAClientThatAloneCannotSubscribeIsGivenNothingUntilItCan(t *testing.T) {
 			stop()
 			r.AwaitExactlyOnce(7 * time.Second)
 		})
+	})
+}
+
+// An event's bytes are reserved while it is read, so one that breaks off keeps them from the other shards.
+func TestEventsThatBreakOffDoNotStallAnotherShard(t *testing.T) {
+	const broken = 3
+	rig.Scenario(t, broken+1, func(t *testing.T, r *rig.Rig) {
+		c := r.Start("a", rig.FanOut, kinlease.WithMaxBufferedBytes(1))
+		r.AwaitHolding(c, broken+1)
+		time.Sleep(12 * time.Second)
+		sound := kinesis.ShardID(broken)
+		for shard := range broken {
+			id := kinesis.ShardID(shard)
+			r.BreakOnce(fake.Fault{Break: fake.HalfBodySilence}, func(call fake.Call) bool {
+				return call.Operation == fake.SubscriptionEvent && call.Shard == id
+			})
+			r.PutTo(id, "0")
+		}
+		time.Sleep(time.Second)
+		r.PutTo(sound, "1")
+		delivered := func() bool {
+			return slices.ContainsFunc(r.Deliveries(), func(d rig.Delivery) bool { return d.ShardID == sound })
+		}
+		r.Until(broken*5*time.Second+time.Second, "the sound shard delivers", delivered)
+		time.Sleep(time.Minute)
+		assert.Empty(t, stalls(r))
 	})
 }
