@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kinlease/kinlease"
+	"github.com/kinlease/kinlease/admin"
 	"github.com/kinlease/kinlease/internal/fake"
 	"github.com/kinlease/kinlease/internal/suites/rig"
 	"github.com/kinlease/kinlease/sqlsink"
@@ -381,5 +382,28 @@ func TestAChildWaitsForAParentWhoseLeaseIsLostDuringARebuild(t *testing.T) {
 			w.awaitExact(time.Minute)
 			w.requireKeyOrder()
 		})
+	})
+}
+
+func TestARestoreDuringAnOperatorsPauseIsMendedAtTheResume(t *testing.T) {
+	onSQLite(t, 2, func(t *testing.T, w *world) {
+		w.start("a")
+		w.put(10)
+		w.awaitExact(takeoverLimit)
+		restore := w.db.backUp()
+		w.put(10)
+		w.Split(rig.Shard0)
+		w.put(10)
+		w.awaitExact(takeoverLimit)
+
+		operator, err := admin.New(w.Config("operator"), rig.App)
+		require.NoError(t, err)
+		require.NoError(t, operator.Pause(t.Context(), rig.Stream))
+		restore()
+		time.Sleep(mendLimit)
+		require.Len(t, w.stored("events"), 10)
+		require.NoError(t, operator.Resume(t.Context(), rig.Stream))
+		w.awaitExact(mendLimit)
+		w.requireKeyOrder()
 	})
 }
