@@ -24,14 +24,15 @@ func (i Inheritance) merge(other Inheritance) Inheritance {
 
 // Family is one stream's shards and their leases. It remembers its answers, and is for one goroutine.
 type Family struct {
-	shards  map[string]model.Shard
-	leaseOf func(shardID string) model.Lease
-	found   map[string]Inheritance
+	shards   map[string]model.Shard
+	leaseOf  func(shardID string) model.Lease
+	found    map[string]Inheritance
+	consumed map[string]time.Time
 }
 
 // NewFamily takes the listed shards. leaseOf returns a free lease for a shard that has no row.
 func NewFamily(shards map[string]model.Shard, leaseOf func(shardID string) model.Lease) *Family {
-	return &Family{shards: shards, leaseOf: leaseOf, found: map[string]Inheritance{}}
+	return &Family{shards: shards, leaseOf: leaseOf, found: map[string]Inheritance{}, consumed: map[string]time.Time{}}
 }
 
 // Inheritance returns what all of a shard's known ancestors say of it.
@@ -53,9 +54,23 @@ func (f *Family) Account(stream model.Stream, shardID string) Account {
 	return Of(stream, f.leaseOf(shardID), f.Inheritance(shardID).OwedSince)
 }
 
-// ConsumedUntil returns the later of what a shard's lease and its ancestors prove.
+// ConsumedUntil returns the later of what a shard's lease proves, and what all of its parents do. Of a merge's
+// parents the lesser counts: one may have expired unread, which only the shard's own reader will report.
 func (f *Family) ConsumedUntil(shardID string) time.Time {
-	return model.Later(ConsumedUntil(Current(f.leaseOf(shardID))), f.Inheritance(shardID).ConsumedUntil)
+	until, known := f.consumed[shardID]
+	if known {
+		return until
+	}
+	f.consumed[shardID] = until // ends a cycle in a corrupt listing
+	for i, parent := range f.shards[shardID].Parents {
+		ofParent := f.ConsumedUntil(parent)
+		if i == 0 || ofParent.Before(until) {
+			until = ofParent
+		}
+	}
+	until = model.Later(until, ConsumedUntil(Current(f.leaseOf(shardID))))
+	f.consumed[shardID] = until
+	return until
 }
 
 // Overtook reports whether clients have read a shard ahead of records that an unfinished ancestor has yet

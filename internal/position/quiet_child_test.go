@@ -39,3 +39,16 @@ func TestWhenASinkKeepsTheQuietStretchOfAShardWithoutRecords(t *testing.T) {
 		assert.Equal(t, c.owedSince, account.OwedSince(), name)
 	}
 }
+
+func TestAMergesChildIsConsumedOnlyAsFarAsBothParents(t *testing.T) {
+	read := time.Date(2025, time.January, 1, 0, 0, 0, 0, time.UTC)
+	shards := map[string]model.Shard{"child": {ID: "child", Parents: []string{"low", "high"}}}
+	leases := map[string]model.Lease{}
+	consumedUntil := func(shardID string, until time.Time) time.Time {
+		leases[shardID] = model.Lease{Progress: model.Progress{Place: model.Place{ConsumedUntil: until}}}
+		return position.NewFamily(shards, func(id string) model.Lease { return leases[id] }).ConsumedUntil("child")
+	}
+	assert.Zero(t, consumedUntil("low", read), "the other parent has expired unread, and that is not reported yet")
+	assert.Equal(t, read, consumedUntil("high", read.Add(time.Minute)))
+	assert.Equal(t, read.Add(time.Hour), consumedUntil("child", read.Add(time.Hour)))
+}
