@@ -44,3 +44,10 @@ func TestWhoDelaysReadingSeveralPlans(t *testing.T) {
 		})
 	}
 }
+
+func TestOnlyClientsThatReadSetTheLeadersStallLimit(t *testing.T) {
+	l := &leader{config: fleetConfig{maxAge: 2 * time.Second}}
+	reader := model.Client{MaxAge: 5 * time.Second, ClientState: model.ClientState{Streams: []string{"orders"}}}
+	reset := model.Client{MaxAge: 10 * time.Second}
+	assert.Equal(t, 35*time.Second, l.limits([]model.Client{reader, reset}).Stall)
+}

@@ -44,7 +44,9 @@ func (l *leader) review(ctx context.Context, snapshot plan.Snapshot) (current mo
 func (l *leader) limits(clients []model.Client) plan.Limits {
 	longest := l.config
 	for _, client := range clients {
-		longest.maxAge = max(longest.maxAge, client.MaxAge)
+		if len(client.Streams) > 0 { // the row of a reset that is under way has a max age too
+			longest.maxAge = max(longest.maxAge, client.MaxAge)
+		}
 	}
 	return plan.Limits{Notice: health.NoticeAfter, Stall: longest.stallAfter(), MaxAge: longest.maxAge}
 }
