@@ -224,8 +224,12 @@ func (c *checker) checkRelease(e *event) {
 		}
 	default:
 		c.counts["leases released in good order"]++
-		if s.stored < t.delivered && !t.handedBack(s.stored) {
-			c.blame("repeat", e.shard, "epoch %d ended in good order, but leaves record %d to come again", e.epoch, s.records[s.stored].id)
+		next := s.stored
+		for next < t.delivered && s.records[next].tenure != t && c.isGone(s.records[next]) { // it had expired unread
+			next++
+		}
+		if next < t.delivered && !t.handedBack(next) {
+			c.blame("repeat", e.shard, "epoch %d ended in good order, but leaves record %d to come again", e.epoch, s.records[next].id)
 		}
 	}
 }
