@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"errors"
 	"testing"
 	"time"
 
@@ -20,7 +21,7 @@ type SDKTable struct {
 // Attributes are an item's.
 type Attributes = map[string]types.AttributeValue
 
-// CreateTable returns once the table is active.
+// CreateTable returns once the table takes items.
 func CreateTable(t *testing.T, cfg aws.Config, name string, view types.StreamViewType) *SDKTable {
 	t.Helper()
 	table := &SDKTable{Client: dynamodb.NewFromConfig(cfg), t: t, Name: name}
@@ -34,7 +35,23 @@ func CreateTable(t *testing.T, cfg aws.Config, name string, view types.StreamVie
 	often := func(o *dynamodb.TableExistsWaiterOptions) { o.MinDelay, o.MaxDelay = time.Second/10, time.Second }
 	active := dynamodb.NewTableExistsWaiter(table, often)
 	require.NoError(t, active.Wait(t.Context(), &dynamodb.DescribeTableInput{TableName: &name}, 2*time.Minute))
+	table.awaitItems()
 	return table
+}
+
+// awaitItems is needed because calls for items may not find a table that has only just become active.
+func (s *SDKTable) awaitItems() {
+	s.t.Helper()
+	var err error
+	for range 100 {
+		_, err = s.GetItem(s.t.Context(), &dynamodb.GetItemInput{TableName: &s.Name, Key: keyOf("none")})
+		_, missing := errors.AsType[*types.ResourceNotFoundException](err)
+		if !missing {
+			break
+		}
+		time.Sleep(time.Second / 10)
+	}
+	require.NoError(s.t, err)
 }
 
 // Write puts an item.
