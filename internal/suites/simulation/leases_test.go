@@ -72,9 +72,11 @@ func (c *checker) checkEpoch(s *shardState, claim leaseRow) {
 	if s.claims[claim.epoch] == claim.owner { // the same write has landed again
 		return
 	}
+	// A write may land well after its attempt has timed out, and an epoch is from a clock that tells whole seconds.
+	const stalest = 2*latestWrite + time.Second
 	for epoch, owner := range s.claims {
 		// An earlier attempt at a claim may land after the next, on a row that is gone. No record may come under it.
-		if owner == claim.owner && epoch > claim.epoch && epoch-claim.epoch <= latestWrite.Milliseconds() {
+		if owner == claim.owner && epoch > claim.epoch && epoch-claim.epoch <= stalest.Milliseconds() {
 			s.overtaken = append(s.overtaken, claim.epoch)
 			return
 		}
