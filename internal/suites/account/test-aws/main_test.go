@@ -46,8 +46,8 @@ func TestAWholeRunUsesOnlyItsOwnNamesAndLeavesNothing(t *testing.T) {
 	assert.Subset(t, run.Tables(), tables)
 	assert.Empty(t, l.left())
 	for _, call := range l.calls.All() {
-		if name := call.Stream + call.Table; name != "" {
-			require.True(t, strings.HasPrefix(name, run.ID), "%s on %s", call.Operation, name)
+		for _, name := range []string{strings.TrimPrefix(call.Stream, "dynamodb:"), call.Table} {
+			require.True(t, name == "" || strings.HasPrefix(name, run.ID), "%s on %s", call.Operation, name)
 		}
 	}
 }
