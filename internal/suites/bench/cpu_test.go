@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"slices"
 	"testing"
 	"time"
 
@@ -55,21 +54,20 @@ func BenchmarkCPUCaughtUp(b *testing.B) {
 			w := workload{Shards: load.shards, MaxScan: load.maxScan, Warmup: warmup, Limit: warmup + window}
 			s, figures := serve(b, w, 0, true), rounds{}
 			defer s.produce(b, load.shards, load.perSecond)()
-			due := float64(load.shards*load.perSecond) * window.Seconds()
-			isOff := func(u usage) bool { return math.Abs(float64(u.Records)-due) > due/10 }
-			jobs := []job{{worker, w.baseline()}, {released, w}, {worker, w}}
+			measure := func(worker string, w workload) float64 {
+				due := float64(load.shards*load.perSecond) * window.Seconds()
+				u := s.measure(b, worker, w)
+				// On a busy machine, the producer or the consumer may be behind at either end of the window.
+				for tries := 1; tries < 3 && math.Abs(float64(u.Records)-due) > due/10; tries++ {
+					u = s.measure(b, worker, w)
+				}
+				require.InDelta(b, due, u.Records, due/10, "records handled")
+				return float64(u.CPU) / float64(window)
+			}
 			for b.Loop() {
-				used := s.measureTogether(b, jobs...)
-				// On a busy machine, the producer or a consumer may be behind at either end of the window.
-				for tries := 1; tries < 3 && slices.ContainsFunc(used, isOff); tries++ {
-					used = s.measureTogether(b, jobs...)
-				}
-				var shares []float64
-				for _, u := range used {
-					require.InDelta(b, due, u.Records, due/10, "records handled")
-					shares = append(shares, float64(u.CPU)/float64(window))
-				}
-				baseline, theirs, ours := shares[0], shares[1], shares[2]
+				baseline := measure(worker, w.baseline())
+				theirs := measure(released, w)
+				ours := measure(worker, w)
 				b.Logf("of a core: baseline %.2f%%, release %.2f%%, ours %.2f%%", 100*baseline, 100*theirs, 100*ours)
 				figures.add("cpu/release", ours/theirs)
 				figures.add("cpu/baseline", ours/baseline)
@@ -80,7 +78,8 @@ func BenchmarkCPUCaughtUp(b *testing.B) {
 	}
 }
 
-// BenchmarkCPUOfMetrics compares a process that has otelmetrics with one that has not, on full shards.
+// BenchmarkCPUOfMetrics compares a process that has otelmetrics with one that has not, and with one that has only its hooks.
+// The shards are full.
 func BenchmarkCPUOfMetrics(b *testing.B) {
 	const shards, perSecond, warmup, window = 16, 1000, 4 * time.Second, 15 * time.Second
 	plain := release.Tree("../../..").Build(b, plainWorker)
@@ -88,12 +87,16 @@ func BenchmarkCPUOfMetrics(b *testing.B) {
 	w := workload{Shards: shards, Warmup: warmup, Limit: warmup + window}
 	s, figures := serve(b, w, 0, true), rounds{}
 	defer s.produce(b, shards, perSecond)()
+	unregistered := w
+	unregistered.OnlyOptions = true
 	for b.Loop() {
-		used := s.measureTogether(b, job{plain, w}, job{observed, w})
-		without, with := used[0], used[1]
-		require.Positive(b, min(with.Records, without.Records))
+		used := s.measureTogether(b, job{plain, w}, job{observed, unregistered}, job{observed, w})
+		without, hooked, with := used[0], used[1], used[2]
+		require.Positive(b, min(without.Records, hooked.Records, with.Records))
 		perRecord := func(u usage) float64 { return float64(u.CPU) / float64(u.Records) }
-		b.Logf("ns a record: %.0f without, %.0f with", perRecord(without), perRecord(with))
+		b.Logf("ns a record: %.0f without, %.0f with the hooks, %.0f with all",
+			perRecord(without), perRecord(hooked), perRecord(with))
+		figures.add("cpu/hooks", perRecord(with)/perRecord(hooked))
 		figures.add("cpu/without", perRecord(with)/perRecord(without))
 	}
 	figures.report(b)

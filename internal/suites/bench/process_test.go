@@ -33,7 +33,7 @@ const (
 // workload and usage are the worker's input and output.
 type workload struct {
 	Stream                          string
-	Bare, FanOut, Pull              bool
+	Bare, FanOut, Pull, OnlyOptions bool
 	Shards, Records                 int
 	Handler, MaxScan, Warmup, Limit time.Duration
 }

@@ -28,6 +28,7 @@ import (
 type workload struct {
 	Stream             string
 	Bare, FanOut, Pull bool
+	OnlyOptions        bool // of the Wiring
 	// Records is each shard's backlog. With none, the tip is read.
 	Shards, Records  int
 	Handler, MaxScan time.Duration
@@ -129,7 +130,7 @@ func consume(w workload, wiring Wiring, handle func(shard string, data []byte)) 
 	}
 	c, err := kinlease.New(fmt.Sprint("app-", os.Getpid()), w.Stream, append(options, wiring.Options...)...)
 	check(err)
-	if wiring.Made != nil {
+	if wiring.Made != nil && !w.OnlyOptions {
 		check(wiring.Made(c))
 	}
 	if w.Pull {
