@@ -21,6 +21,9 @@ const (
 	// idleCheckpointAfter is how long a shard goes without a write before it stores how
 	// far it has been read, which shows that it is idle and has missed nothing.
 	idleCheckpointAfter = time.Hour
+	// idleWakesInAPeriod is how many moments of a commit period the idle shards share. They are
+	// enough to keep the shards' later writes apart. At the defaults they are the moments of the scans.
+	idleWakesInAPeriod = 20
 	// throttledReleaseWait is shorter than any other write's wait, since a stop waits for releases.
 	throttledReleaseWait = 250 * time.Millisecond
 )
@@ -92,7 +95,7 @@ func (c *checkpointer) commitPeriodically(ctx context.Context) error {
 			backoff.Reset()
 			next := began.Add(period)
 			if !due {
-				next = idleWake(next, c.config.gridOrigin, period)
+				next = c.config.grid.Floor(next, period/idleWakesInAPeriod)
 			}
 			wait = time.Until(next)
 		case awscall.KindOf(saved.err) == awscall.Throttled:
@@ -102,13 +105,6 @@ func (c *checkpointer) commitPeriodically(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-// idleWake brings a time forward to a grid, so that the process does not wake for each idle shard by itself.
-// The grid is fine enough to keep the shards' later writes apart. At the defaults it is the grid of the scans.
-func idleWake(due, origin time.Time, period time.Duration) time.Time {
-	const wakesInAPeriod = 20
-	return due.Add(-due.Sub(origin) % (period / wakesInAPeriod))
 }
 
 // claimTurn reports whether a write is due. For an idle checkpoint, it first reserves a time.

@@ -17,6 +17,7 @@ import (
 	"github.com/kinlease/kinlease/internal/kinesis"
 	"github.com/kinlease/kinlease/internal/model"
 	"github.com/kinlease/kinlease/internal/remedy"
+	"github.com/kinlease/kinlease/internal/retry"
 	"github.com/kinlease/kinlease/internal/sink"
 	"github.com/kinlease/kinlease/internal/source"
 	"github.com/kinlease/kinlease/internal/sources"
@@ -63,7 +64,7 @@ type sinkFunc = func(context.Context, Event) (Checkpoint, error)
 type shardConfig struct {
 	fleet                 fleetConfig
 	commitEvery           time.Duration
-	gridOrigin            time.Time
+	grid                  retry.Grid
 	balanceByLoad, unpack bool
 	stopAt                time.Time // by Kinesis's clock; zero for never
 	delivery              delivery.Config[*Record]

@@ -9,7 +9,6 @@ import (
 	"os"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/kinlease/kinlease/internal/awscall"
 	"github.com/kinlease/kinlease/internal/backoff"
@@ -35,8 +34,7 @@ type client struct {
 	board   *statusBoard
 	events  *events
 	watch   *health.Watch
-	// gridOrigin is shared by the timers of all shards, so that the process wakes once for many.
-	gridOrigin time.Time
+	grid    retry.Grid // for the timers of all shards
 }
 
 // run connects the parts of a client. It checks the streams and tables, and then
@@ -44,7 +42,6 @@ type client struct {
 func run(c *config, deliver delivery.Config[*Record], life *lifecycle, streams *catalog.Catalog,
 	board *statusBoard,
 ) error {
-	began := time.Now()
 	name := c.clientName
 	if name == "" {
 		name, _ = os.Hostname() // the name is only for people
@@ -59,6 +56,7 @@ func run(c *config, deliver delivery.Config[*Record], life *lifecycle, streams *
 	self := &client{
 		config: c, deliver: deliver, name: name, life: life, streams: streams, board: board,
 		events: events, watch: health.NewWatch(events.problems, names),
+		grid: retry.NewGrid(max(c.reading.Interval, c.reading.MaxInterval)),
 	}
 	stopWatching := self.startWatching()
 	defer stopWatching()
@@ -66,7 +64,7 @@ func run(c *config, deliver delivery.Config[*Record], life *lifecycle, streams *
 	clients, store, err := c.connect(life.leaving, streams.Region())
 	if err == nil {
 		defer clients.Close()
-		err = self.start(clients, store, began)
+		err = self.start(clients, store)
 	}
 	if err == nil {
 		self.stayInFleet(store)
@@ -101,11 +99,10 @@ func (c *client) startWatching() (stop func()) {
 }
 
 // start checks the streams and tables. Streams come first, so that a mistyped name leaves no tables behind.
-func (c *client) start(clients *awscall.Clients, store *dynamo.Store, began time.Time) error {
+func (c *client) start(clients *awscall.Clients, store *dynamo.Store) error {
 	problems := c.events.problems
 	reading := c.config.reading
-	c.gridOrigin = began.Add(-retry.Jitter(reading.Interval))
-	reading.GridOrigin = c.gridOrigin
+	reading.Grid = c.grid
 	reading.SubscribeVia = clients.ForSubscriptions
 	reading.LongRepliesVia = clients.ForLongReplies()
 	entries := c.streams.Connect(catalog.Services{
@@ -158,7 +155,7 @@ func (c *client) stayInFleet(store *dynamo.Store) {
 		fleet: config.fleet, commitEvery: config.commitEvery, balanceByLoad: config.balanceByLoad,
 		unpack: config.unpack, stopAt: row.StopAt, delivery: c.deliver, commands: config.commands(),
 		sink: config.sink, sinkBlanks: &sink.Blanks{}, clientName: c.name, storesErrorText: config.storesErrorText,
-		transactions: config.transactions, gridOrigin: c.gridOrigin,
+		transactions: config.transactions, grid: c.grid,
 	}
 	backoffs := backoff.New(config.fleet.checkEvery)
 	silences := newSilences(c.events.log)

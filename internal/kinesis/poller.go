@@ -45,7 +45,7 @@ func newPoller(c *client, config Config, at *cursor, spec source.ReadSpec) *poll
 		client: c, shardID: spec.ShardID, target: c.target("GetRecords", spec.ShardID), budget: spec.Budget, pause: spec.Pause,
 		cursor: at, pacer: newPacer(time.Now()), sizer: fetch.NewSizer(config, spec.Handlers),
 		scan: scan{
-			interval: config.Interval, maxInterval: config.MaxInterval, origin: config.GridOrigin,
+			interval: config.Interval, maxInterval: config.MaxInterval, grid: config.Grid,
 			rescan: config.Rescan, maxRecords: config.MaxRecords,
 		},
 	}

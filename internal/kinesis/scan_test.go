@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/kinlease/kinlease/internal/retry"
 )
 
 func TestWhenTheNextCallIsWanted(t *testing.T) {
@@ -25,9 +27,9 @@ func TestWhenTheNextCallIsWanted(t *testing.T) {
 		"empty again, with a maximum":  {before: scan{maxInterval: 3 * interval, idle: interval}, due: now.Add(2 * interval)},
 		"empty, at the maximum":        {before: scan{maxInterval: 3 * interval, idle: 2 * interval}, due: now.Add(3 * interval)},
 		"a record after a quiet spell": {before: scan{maxInterval: 3 * interval, idle: 3 * interval}, records: 1, due: now.Add(interval)},
-		"just past the grid":           {before: scan{origin: ago(time.Hour + 40*time.Millisecond)}, due: now.Add(interval - maxEarlier)},
-		"just before the grid":         {before: scan{origin: ago(time.Hour - 40*time.Millisecond)}, due: now.Add(interval + maxLater)},
-		"on the grid":                  {before: scan{origin: ago(time.Hour)}, due: now.Add(interval)},
+		"just past the grid":           {before: scan{grid: retry.Grid{Origin: ago(time.Hour + 40*time.Millisecond)}}, due: now.Add(interval - maxEarlier)},
+		"just before the grid":         {before: scan{grid: retry.Grid{Origin: ago(time.Hour - 40*time.Millisecond)}}, due: now.Add(interval + maxLater)},
+		"on the grid":                  {before: scan{grid: retry.Grid{Origin: ago(time.Hour)}}, due: now.Add(interval)},
 		"nearly caught up":             {before: scan{rescan: true}, records: 5, lag: time.Second, due: now.Add(interval)},
 		"a backlog's first call":       {before: scan{rescan: true}, records: limit, lag: time.Hour, behind: true, urgent: true},
 		"a backlog's later call":       {before: scan{rescan: true, began: ago(time.Second)}, records: limit, lag: time.Hour, behind: true},
@@ -61,13 +63,26 @@ func TestWhenTheNextCallIsAllowed(t *testing.T) {
 func TestScansThatMoveToTheGridLeaveRoomForTheNextOwner(t *testing.T) {
 	const interval, quickestHandover = 250 * time.Millisecond, 20 * time.Millisecond
 	for phase := time.Duration(0); phase < interval; phase += time.Millisecond {
-		s, calls := scan{interval: interval, maxRecords: 1000, origin: ago(phase)}, []time.Time{now}
+		s, calls := scan{interval: interval, maxRecords: 1000, grid: retry.Grid{Origin: ago(phase)}}, []time.Time{now}
 		for i := range 20 {
 			s = s.after(calls[i], 0, 100, 0)
 			if calls = append(calls, s.due); i >= 3 {
 				assert.GreaterOrEqual(t, s.due.Sub(calls[i-3])+quickestHandover, time.Second)
 			}
 		}
-		assert.Zero(t, s.due.Sub(s.origin)%interval)
+		assert.Zero(t, s.due.Sub(s.grid.Origin)%interval)
+	}
+}
+
+func TestAQuietShardJoinsTheOthersWithoutLeavingItsIntervals(t *testing.T) {
+	const interval, longest = 250 * time.Millisecond, 1900 * time.Millisecond
+	for phase := time.Duration(0); phase < longest; phase += 7 * time.Millisecond {
+		s := scan{interval: interval, maxInterval: longest, idle: longest, grid: retry.Grid{Origin: ago(phase)}, due: now}
+		for range 2 {
+			began := s.due.Add(time.Millisecond) // a timer fires late
+			s = s.after(began, 0, 100, 0)
+			assert.WithinRange(t, s.due, began.Add(interval), began.Add(longest))
+		}
+		assert.Zero(t, s.due.Sub(s.grid.Origin)%longest)
 	}
 }

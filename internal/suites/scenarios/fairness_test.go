@@ -55,45 +55,6 @@ func TestWhatAggregatesExpandToInABatchCountsAgainstTheBudget(t *testing.T) {
 	})
 }
 
-func TestAnEmptyShardIsScannedLessOftenUntilItHasARecord(t *testing.T) {
-	rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
-		r.Start("a", kinlease.WithMaxScanInterval(2*time.Second))
-		time.Sleep(10 * time.Second)
-		calls := r.CallsMatching(rig.IsFetch)
-		time.Sleep(20 * time.Second)
-		assert.InDelta(t, 10, len(calls()), 1)
-		r.Put(1)
-		assert.LessOrEqual(t, r.AwaitDeliveries(1, 3*time.Second), 2*time.Second+20*time.Millisecond)
-		r.Put(1)
-		assert.LessOrEqual(t, r.AwaitDeliveries(2, 3*time.Second), rig.Scan+20*time.Millisecond)
-
-		_, err := kinlease.New(rig.App, rig.Stream, kinlease.WithMaxScanInterval(time.Second), kinlease.WithScanInterval(2*time.Second))
-		assert.ErrorContains(t, err, "WithMaxScanInterval: must be at least the scan interval")
-	})
-}
-
-func TestAClientsScansFallDueTogetherAtTheirUsualRate(t *testing.T) {
-	rig.Scenario(t, 8, func(t *testing.T, r *rig.Rig) {
-		var claims atomic.Int64
-		r.Inject(func(c fake.Call) (f fake.Fault) {
-			if rig.Purpose(c) == "claim" {
-				f.Delay = time.Duration(claims.Add(1)) * 31 * time.Millisecond
-			}
-			return f
-		})
-		r.Start("a")
-		time.Sleep(5 * time.Second)
-		calls := r.CallsMatching(rig.IsFetch)
-		time.Sleep(5 * time.Second)
-		moments := map[time.Time]bool{}
-		for _, call := range calls() {
-			moments[call.Time] = true
-		}
-		assert.InDelta(t, 8*20, len(calls()), 8)
-		assert.LessOrEqual(t, len(moments), 21)
-	})
-}
-
 func TestAStartAtARecentTimeSkipsTheShardsThatClosedBeforeIt(t *testing.T) {
 	rig.Scenario(t, 1, func(t *testing.T, r *rig.Rig) {
 		shard := rig.Shard0
