@@ -8,13 +8,14 @@
 //	up to 7/8  the least that a shard which holds none can work with, and a reply that has turned out larger
 //	beyond     only a shard's part of what is free, so that some is always left for the next shard
 //
-// Spare bytes also wait while a quarter of the limit is for replies that are still being read.
+// Spare bytes also wait while a quarter of the limit is for many replies that are still being read.
 //
 // One hold larger than half of the limit may be granted on top of the limit, so that a reply
 // of any size is admitted without waiting for every other shard to be empty.
 package budget
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 	"time"
@@ -29,6 +30,8 @@ const (
 	promptly = 5 * time.Second
 	// maxExtrapolation keeps an empty reply, which no handler sees, from proving a shard prompt.
 	maxExtrapolation = 64
+	// fewReplies may be slow for reasons of their own, however large they are.
+	fewReplies = 4
 )
 
 // Budget is safe for concurrent use.
@@ -36,13 +39,21 @@ type Budget struct {
 	limit int64
 
 	mu       sync.Mutex
-	used     int64 // by all holds but the oversized one
-	fetching int64 // the part of used that is for replies which are still being read
+	used     int64   // by all holds but the oversized one
+	fetching replies // the part of used that is still being read
 	oversize *Hold
 	waiting  []*request
 	starving alarm // a shard that holds nothing waits
 	// These count the shards that have a backlog, and those that hold bytes.
 	behind, holders int64
+}
+
+type replies struct{ count, bytes int64 }
+
+// change takes in one reply of so many bytes, or takes one out if they are negative.
+func (r *replies) change(bytes int64) {
+	r.count += int64(cmp.Compare(bytes, 0))
+	r.bytes += bytes
 }
 
 // request is a wish for between least and most bytes.
@@ -106,7 +117,9 @@ func (b *Budget) canLend(size int64) bool { return b.used+size <= b.limit/4*3 }
 
 // isCongested is true while many replies are being read. The CPU or the network is then what shards wait for,
 // and a further reply would only take up memory sooner.
-func (b *Budget) isCongested() bool { return b.fetching > b.limit/4 }
+func (b *Budget) isCongested() bool {
+	return b.fetching.count > fewReplies && b.fetching.bytes > b.limit/4
+}
 
 func (b *Budget) isOversized(size int64) bool { return size > b.limit/2 }
 
@@ -182,7 +195,7 @@ func (b *Budget) charge(h *Hold, size int64) {
 func (b *Budget) count(h *Hold, change int64) {
 	b.used += change
 	if h.fetching {
-		b.fetching += change
+		b.fetching.change(change)
 	}
 }
 

@@ -117,6 +117,13 @@ func TestSpareBytesWaitWhileManyRepliesAreBeingRead(t *testing.T) {
 		b.AddBehind(20)
 		beingRead := <-ask(t.Context(), b, 2001)
 		spare := askWith(t.Context(), b.Account().ReserveSpare, 1000)
+		require.Len(t, spare, 1, "one reply is not many")
+		(<-spare).Release()
+
+		for range fewReplies {
+			<-ask(t.Context(), b, 1)
+		}
+		spare = askWith(t.Context(), b.Account().ReserveSpare, 1000)
 		require.Empty(t, spare, "though half of the budget has room for it")
 		require.Len(t, ask(t.Context(), b, 500), 1, "what a shard cannot do without")
 

@@ -85,13 +85,13 @@ func (h *Hold) Settle(due int64) int64 {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if h.fetching && b.oversize != h {
-		b.fetching -= h.size
+		b.fetching.change(-h.size)
 	}
 	h.fetching = false
 	defer b.grantWaiting()
 	h.account.overPart = !b.isWithinPart(h.account, 0)
 	keep := max(due, b.part())
-	isShort := b.oversize == h || b.used-b.fetching > b.limit/2
+	isShort := b.oversize == h || b.used-b.fetching.bytes > b.limit/2
 	if isShort && h.size > 2*keep {
 		return keep
 	}

@@ -23,7 +23,8 @@ type eventStream struct {
 	encoder      *eventstream.Encoder
 
 	unread bytes.Buffer
-	err    error // follows unread
+	drip   io.Reader // reads unread slowly; nil unless the event has a Drip
+	err    error     // follows unread
 }
 
 // errSilent marks a stream that stays open but will send no more.
@@ -47,6 +48,8 @@ func (e *eventStream) Read(p []byte) (int, error) {
 		e.advance()
 	}
 	switch {
+	case e.unread.Len() > 0 && e.drip != nil:
+		return e.drip.Read(p)
 	case e.unread.Len() > 0:
 		return e.unread.Read(p)
 	case errors.Is(e.err, errSilent):
@@ -93,6 +96,10 @@ func (e *eventStream) advance() {
 		}
 	}
 	e.spoil(fault.Break)
+	e.drip = nil
+	if fault.Drip > 0 {
+		e.drip = s.newBody(e.ctx, Fault{Drip: fault.Drip}, reply{body: &e.unread, length: e.unread.Len()})
+	}
 }
 
 func (e *eventStream) write(kind, name string, payload []byte) error {

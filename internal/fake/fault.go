@@ -13,7 +13,7 @@ import (
 // Fault says what goes wrong with a Call. The zero value is nothing, and the
 // fields combine.
 //
-// On a SubscriptionEvent the delays hold the event back, Error is sent in its
+// On a SubscriptionEvent the delays hold the event back, Drip spreads it, Error is sent in its
 // place and ends the subscription, and Break applies to the rest of the stream.
 // The other fields have no effect there.
 type Fault struct {

@@ -108,3 +108,26 @@ func TestAReshardHasNoOtherStreamDescribed(t *testing.T) {
 		assert.Empty(t, descriptions())
 	})
 }
+
+func TestAnEventThatArrivesSlowlyDelaysNoOtherShardsEvents(t *testing.T) {
+	const shards, budget, records = 16, 8 << 20, 5
+	rig.Scenario(t, shards, func(t *testing.T, r *rig.Rig) {
+		r.PutBytes(rig.Shard0, make([]byte, 900<<10))
+		r.Inject(func(c fake.Call) (f fake.Fault) {
+			if c.Operation == fake.SubscriptionEvent && c.Shard == rig.Shard0 {
+				f.Drip = 2 * time.Minute
+			}
+			return f
+		})
+		c := r.Start("a", rig.FanOut, kinlease.WithMaxBufferedBytes(budget))
+		r.Until(10*time.Second, "the slow event is being read", func() bool {
+			return c.Status().BufferedBytes > 1<<20
+		})
+
+		for i := range records {
+			r.PutBytes(kinesis.ShardID(1), make([]byte, 300<<10))
+			r.AwaitDeliveries(i+1, time.Second)
+		}
+		assert.Empty(t, r.DeliveredFrom(rig.Shard0), "its event is still on its way")
+	})
+}
