@@ -39,7 +39,6 @@ type watched struct {
 	since time.Time // when the shard came to this client
 	last  Look
 	clock stallClock
-	seen  bool // by an earlier look
 }
 
 type finding struct {
@@ -166,18 +165,15 @@ func (w *Watch) tick(paused bool, elapsed time.Duration, now time.Time) {
 		memoryMoves = memoryMoves || callsReturned && s.last.TakesTurns
 	}
 	for key, s := range w.watched {
-		switch {
-		case s.last.Queued && pullsMove, s.last.NeedsMemory && memoryMoves: // the shard is in a queue that moves
-			s.clock.tick(advanced, elapsed)
-		case !s.seen: // the shard came at some time since the last look
-			s.clock.tick(signs[key], 0)
-		default:
-			s.clock.tick(signs[key], elapsed)
+		sign := signs[key]
+		inMovingQueue := s.last.Queued && pullsMove || s.last.NeedsMemory && memoryMoves
+		if inMovingQueue {
+			sign = advanced
 		}
+		s.clock.tick(sign, min(elapsed, now.Sub(s.since)))
 		if paused && s.last.Retrying { // the next attempt waits for Resume
 			s.clock.unadvanced = 0
 		}
-		s.seen = true
 	}
 }
 

@@ -31,16 +31,16 @@ func TestWhenAShardIsStalled(t *testing.T) {
 		each func(second int, s *scripted, r *recorded)
 		want int // the second of the report; 0 for never
 	}{
-		"it stands still": {func(int, *scripted, *recorded) {}, 41},
+		"it stands still": {func(int, *scripted, *recorded) {}, 40},
 		"it advances":     {func(_ int, s *scripted, _ *recorded) { s.look.Steps++ }, 0},
 		"it is caught up": {func(n int, s *scripted, _ *recorded) { s.look = Look{Idle: true, CaughtUp: int64(n)} }, 0},
-		"it is caught up, but for a record in hand": {func(_ int, s *scripted, _ *recorded) { s.look.CaughtUp++ }, 41},
+		"it is caught up, but for a record in hand": {func(_ int, s *scripted, _ *recorded) { s.look.CaughtUp++ }, 40},
 		"it is excused":          {func(_ int, s *scripted, _ *recorded) { s.look.Excused = true }, 0},
-		"for half of the time":   {func(n int, s *scripted, _ *recorded) { s.look.Excused = n%2 == 0 }, 81},
+		"for half of the time":   {func(n int, s *scripted, _ *recorded) { s.look.Excused = n%2 == 0 }, 79},
 		"it is held and paused":  {func(_ int, s *scripted, _ *recorded) { *s = scripted{Look{Held: true}, true} }, 0},
-		"unclaimed, in a pause":  {func(_ int, s *scripted, _ *recorded) { s.paused = true }, 41},
+		"unclaimed, in a pause":  {func(_ int, s *scripted, _ *recorded) { s.paused = true }, 40},
 		"its queue moves":        {func(n int, s *scripted, _ *recorded) { s.look = Look{Queued: true, Calls: int64(n)} }, 0},
-		"its queue stands still": {func(_ int, s *scripted, _ *recorded) { s.look.Queued = true }, 41},
+		"its queue stands still": {func(_ int, s *scripted, _ *recorded) { s.look.Queued = true }, 40},
 		"it is excused while a call hangs": {func(n int, s *scripted, _ *recorded) {
 			s.look = Look{Excused: true, BusyFor: seconds(n)}
 		}, 40},
@@ -56,7 +56,7 @@ func TestWhenAShardIsStalled(t *testing.T) {
 		"it is excused while its reads fail": {func(_ int, s *scripted, r *recorded) {
 			s.look.Excused = true
 			r.Observe(first, Reading, assert.AnError)
-		}, 46},
+		}, 45},
 		"it parks, and is then declined": {func(n int, _ *scripted, r *recorded) {
 			if n == 1 {
 				r.Set(parkingOn(first, "1"))
@@ -82,7 +82,7 @@ func TestWhenAShardIsStalled(t *testing.T) {
 					got = second
 				}
 			}
-			assert.InDelta(t, c.want, got, 1, name)
+			assert.Equal(t, c.want, got, name)
 		})
 	}
 }
