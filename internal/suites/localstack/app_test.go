@@ -60,10 +60,12 @@ func newAppAlone(t *testing.T, shards int32) *app {
 // retryWhileLimited is for the calls that LocalStack limits to a few a second, for all tests together.
 func retryWhileLimited(o *kinesis.Options) { o.RetryMaxAttempts = 10 }
 
+var fanOutByTransport = map[string]string{"polling": "", "fan-out": "reader"}
+
 // eachTransport runs a test once with polling and once with enhanced fan-out.
 func eachTransport(t *testing.T, shards int32, test func(*testing.T, *app)) {
 	t.Parallel()
-	for transport, fanOut := range map[string]string{"polling": "", "fan-out": "reader"} {
+	for transport, fanOut := range fanOutByTransport {
 		t.Run(transport, func(t *testing.T) {
 			a := newApp(t, shards)
 			a.fanOut = fanOut

@@ -50,7 +50,7 @@ func (a *app) command(verb string, flags ...string) string {
 // It runs alone. LocalStack looks for a consumer through every stream, which beside
 // the other tests can take longer than the command waits for an answer.
 func TestCreateTablesMakesWhatCheckAndAClientNeed(t *testing.T) {
-	for transport, fanOut := range map[string]string{"polling": "", "fan-out": "reader"} {
+	for transport, fanOut := range fanOutByTransport {
 		t.Run(transport, func(t *testing.T) {
 			a := newAppAlone(t, 1)
 			a.fanOut = fanOut
