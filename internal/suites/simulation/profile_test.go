@@ -22,6 +22,7 @@ type profile struct {
 	batchWait                   time.Duration
 	batched, manual, fanOut     bool
 	rescan, byLoad              bool
+	thinsScans                  bool // it scans more often than scan says, except while a shard is quiet
 	// Each call, and each manual acknowledgement, takes a random time up to these.
 	callTime, ackTime time.Duration
 	flaky             bool // some calls fail, and are retried
@@ -74,6 +75,7 @@ func (s *scenario) newProfile(n int) *profile {
 	p.fanOut = p.fanOut && !s.hasTables
 	p.parks, p.hasSink = s.parks, s.hasSink
 	p.drawFlow(d)
+	p.thinsScans = !p.fanOut && d.percent(30)
 	return p
 }
 
@@ -131,6 +133,8 @@ func (p *profile) options() []kinlease.Option {
 	add(p.maxUnacked > 0, kinlease.WithMaxUnacked(p.maxUnacked))
 	add(p.manual && !p.pulls, kinlease.WithManualCheckpointing())
 	add(p.fanOut, kinlease.WithEnhancedFanOut("simulation"))
+	add(p.thinsScans, kinlease.WithScanInterval(max(200*ms, p.scan/4)))
+	add(p.thinsScans, kinlease.WithMaxScanInterval(p.scan))
 	add(p.rescan, kinlease.WithImmediateRescan())
 	add(p.byLoad, kinlease.WithBalanceByLoad())
 	add(p.flaky, kinlease.WithRetries(1, 50*ms))
@@ -149,7 +153,7 @@ func (p *profile) features() map[string]bool {
 		"a tiny budget": p.budget <= tinyBudget, "retries": p.flaky, "a slow application": p.slow, "a failure handler": p.deadLetters,
 		"a failure tolerance": p.tolerant, "an ack timeout": p.ackTimeout > 0, "too short a drain": p.impatient,
 		"pulling": p.pulls, "parking": p.parks, "a sink": p.hasSink, "max unacked": p.maxUnacked > 0, "acks at a drain": p.hoards,
-		"no ack timeout": p.noAckTimeout, "a growing backoff": p.growingBackoff,
+		"no ack timeout": p.noAckTimeout, "a growing backoff": p.growingBackoff, "a max scan interval": p.thinsScans,
 	}
 }
 
