@@ -68,7 +68,8 @@ func New[R any](config Config[R], lease Lease[R]) *Delivery[R] {
 	d.intake = &intake[R]{pages: make(chan *source.Page), drainCtx: d.drainCtx, ledger: d.ledger, app: d.app}
 	d.caller = &caller[R]{
 		handler: config.Handler, retries: config.Retries, pause: config.Pause, tally: config.Tally,
-		leaseCtx: d.callCtx, drainCtx: d.drainCtx, trusted: lease.Trusted, ledger: d.ledger, app: d.app, began: time.Now(),
+		leaseCtx: d.callCtx, drainCtx: d.drainCtx, trusted: lease.Trusted,
+		ledger: d.ledger, app: d.app, began: time.Now(),
 	}
 	d.decider = &decider[R]{
 		policy: config.Failures, refused: lease.Refused, timeout: config.AckTimeout,
