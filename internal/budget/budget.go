@@ -8,7 +8,8 @@
 //	up to 7/8  the least that a shard which holds none can work with, and a reply that has turned out larger
 //	beyond     only a shard's part of what is free, so that some is always left for the next shard
 //
-// Spare bytes also wait while a quarter of the limit is for many replies that are still being read.
+// A reply is large if it takes its shard beyond its part. While many large replies are being read, and hold a quarter
+// of the limit, the budget is congested. It then has no spare bytes, and gives out its second half only in parts.
 //
 // One hold larger than half of the limit may be granted on top of the limit, so that a reply
 // of any size is admitted without waiting for every other shard to be empty.
@@ -40,7 +41,8 @@ type Budget struct {
 
 	mu       sync.Mutex
 	used     int64   // by all holds but the oversized one
-	fetching replies // the part of used that is still being read
+	fetching int64   // the part of used that is still being read
+	large    replies // the large ones among those being read
 	oversize *Hold
 	waiting  []*request
 	starving alarm // a shard that holds nothing waits
@@ -113,12 +115,21 @@ func (b *Budget) isWithinPart(a *Account, size int64) bool {
 
 func (b *Budget) leavesLastEighth(size int64) bool { return b.used+size <= b.limit-b.limit/8 }
 
+// hasRoomForNeed is for bytes that a shard cannot do without.
+func (b *Budget) hasRoomForNeed(size int64) bool {
+	if b.isCongested() {
+		return b.hasPlenty(size)
+	}
+	return b.leavesLastEighth(size)
+}
+
 func (b *Budget) canLend(size int64) bool { return b.used+size <= b.limit/4*3 }
 
-// isCongested is true while many replies are being read. The CPU or the network is then what shards wait for,
-// and a further reply would only take up memory sooner.
+// isCongested is true while many large replies are being read. The CPU or the network is then what shards wait for,
+// and a further reply would only take up memory sooner. Other replies do not count: they never wait their turn,
+// so they could keep the budget congested for ever.
 func (b *Budget) isCongested() bool {
-	return b.fetching.count > fewReplies && b.fetching.bytes > b.limit/4
+	return b.large.count > fewReplies && b.large.bytes > b.limit/4
 }
 
 func (b *Budget) isOversized(size int64) bool { return size > b.limit/2 }
@@ -146,7 +157,7 @@ func (b *Budget) grant(r *request, hasTurn bool) bool {
 		if !b.leavesLastEighth(size) {
 			b.oversize = r.hold
 		}
-	case hasTurn && b.leavesLastEighth(size):
+	case hasTurn && b.hasRoomForNeed(size):
 	case b.isOversized(size) && b.oversize == nil:
 		b.oversize = r.hold
 	default:
@@ -182,6 +193,7 @@ func (b *Budget) grantWaiting() {
 
 // charge gives a size to a hold that has none.
 func (b *Budget) charge(h *Hold, size int64) {
+	h.large = !b.isWithinPart(h.account, size)
 	if h.account.held == 0 && size > 0 {
 		b.holders++
 	}
@@ -195,7 +207,14 @@ func (b *Budget) charge(h *Hold, size int64) {
 func (b *Budget) count(h *Hold, change int64) {
 	b.used += change
 	if h.fetching {
-		b.fetching.change(change)
+		b.countFetching(h, change)
+	}
+}
+
+func (b *Budget) countFetching(h *Hold, change int64) {
+	b.fetching += change
+	if h.large {
+		b.large.change(change)
 	}
 }
 

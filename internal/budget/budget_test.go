@@ -63,7 +63,9 @@ func TestAShardsPartIsGrantedWhoeverHoldsOrWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := New(8000)
 		for range 20 {
-			ask(t.Context(), b, 1000)
+			if granted := ask(t.Context(), b, 1000); len(granted) == 1 {
+				(<-granted).Settle(1000)
+			}
 		}
 		require.EqualValues(t, 7000, b.Used(), "the last eighth is kept")
 		for range 20 {
@@ -111,17 +113,17 @@ func TestSpareBytesBeyondHalfAreForShardsThatGiveThemBack(t *testing.T) {
 	}
 }
 
-func TestSpareBytesWaitWhileManyRepliesAreBeingRead(t *testing.T) {
+func TestSpareBytesWaitWhileManyLargeRepliesAreBeingRead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := New(8000)
-		b.AddBehind(20)
+		b.AddBehind(200)
 		beingRead := <-ask(t.Context(), b, 2001)
 		spare := askWith(t.Context(), b.Account().ReserveSpare, 1000)
 		require.Len(t, spare, 1, "one reply is not many")
 		(<-spare).Release()
 
 		for range fewReplies {
-			<-ask(t.Context(), b, 1)
+			<-ask(t.Context(), b, 100)
 		}
 		spare = askWith(t.Context(), b.Account().ReserveSpare, 1000)
 		require.Empty(t, spare, "though half of the budget has room for it")
@@ -130,6 +132,46 @@ func TestSpareBytesWaitWhileManyRepliesAreBeingRead(t *testing.T) {
 		beingRead.Settle(2001)
 		synctest.Wait()
 		require.Len(t, spare, 1)
+	})
+}
+
+// startReading returns the holds of so many replies, which are still being read.
+func startReading(t *testing.T, b *Budget, count int, size int64) (holds []*Hold) {
+	t.Helper()
+	for range count {
+		granted := ask(t.Context(), b, size)
+		require.Len(t, granted, 1)
+		holds = append(holds, <-granted)
+	}
+	return holds
+}
+
+func TestLargeRepliesThatAreBeingReadKeepToHalfOfTheLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := New(8000)
+		b.AddBehind(200)
+		beingRead := startReading(t, b, 8, 500)
+		next := ask(t.Context(), b, 500)
+		require.Empty(t, next)
+
+		small := startReading(t, b, 1, 10)[0]
+		require.True(t, small.Resize(20), "it is within its part")
+		require.False(t, small.Resize(500))
+
+		for _, hold := range beingRead[:4] {
+			hold.Settle(500)
+		}
+		synctest.Wait()
+		require.Len(t, next, 1, "the handlers may keep those bytes for long")
+	})
+}
+
+func TestSmallRepliesThatAreBeingReadHoldUpNoLargeOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := New(8000)
+		b.AddBehind(200)
+		startReading(t, b, 200, 20)
+		require.Len(t, ask(t.Context(), b, 500), 1)
 	})
 }
 

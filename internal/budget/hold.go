@@ -8,6 +8,7 @@ type Hold struct {
 	size     int64
 	granted  time.Time // zero for a hold that began empty
 	fetching bool      // from the grant until Settle
+	large    bool      // when it was last charged, it took its shard beyond its part
 	released alarm
 }
 
@@ -28,7 +29,7 @@ func (h *Hold) Resize(size int64) bool {
 	b.discharge(h)
 	switch {
 	case size == 0, size <= before && !wasOversize:
-	case b.isWithinPart(h.account, size), b.leavesLastEighth(size):
+	case b.isWithinPart(h.account, size), b.hasRoomForNeed(size):
 	case wasOversize, b.isOversized(size) && b.oversize == nil:
 		b.oversize = h
 	default:
@@ -85,13 +86,13 @@ func (h *Hold) Settle(due int64) int64 {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if h.fetching && b.oversize != h {
-		b.fetching.change(-h.size)
+		b.countFetching(h, -h.size)
 	}
 	h.fetching = false
 	defer b.grantWaiting()
 	h.account.overPart = !b.isWithinPart(h.account, 0)
 	keep := max(due, b.part())
-	isShort := b.oversize == h || b.used-b.fetching.bytes > b.limit/2
+	isShort := b.oversize == h || b.used-b.fetching > b.limit/2
 	if isShort && h.size > 2*keep {
 		return keep
 	}
