@@ -164,10 +164,18 @@ func decodeText(value []byte) ([]byte, bool) {
 	return text, err == nil && !bytes.ContainsRune(text, utf8.RuneError)
 }
 
+// isPlain is a table, since every byte of every key and sequence number is looked up.
+var isPlain = func() (table [256]bool) {
+	for c := ' '; c < utf8.RuneSelf; c++ {
+		table[c] = c != '\\'
+	}
+	return table
+}()
+
 // isPlainString reports whether a value is a string of ASCII with no escape or control character.
 func isPlainString(value []byte) bool {
 	for _, c := range value {
-		if c < ' ' || c == '\\' || c >= utf8.RuneSelf {
+		if !isPlain[c] {
 			return false
 		}
 	}
