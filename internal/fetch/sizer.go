@@ -10,8 +10,9 @@ import (
 )
 
 const (
-	// FirstLimit is the Limit while nothing is known of the records.
-	FirstLimit = 100
+	// FirstLimit is the Limit until the records' size and the handler's speed are known. A shard fetches two
+	// such pages by then, and a slow handler keeps them for long.
+	FirstLimit = 50
 	// BytesPerSecond is what a shard may be read at.
 	BytesPerSecond = 2 << 20
 	// assumedRecordSize stands in until a record has been seen.
