@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kinlease/kinlease"
+	"github.com/kinlease/kinlease/internal/fake"
 	"github.com/kinlease/kinlease/internal/fake/kinesis"
 	"github.com/kinlease/kinlease/internal/suites/rig"
 )
@@ -161,5 +162,20 @@ func TestABlockedShardOfLargeRecordsHoldsUpNoOther(t *testing.T) {
 		time.Sleep(5 * time.Second)
 		r.PutTo(rig.Shard1, "small")
 		r.Until(time.Second, "the other shard delivers", func() bool { return len(r.Deliveries()) == 2 })
+	})
+}
+
+func TestAShardOfLargeRecordsGetsItsTurnWhileOthersCatchUpOverASlowNetwork(t *testing.T) {
+	const busy = 40
+	rig.Scenario(t, busy+1, func(t *testing.T, r *rig.Rig) {
+		putBacklog(r, busy, 800, kibibyte)
+		r.Break(fake.Fault{ReplyDelay: time.Second}, func(c fake.Call) bool { return c.Operation == "GetRecords" })
+		r.Start("a", kinlease.WithMaxBufferedBytes(2<<20), kinlease.WithImmediateRescan())
+		time.Sleep(10 * time.Second)
+
+		large := kinesis.ShardID(busy)
+		r.PutBytes(large, make([]byte, 200*kibibyte))
+		r.Until(10*time.Second, "the large record is delivered", func() bool { return len(r.DeliveredFrom(large)) == 1 })
+		require.Less(t, len(r.Deliveries()), busy*800, "the others are still behind")
 	})
 }
