@@ -42,7 +42,7 @@ func (s *lendingServer) Lend(bytes int64) bool {
 	return s.lends
 }
 
-func TestOnlyALongReplyOverHTTP2BorrowsAWideWindow(t *testing.T) {
+func TestOnlyALongReplyBorrowsAWideWindow(t *testing.T) {
 	long := envelope(usualRecords(slices.Repeat([]int{1000}, 1000)...))
 	for name, test := range map[string]struct {
 		server lendingServer
@@ -50,7 +50,7 @@ func TestOnlyALongReplyOverHTTP2BorrowsAWideWindow(t *testing.T) {
 	}{
 		"long":            {lendingServer{body: long, protocol: 2, lends: true}, true},
 		"short":           {lendingServer{body: envelope(usualRecords(1000)), protocol: 2, lends: true}, false},
-		"over HTTP/1":     {lendingServer{body: long, protocol: 1, lends: true}, false},
+		"over HTTP/1":     {lendingServer{body: long, protocol: 1, lends: true}, true},
 		"nothing to lend": {lendingServer{body: long, protocol: 2}, false},
 	} {
 		server := &test.server

@@ -50,7 +50,7 @@ type Reply struct {
 	HasLag       bool // MillisBehind was present.
 }
 
-// Long is the length from which a reply costs much more CPU over HTTP/2. A wide window saves some of that.
+// Long is the length from which a reply is worth a wide window, and costs much more CPU over HTTP/2.
 const Long = 4 * windowSize
 
 // Lender is an HTTP client that can find more memory for the decoding of the reply that it has just returned.
@@ -101,8 +101,7 @@ func (d *decoding) Do(request *http.Request) (*http.Response, error) {
 
 func (d *decoding) windowsFor(response *http.Response) *sync.Pool {
 	lender, canLend := d.next.(Lender)
-	paysOff := response.ProtoMajor == 2 && response.ContentLength >= Long
-	if canLend && paysOff && lender.Lend(wideWindowSize) {
+	if canLend && response.ContentLength >= Long && lender.Lend(wideWindowSize) {
 		return wideWindows
 	}
 	return usualWindows
