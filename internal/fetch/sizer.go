@@ -10,9 +10,11 @@ import (
 )
 
 const (
-	// FirstLimit is the Limit until the records' size and the handler's speed are known. A shard fetches two
-	// such pages by then, and a slow handler keeps them for long.
-	FirstLimit = 50
+	// FirstLimit is the Limit while nothing is known of the records.
+	FirstLimit = 100
+	// untimedLimit is the Limit until the handler has been timed. A shard fetches two pages by then,
+	// and a slow handler keeps them for long.
+	untimedLimit = FirstLimit / 2
 	// BytesPerSecond is what a shard may be read at.
 	BytesPerSecond = 2 << 20
 	// assumedRecordSize stands in until a record has been seen.
@@ -80,6 +82,9 @@ func NoteBacklog(account *budget.Account, had, has bool) {
 // reserve for it. With least bytes and a lower Limit, the shard can still make progress.
 func (s *Sizer) fit(most int, worth time.Duration, room *budget.Budget, behind bool) (limit int, least, reserve int64) {
 	size, records := s.wireSize, float64(FirstLimit)
+	if s.handlingTime > 0 {
+		records = untimedLimit
+	}
 	share, spare := room.Share()
 	if size == 0 {
 		size = assumedRecordSize
