@@ -14,7 +14,6 @@ import (
 // lendingServer answers every request with one body, and notes how that is read.
 type lendingServer struct {
 	body       []byte
-	protocol   int
 	lends      bool
 	lent       int64
 	widestRead int
@@ -25,7 +24,6 @@ type lendingServer struct {
 func (s *lendingServer) Do(*http.Request) (*http.Response, error) {
 	s.unread = bytes.NewReader(s.body)
 	r := response(http.StatusOK, s)
-	r.ProtoMajor = s.protocol
 	r.ContentLength = int64(len(s.body))
 	return r, nil
 }
@@ -42,26 +40,28 @@ func (s *lendingServer) Lend(bytes int64) bool {
 	return s.lends
 }
 
-func TestOnlyALongReplyBorrowsAWideWindow(t *testing.T) {
+func TestOnlyALongReplyOfSmallRecordsBorrowsAWideWindow(t *testing.T) {
 	long := envelope(usualRecords(slices.Repeat([]int{1000}, 1000)...))
+	large := envelope(usualRecords(slices.Repeat([]int{50_000}, 20)...))
 	for name, test := range map[string]struct {
-		server lendingServer
-		wide   bool
+		server  lendingServer
+		records int
+		wide    bool
 	}{
-		"long":            {lendingServer{body: long, protocol: 2, lends: true}, true},
-		"short":           {lendingServer{body: envelope(usualRecords(1000)), protocol: 2, lends: true}, false},
-		"over HTTP/1":     {lendingServer{body: long, protocol: 1, lends: true}, true},
-		"nothing to lend": {lendingServer{body: long, protocol: 2}, false},
+		"long":            {lendingServer{body: long, lends: true}, 1000, true},
+		"short":           {lendingServer{body: envelope(usualRecords(1000)), lends: true}, 1, false},
+		"large records":   {lendingServer{body: large, lends: true}, 20, false},
+		"nothing to lend": {lendingServer{body: long}, 1000, false},
 	} {
 		server := &test.server
-		got, err := Get(t.Context(), newClient(server), server, input, 0)
+		got, err := Get(t.Context(), newClient(server), server, input, test.records)
 		require.NoError(t, err, name)
 		assert.Equal(t, mustGet(t, server.body), got, name)
 		if test.wide {
 			assert.Equal(t, wideWindowSize, server.widestRead, name)
 			assert.EqualValues(t, wideWindowSize, server.lent, name)
 		} else {
-			assert.Equal(t, windowSize, server.widestRead, name)
+			assert.Less(t, server.widestRead, wideWindowSize, name)
 			assert.Zero(t, server.lent, name)
 		}
 	}

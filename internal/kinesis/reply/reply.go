@@ -65,7 +65,7 @@ var placeholder = rand.Text()
 // Get makes one attempt through the given HTTP client, with room for the expected
 // number of records. It returns the SDK's errors unchanged.
 func Get(ctx context.Context, sdk *kinesis.Client, via aws.HTTPClient, in *kinesis.GetRecordsInput, expected int) (Reply, error) {
-	d := &decoding{next: via, records: newList(expected)}
+	d := &decoding{next: via, expected: expected, records: newList(expected)}
 	out, err := sdk.GetRecords(ctx, in, awscall.Kinesis(d))
 	if err != nil {
 		return Reply{}, err //nolint:wrapcheck // The SDK's error names the operation.
@@ -85,8 +85,9 @@ func AppendSDK(records []Record, more []types.Record) []Record {
 
 // decoding is the HTTP client of one Get. It takes the records out of the reply.
 type decoding struct {
-	next    aws.HTTPClient
-	records []Record
+	next     aws.HTTPClient
+	expected int // records
+	records  []Record
 }
 
 func (d *decoding) Do(request *http.Request) (*http.Response, error) {
@@ -101,7 +102,9 @@ func (d *decoding) Do(request *http.Request) (*http.Response, error) {
 
 func (d *decoding) windowsFor(response *http.Response) *sync.Pool {
 	lender, canLend := d.next.(Lender)
-	if canLend && response.ContentLength >= Long && lender.Lend(wideWindowSize) {
+	isLong := response.ContentLength >= Long
+	hasSmallRecords := response.ContentLength <= int64(d.expected)*windowSize // large ones widen the window themselves
+	if canLend && isLong && hasSmallRecords && lender.Lend(wideWindowSize) {
 		return wideWindows
 	}
 	return usualWindows

@@ -9,7 +9,7 @@ import (
 const (
 	// windowSize trades system calls against cache misses and memory per open reply.
 	windowSize = 32 << 10
-	// wideWindowSize is for long replies. Each read is a system call, and over HTTP/2 it costs a write too.
+	// wideWindowSize is for long replies of small records. Each read is a system call, and over HTTP/2 it costs a write too.
 	wideWindowSize = 512 << 10
 )
 
