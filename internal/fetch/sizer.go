@@ -12,8 +12,8 @@ import (
 const (
 	// FirstLimit is the Limit while nothing is known of the records.
 	FirstLimit = 100
-	// untimedLimit is the Limit until the handler has been timed. A shard fetches two pages by then,
-	// and a slow handler keeps them for long.
+	// untimedLimit is the Limit until a handler that takes one record at a time has been timed.
+	// A shard fetches two pages by then, and a slow handler keeps them for long.
 	untimedLimit = FirstLimit / 2
 	// BytesPerSecond is what a shard may be read at.
 	BytesPerSecond = 2 << 20
@@ -82,7 +82,7 @@ func NoteBacklog(account *budget.Account, had, has bool) {
 // reserve for it. With least bytes and a lower Limit, the shard can still make progress.
 func (s *Sizer) fit(most int, worth time.Duration, room *budget.Budget, behind bool) (limit int, least, reserve int64) {
 	size, records := s.wireSize, float64(FirstLimit)
-	if s.handlingTime > 0 {
+	if s.handlers == 1 {
 		records = untimedLimit
 	}
 	share, spare := room.Share()
