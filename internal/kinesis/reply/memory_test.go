@@ -42,7 +42,6 @@ func (s *lendingServer) Lend(bytes int64) bool {
 
 func TestOnlyALongReplyOfSmallRecordsBorrowsAWideWindow(t *testing.T) {
 	long := envelope(usualRecords(slices.Repeat([]int{1000}, 1000)...))
-	large := envelope(usualRecords(slices.Repeat([]int{50_000}, 20)...))
 	for name, test := range map[string]struct {
 		server  lendingServer
 		records int
@@ -50,7 +49,6 @@ func TestOnlyALongReplyOfSmallRecordsBorrowsAWideWindow(t *testing.T) {
 	}{
 		"long":            {lendingServer{body: long, lends: true}, 1000, true},
 		"short":           {lendingServer{body: envelope(usualRecords(1000)), lends: true}, 1, false},
-		"large records":   {lendingServer{body: large, lends: true}, 20, false},
 		"nothing to lend": {lendingServer{body: long}, 1000, false},
 	} {
 		server := &test.server
@@ -61,10 +59,20 @@ func TestOnlyALongReplyOfSmallRecordsBorrowsAWideWindow(t *testing.T) {
 			assert.Equal(t, wideWindowSize, server.widestRead, name)
 			assert.EqualValues(t, wideWindowSize, server.lent, name)
 		} else {
-			assert.Less(t, server.widestRead, wideWindowSize, name)
+			assert.Equal(t, windowSize, server.widestRead, name)
 			assert.Zero(t, server.lent, name)
 		}
 	}
+}
+
+func TestALongReplyOfLargeRecordsBorrowsNothing(t *testing.T) {
+	const records = 20
+	server := &lendingServer{body: envelope(usualRecords(slices.Repeat([]int{50_000}, records)...)), lends: true}
+	got, err := Get(t.Context(), newClient(server), server, input, records)
+	require.NoError(t, err)
+	assert.Equal(t, mustGet(t, server.body), got)
+	assert.Less(t, server.widestRead, wideWindowSize)
+	assert.Zero(t, server.lent)
 }
 
 func TestARecycledListKeepsNoRecordAlive(t *testing.T) {
